@@ -1,0 +1,16 @@
+import pytest
+
+from async_tools_db import Database, seed
+
+
+@pytest.fixture
+def shop_path(tmp_path):
+    path = tmp_path / "shop.db"
+    seed(path)
+    return path
+
+
+@pytest.fixture
+async def db(shop_path):
+    async with Database(shop_path) as db:
+        yield db
