@@ -1,0 +1,1 @@
+"""Benchmarks against a scripted model. Run `python -m benchmarks --help`."""

@@ -1,0 +1,78 @@
+"""Who takes part. Each contender is built once and gives a function that holds one conversation."""
+
+import os
+import pkgutil
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Literal, cast
+
+from openai import AsyncOpenAI
+
+from benchmarks.script import Script
+from benchmarks.tools import Tools
+
+# Set before any peer is imported, so that none of them contacts a host.
+os.environ.update(
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+    PYDANTIC_AI_NO_BANNER="1",
+    PYDANTIC_AI_NO_VERSION_CHECK="1",
+    LANGSMITH_TRACING="false",
+    LANGSMITH_TRACING_V2="false",
+    LANGCHAIN_TRACING_V2="false",
+)
+
+Converse = Callable[[], Awaitable[str]]
+
+
+@dataclass(frozen=True)
+class Setup:
+    client: AsyncOpenAI
+    tools: Tools
+    script: Script
+    conversations: int = 1
+
+    @property
+    def requests(self) -> int:
+        return len(self.script.rounds) + 1
+
+    @property
+    def widest_round(self) -> int:
+        return max(map(len, self.script.rounds))
+
+
+Builder = Callable[[Setup], AbstractAsyncContextManager[Converse]]
+
+
+@dataclass(frozen=True)
+class Contender:
+    label: str
+    kind: Literal["ours", "peer", "baseline"]
+    builder: str  # imported on use: the peers are optional, and slow to import
+    needs: tuple[str, ...] = ()
+
+    @property
+    def missing_modules(self) -> list[str]:
+        return [module for module in self.needs if find_spec(module) is None]
+
+    def build(self, setup: Setup) -> AbstractAsyncContextManager[Converse]:
+        return cast(Builder, pkgutil.resolve_name(f"{__name__}.{self.builder}"))(setup)
+
+
+CONTENDERS = {
+    "ours": Contender("async-tools", "ours", "ours:default"),
+    "ours-unbatched": Contender("async-tools, plain read tool", "ours", "ours:unbatched"),
+    "ours-logging": Contender("async-tools, JSON logs on", "ours", "ours:with_json_logs"),
+    "ours-journal": Contender("async-tools, journal", "ours", "ours:with_journal"),
+    "sdk-runner": Contender("SDK runner", "peer", "sdk_runner:build"),
+    "openai-agents": Contender("openai-agents", "peer", "openai_agents:build", ("agents",)),
+    "pydantic-ai": Contender("pydantic-ai", "peer", "pydantic_ai:build", ("pydantic_ai",)),
+    "langchain": Contender(
+        "LangChain", "peer", "langchain:build", ("langchain", "langchain_openai")
+    ),
+    "serial": Contender("serial loop", "baseline", "typed_loops:serial"),
+    "gather": Contender("bare gather", "baseline", "typed_loops:gather"),
+    "floor": Contender("floor", "baseline", "floor:build"),
+}
+STANDARD = ("ours", *(name for name, each in CONTENDERS.items() if each.kind != "ours"))

@@ -1,0 +1,30 @@
+"""What `import async_tools` adds to `import openai`, in fresh interpreters."""
+
+import statistics
+import sys
+
+import anyio
+
+from benchmarks.growth import Chart, Check, Findings
+from benchmarks.model import ScriptedModel
+
+ADDED_LIMIT_MS = 50
+PROGRAM = """
+from time import perf_counter
+start = perf_counter()
+import openai
+middle = perf_counter()
+import async_tools
+print(middle - start, perf_counter() - middle)
+"""
+
+
+async def measure(model: ScriptedModel, quick: bool) -> Findings:
+    samples = []
+    for _ in range(1 if quick else 11):
+        process = await anyio.run_process([sys.executable, "-c", PROGRAM])
+        samples.append([float(seconds) * 1000 for seconds in process.stdout.split()])
+    sdk, added = map(statistics.median, zip(*samples, strict=True))
+    chart = Chart("Import time, ms", "import", ["openai", "then async_tools"], {"ms": [sdk, added]})
+    what = "`import async_tools` after `import openai` (ms)"
+    return Findings([chart], [Check(what, added, ADDED_LIMIT_MS)])

@@ -1,0 +1,71 @@
+"""One response made larger: more calls, or one longer streamed argument."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+from benchmarks.contenders import CONTENDERS
+from benchmarks.growth import Chart, Check, Findings
+from benchmarks.model import ScriptedModel
+from benchmarks.race import race
+from benchmarks.script import Call, Script
+from benchmarks.tools import Tools, count_characters, double
+from benchmarks.workloads import Workload, doublings, given
+
+TENFOLD_LIMIT = 12
+
+
+def whole_calls(count: int) -> Script:
+    return Script([doublings(count)])
+
+
+def streamed_calls(count: int) -> Script:
+    return Script([doublings(count)], stream=True, delta_characters=16)
+
+
+def streamed_argument(size: int) -> Script:
+    # Braces and quotes tempt a reader of the stream to try parsing too early.
+    text = ('{"note": "some text"} and more words '.ljust(100, ".") * size)[: size * 96 // 100]
+    call = Call("count_characters", {"text": text}, len(text))
+    return Script([[call]], stream=True, delta_characters=16)
+
+
+async def measure(model: ScriptedModel, quick: bool) -> Findings:
+    counts = [1, 10, 100] if quick else [1, 10, 100, 1_000, 10_000]
+    sizes = [1_000, 10_000] if quick else [1_000, 10_000, 100_000, 1_000_000]
+    turns = 1 if quick else 5
+    charts = [
+        Chart(f"{title}: CPU ms", unit, x, await sweep(model, script, x, turns), logarithmic=True)
+        for title, unit, x, script in [
+            ("Calls in a response", "calls", counts, whole_calls),
+            ("Calls in a stream", "calls", counts, streamed_calls),
+            ("One streamed argument", "bytes", sizes, streamed_argument),
+        ]
+    ]
+    return Findings(charts, [steepest_step(chart) for chart in charts])
+
+
+async def sweep(
+    model: ScriptedModel, script: Callable[[int], Script], sizes: list[int], turns: int
+) -> dict[str, list[float]]:
+    tools = given(Tools([double, count_characters]))
+    series: dict[str, list[float]] = {}
+    for size in sizes:
+        workload = Workload(
+            "size",
+            "",
+            script(size),
+            tools,
+            contenders=("ours", "floor"),
+            turns=turns,
+            runs_per_turn=1,
+        )
+        for name, times in (await race(model, workload)).items():
+            series.setdefault(CONTENDERS[name].label, []).append(times["cpu"]["median"])
+    return series
+
+
+def steepest_step(chart: Chart) -> Check:
+    times = chart.series[CONTENDERS["ours"].label]
+    steepest = max(larger / smaller for smaller, larger in pairwise(times))
+    subject = chart.title.partition(":")[0]
+    return Check(f"{subject}: steepest rise for ten times the size (×)", steepest, TENFOLD_LIMIT)

@@ -1,0 +1,101 @@
+"""Runs a workload's contenders turn about, and times them."""
+
+import asyncio
+import gc
+import statistics
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from functools import partial
+from typing import Any
+
+from benchmarks.contenders import CONTENDERS, Converse, Setup
+from benchmarks.model import ScriptedModel, connect
+from benchmarks.script import ANSWER
+from benchmarks.workloads import Workload
+
+Run = Callable[[], Awaitable[None]]
+
+
+class WrongAnswer(Exception):
+    pass
+
+
+async def run_checked(name: str, converse: Converse, conversations: int) -> None:
+    if conversations == 1:
+        answers = [await converse()]
+    else:
+        answers = await asyncio.gather(*(converse() for _ in range(conversations)))
+    for answer in answers:
+        if answer != ANSWER:
+            raise WrongAnswer(f"{name} answered {answer!r}, not {ANSWER!r}")
+
+
+@asynccontextmanager
+async def line_up(model: ScriptedModel, workload: Workload) -> AsyncIterator[dict[str, Run]]:
+    """Builds each contender on the same tools, with a client of its own."""
+    base_url = model.serve(workload.script)
+    async with AsyncExitStack() as stack:
+        tools = await stack.enter_async_context(workload.open_tools())
+        runs: dict[str, Run] = {}
+        for name in workload.contenders:
+            client = await stack.enter_async_context(connect(base_url))
+            setup = Setup(client, tools, workload.script, workload.conversations)
+            converse = await stack.enter_async_context(CONTENDERS[name].build(setup))
+            runs[name] = partial(run_checked, name, converse, workload.conversations)
+        yield runs
+
+
+async def race(
+    model: ScriptedModel, workload: Workload, on_turn: Callable[[], None] = lambda: None
+) -> dict[str, Any]:
+    """Milliseconds a run, on both clocks, for each contender."""
+    turns: dict[str, list[tuple[float, float]]] = {name: [] for name in workload.contenders}
+    async with line_up(model, workload) as runs:
+        for run in runs.values():
+            await take_turn(run, workload.runs_per_turn)  # warm-up
+        order = list(runs)
+        with frozen_heap():
+            for _ in range(workload.turns):
+                for name in order:
+                    gc.collect()  # nobody pays for another's garbage
+                    turns[name].append(await take_turn(runs[name], workload.runs_per_turn))
+                    on_turn()
+                order.append(order.pop(0))
+    return {
+        name: {
+            "cpu": summary([cpu for cpu, _ in times]),
+            "wall": summary([wall for _, wall in times]),
+        }
+        for name, times in turns.items()
+    }
+
+
+async def take_turn(run: Run, runs: int) -> tuple[float, float]:
+    cpu, wall = time.process_time(), time.perf_counter()
+    for _ in range(runs):
+        await run()
+    return (time.process_time() - cpu) * 1000 / runs, (time.perf_counter() - wall) * 1000 / runs
+
+
+@contextmanager
+def frozen_heap() -> Iterator[None]:
+    """Keeps the collector on, but spares it the modules that all the contenders have imported."""
+    gc.collect()
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
+def summary(samples: list[float]) -> dict[str, float]:
+    return {
+        "median": round(statistics.median(samples), 3),
+        "q1": round(percentile(samples, 25), 3),
+        "q3": round(percentile(samples, 75), 3),
+    }
+
+
+def percentile(samples: list[float], percent: int) -> float:
+    return sorted(samples)[round((len(samples) - 1) * percent / 100)]

@@ -1,0 +1,155 @@
+"""Turns results into Markdown tables, and puts them between the markers of a page."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from benchmarks.contenders import CONTENDERS, STANDARD
+
+Results = dict[str, Any]
+
+YARDSTICKS = ("best peer", "gather", "floor", "limit")
+CLOCKS = {"cpu": "CPU", "wall": "wall"}
+
+
+def sections(results: Results) -> dict[str, str]:
+    """Every table by the name of its marker. One with nothing to show is empty."""
+    growth = results["growth"]
+    return {
+        "environment": environment(results),
+        "ratios": ratios(results),
+        "times": times(results),
+        "variants": variants(results),
+        "journal": journal(results),
+        "growth": growth_checks(results),
+        **{f"growth-{name}": growth_charts(found["charts"]) for name, found in growth.items()},
+    }
+
+
+def fill(page: str, results: Results) -> str:
+    for name, text in sections(results).items():
+        start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
+        between = re.search(f"{start}(.*?){end}", page, re.DOTALL)
+        if not between:
+            raise ValueError(f"the page lacks the markers {start} and {end}")
+        page = f"{page[: between.start(1)]}\n{text}\n{page[between.end(1) :]}"
+    return page
+
+
+def environment(results: Results) -> str:
+    machine = results["environment"]
+    versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
+    return (
+        f"Scripted model. {machine['processor']}, {machine['cores']} cores, "
+        f"{machine['memory_gb']} GB, {machine['system']}. {versions}."
+    )
+
+
+def ratios(results: Results) -> str:
+    rows = [
+        [each["title"], CLOCKS[each["clock"]], *(ratio(each["ratios"].get(y)) for y in YARDSTICKS)]
+        for each in results["workloads"].values()
+        if each["ratios"]
+    ]
+    return table(["workload", "clock", *(f"÷ {name}" for name in YARDSTICKS)], rows)
+
+
+def ratio(entry: dict[str, Any] | None) -> str:
+    if entry is None:
+        return ""
+    value, at_most = entry["value"], entry["at_most"]
+    if at_most is None:
+        return f"{value:.2f}"
+    return f"{value:.2f} (≤ {at_most:.2f}: {verdict(value, at_most)})"
+
+
+def verdict(value: float, at_most: float) -> str:
+    return "met" if value <= at_most else "**missed**"
+
+
+def comparisons(results: Results) -> list[dict[str, Any]]:
+    """The workloads that set contenders side by side, as the journal's do not."""
+    return [each for name, each in results["workloads"].items() if not name.startswith("journal")]
+
+
+def times(results: Results) -> str:
+    workloads = comparisons(results)
+    names = [name for name in STANDARD if any(name in each["milliseconds"] for each in workloads)]
+    rows = [
+        [each["title"], CLOCKS[each["clock"]], *(spread(each, name) for name in names)]
+        for each in workloads
+    ]
+    return table(["median ms", "clock", *(CONTENDERS[name].label for name in names)], rows)
+
+
+def spread(workload: dict[str, Any], name: str) -> str:
+    if name not in workload["milliseconds"]:
+        return ""
+    timing = workload["milliseconds"][name][workload["clock"]]
+    half_range = (timing["q3"] - timing["q1"]) / 2 / timing["median"]
+    return f"{number(timing['median'])} ±{half_range:.0%}"
+
+
+def variants(results: Results) -> str:
+    rows = []
+    for each in comparisons(results):
+        medians = {name: ms[each["clock"]]["median"] for name, ms in each["milliseconds"].items()}
+        peers = [ms for name, ms in medians.items() if CONTENDERS[name].kind == "peer"]
+        yardsticks = [medians.get("ours"), min(peers, default=None), medians.get("floor")]
+        for name, median in medians.items():
+            if name not in STANDARD:
+                shares = [f"{median / other:.2f}" if other else "" for other in yardsticks]
+                rows.append([each["title"], CONTENDERS[name].label, spread(each, name), *shares])
+    return table(["workload", "variant", "median ms", "÷ default", "÷ best peer", "÷ floor"], rows)
+
+
+def journal(results: Results) -> str:
+    rows = []
+    added = {}
+    for name, each in results["workloads"].items():
+        if "ours-journal" in each["milliseconds"] and "ours" in each["milliseconds"]:
+            plain, journalled = each["milliseconds"]["ours"], each["milliseconds"]["ours-journal"]
+            added[name] = [journalled[c]["median"] - plain[c]["median"] for c in ("wall", "cpu")]
+            both = [spread(each, "ours"), spread(each, "ours-journal")]
+            rows.append([f"a run of {each['title']}", *both, *map(number, added[name])])
+    if "journal-writes-1" in added and "journal-writes-8" in added:
+        pairs = zip(added["journal-writes-1"], added["journal-writes-8"], strict=True)
+        rows.append(["each further write", "", "", *(number((b - a) / 7) for a, b in pairs)])
+    return table(["median ms", "no journal", "journal", "added, wall", "added, CPU"], rows)
+
+
+def growth_checks(results: Results) -> str:
+    rows = [
+        [
+            each["what"],
+            number(each["value"]),
+            f"{each['at_most']:g}",
+            verdict(each["value"], each["at_most"]),
+        ]
+        for findings in results["growth"].values()
+        for each in findings["checks"]
+    ]
+    return table(["growth", "measured", "at most", "target"], rows)
+
+
+def growth_charts(charts: list[dict[str, Any]]) -> str:
+    """Charts over the same sizes share a table."""
+    rows: dict[tuple[str, ...], list[list[str]]] = {}
+    for chart in charts:
+        head = (chart["x_label"], *(x if isinstance(x, str) else f"{x:,}" for x in chart["x"]))
+        for label, values in chart["series"].items():
+            title = f"{chart['title']} ({label})" if len(chart["series"]) > 1 else chart["title"]
+            rows.setdefault(head, []).append([title, *map(number, values)])
+    return "\n\n".join(table(head, body) for head, body in rows.items())
+
+
+def number(value: float) -> str:
+    if abs(value) >= 100 or value == int(value):
+        return f"{value:,.0f}"
+    return f"{value:.1f}" if abs(value) >= 10 else f"{value:.2f}"
+
+
+def table(head: Sequence[str], rows: Sequence[Iterable[str]]) -> str:
+    if not rows:
+        return ""
+    return "\n".join(f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *rows])

@@ -1,0 +1,175 @@
+"""The workloads, and the target that async-tools has on each."""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from benchmarks.contenders import STANDARD
+from benchmarks.script import Call, Script
+from benchmarks.tools import TABLE_ROWS, Tools, double, stock_row, stock_tools, wait
+
+OpenTools = Callable[[], AbstractAsyncContextManager[Tools]]
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    title: str
+    script: Script
+    open_tools: OpenTools
+    clock: Literal["cpu", "wall"] = "cpu"
+    conversations: int = 1
+    contenders: tuple[str, ...] = STANDARD
+    turns: int = 21
+    runs_per_turn: int = 5
+    # At most this many times: the "best peer", a contender by name, or the "limit".
+    targets: tuple[tuple[str, float], ...] = ()
+    limit_ms: float | None = None  # the least time that the script and the tools allow
+
+
+def given(tools: Tools) -> OpenTools:
+    return lambda: nullcontext(tools)
+
+
+def doublings(count: int) -> list[Call]:
+    return [
+        Call("double", {"number": n, "label": f"n{n}"}, {"label": f"n{n}", "doubled": n * 2})
+        for n in range(count)
+    ]
+
+
+def look_ups(count: int) -> list[Call]:
+    rows = [stock_row(number * 7919 % TABLE_ROWS) for number in range(count)]
+    return [Call("get_stock", {"sku": row["sku"]}, row) for row in rows]
+
+
+def coalesced(workload: Workload) -> Workload:
+    return replace(
+        workload,
+        name=f"{workload.name}-coalesced",
+        title=f"{workload.title}, coalesced",
+        script=replace(workload.script, coalesced=True),
+    )
+
+
+INSTANT = given(Tools([double]))
+INSTANT_WRITES = given(Tools([double], are_writes=True))
+NEAR_FLOOR = ("floor", 1.1)
+NEAR_GATHER = ("gather", 1.2)
+
+STREAMED = Workload(
+    "streamed-8",
+    "8 calls, streamed",
+    Script([doublings(8)], stream=True),
+    INSTANT,
+    runs_per_turn=3,
+    targets=(("best peer", 0.55), NEAR_FLOOR),
+)
+CONVERSATIONS = Workload(
+    "conversations-50",
+    "50 streamed conversations",
+    Script([look_ups(8)], stream=True),
+    stock_tools,
+    clock="wall",
+    conversations=50,
+    contenders=(*STANDARD, "ours-unbatched"),
+    turns=5,
+    runs_per_turn=1,
+    targets=(("best peer", 0.40),),
+)
+PACED = Workload(
+    "paced",
+    "paced stream, 8 slow calls",
+    Script(
+        [[Call("wait", {"milliseconds": ms}, {"waited": ms}) for ms in [400] + [50] * 7]],
+        stream=True,
+        first_token_seconds=0.1,
+        seconds_per_call=0.05,
+    ),
+    given(Tools([wait])),
+    clock="wall",
+    turns=3,
+    runs_per_turn=1,
+    targets=(("limit", 1.05),),
+    limit_ms=100 + 50 + 400 + 100,  # first token, first call, its tool, the answer's first token
+)
+JOURNAL_READS = Workload(
+    "journal-reads",
+    "8 reads",
+    Script([doublings(8)]),
+    INSTANT,
+    clock="wall",
+    contenders=("ours", "ours-journal"),
+)
+
+WORKLOADS = {
+    workload.name: workload
+    for workload in [
+        Workload(
+            "calls-2",
+            "2 calls",
+            Script([doublings(2)]),
+            INSTANT,
+            targets=(("best peer", 0.85), NEAR_FLOOR),
+        ),
+        Workload(
+            "calls-8",
+            "8 calls",
+            Script([doublings(8)]),
+            INSTANT,
+            contenders=(*STANDARD, "ours-logging"),
+            targets=(("best peer", 0.85), NEAR_GATHER, NEAR_FLOOR),
+        ),
+        STREAMED,
+        coalesced(STREAMED),
+        Workload(
+            "calls-64",
+            "64 calls",
+            Script([doublings(64)]),
+            INSTANT,
+            runs_per_turn=3,
+            targets=(("best peer", 0.65), NEAR_GATHER, NEAR_FLOOR),
+        ),
+        Workload(
+            "rounds-10",
+            "10 rounds of 8 calls",
+            Script([doublings(8)] * 10),
+            INSTANT,
+            runs_per_turn=1,
+            targets=(("best peer", 0.65), NEAR_FLOOR),
+        ),
+        Workload(
+            "sqlite-64",
+            "64 SQLite look-ups",
+            Script([look_ups(64)]),
+            stock_tools,
+            contenders=(*STANDARD, "ours-unbatched"),
+            runs_per_turn=3,
+            targets=(("best peer", 0.40), NEAR_FLOOR),
+        ),
+        CONVERSATIONS,
+        coalesced(CONVERSATIONS),
+        PACED,
+        replace(
+            PACED,
+            name="paced-done-last",
+            title="paced stream, done events last",
+            script=replace(PACED.script, done_last=True),
+        ),
+        JOURNAL_READS,
+        replace(
+            JOURNAL_READS,
+            name="journal-writes-1",
+            title="1 write",
+            script=Script([doublings(1)]),
+            open_tools=INSTANT_WRITES,
+        ),
+        replace(
+            JOURNAL_READS,
+            name="journal-writes-8",
+            title="8 writes",
+            open_tools=INSTANT_WRITES,
+        ),
+    ]
+}

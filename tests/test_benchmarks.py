@@ -1,0 +1,185 @@
+"""A short pass over the benchmarks. It checks answers, never times."""
+
+import asyncio
+import json
+import re
+import shlex
+from dataclasses import replace
+
+import openai
+import pytest
+
+pytest.importorskip("matplotlib", reason="the benchmarks need the `bench` extra")
+
+from benchmarks import __main__ as command
+from benchmarks import plots, tables
+from benchmarks.contenders import CONTENDERS
+from benchmarks.growth import MEASURES
+from benchmarks.growth.shop import reads_everything
+from benchmarks.model import connect, scripted_model
+from benchmarks.race import WrongAnswer, line_up, run_checked
+from benchmarks.script import ANSWER, MODEL, Script, call_id
+from benchmarks.suite import ratios, run_suite
+from benchmarks.tools import Tools
+from benchmarks.workloads import WORKLOADS, doublings, given
+
+PAGE = command.PAGE.read_text("utf-8")
+OPTIONAL_PEERS = [name for name, contender in CONTENDERS.items() if contender.needs]
+
+
+@pytest.fixture(scope="module")
+def model():
+    with scripted_model() as started:
+        yield started
+
+
+async def run_once(model, workload):
+    """Raises if the server gets a wrong output, or the harness a wrong answer."""
+    shortened = replace(workload, conversations=min(workload.conversations, 3))
+    async with line_up(model, shortened) as runs:
+        await asyncio.gather(*(run() for run in runs.values()))
+    return list(runs)
+
+
+@pytest.mark.parametrize("workload", WORKLOADS.values(), ids=WORKLOADS)
+async def test_ours_the_sdk_runner_and_the_baselines_answer(model, workload):
+    names = tuple(name for name in workload.contenders if name not in OPTIONAL_PEERS)
+    assert "ours" in await run_once(model, replace(workload, contenders=names))
+
+
+@pytest.mark.parametrize("peer", OPTIONAL_PEERS)
+async def test_a_peer_answers_every_workload(model, peer):
+    if missing := CONTENDERS[peer].missing_modules:
+        pytest.skip(f"{', '.join(missing)} is absent: install the `peers` extra")
+    entered = [each for each in WORKLOADS.values() if peer in each.contenders]
+    ran = await asyncio.gather(*(run_once(model, replace(w, contenders=(peer,))) for w in entered))
+    assert ran and all(names == [peer] for names in ran)
+
+
+@pytest.mark.parametrize("name", ["ours", "gather", "floor"])
+async def test_a_wrong_tool_result_fails_the_run(model, name):
+    async def double(number: int, label: str) -> dict:
+        """Wrong for one number."""
+        return {"label": label, "doubled": 0 if number == 5 else number * 2}
+
+    workload = replace(WORKLOADS["calls-8"], open_tools=given(Tools([double])), contenders=(name,))
+    with pytest.raises(Exception, match=r"expected .*n5"):
+        await run_once(model, workload)
+
+
+async def test_a_wrong_final_answer_fails_the_run():
+    async def converse():
+        return ANSWER[:-1]
+
+    with pytest.raises(WrongAnswer, match="floor answered"):
+        await run_checked("floor", converse, conversations=2)
+
+
+@pytest.mark.parametrize(
+    ("calls", "outputs", "complaint"),
+    [
+        ([0, 1], [0], "one output"),
+        ([0, 1], [1, 0], "one output"),
+        ([0, 1], [0, 1, 1], "one output"),
+        ([0], [0], "replayed"),
+        ([], [0, 1], "one output"),
+    ],
+)
+async def test_the_server_refuses_a_short_cut(model, calls, outputs, complaint):
+    script = Script([doublings(2)])
+    items = [{"type": "function_call", "call_id": call_id(0, n)} for n in calls]
+    for n in outputs:
+        output = json.dumps(script.rounds[0][n].expected)
+        items.append({"type": "function_call_output", "call_id": call_id(0, n), "output": output})
+    async with connect(model.serve(script)) as client:
+        with pytest.raises(openai.BadRequestError, match=complaint):
+            await client.responses.create(model=MODEL, input=items, tools=[{"name": "double"}])
+
+
+@pytest.mark.parametrize("done_last", [False, True])
+async def test_done_events_come_where_the_script_says(model, done_last):
+    script = Script([doublings(2)], stream=True, done_last=done_last)
+    async with connect(model.serve(script)) as client:
+        stream = await client.responses.create(
+            model=MODEL, input="", tools=[{"name": "double"}], stream=True
+        )
+        steps = [e.type.rpartition(".")[2] async for e in stream if "output_item" in e.type]
+    assert steps == (["added", "added", "done", "done"] if done_last else ["added", "done"] * 2)
+
+
+def test_ratios_use_the_fastest_peer_and_carry_their_targets():
+    medians = {"ours": 3, "sdk-runner": 8, "langchain": 6, "floor": 2}
+    assert ratios(WORKLOADS["calls-8"], medians) == {
+        "best peer": {"value": 0.5, "at_most": 0.85},
+        "floor": {"value": 1.5, "at_most": 1.1},
+    }
+    assert "missed" in tables.ratio({"value": 1.5, "at_most": 1.1})
+
+
+def test_a_table_scan_counts_as_unindexed():
+    assert reads_everything("SCAN orders USING COVERING INDEX orders_by_customer")
+    assert not reads_everything("SEARCH orders USING INDEX orders_by_status (customer_id=?)")
+
+
+async def test_every_growth_measure_runs_and_the_page_is_filled(tmp_path):
+    names = ["calls-8", "journal-reads", "journal-writes-1", "journal-writes-8"]
+    ours = [name for name in CONTENDERS if name not in OPTIONAL_PEERS]
+    workloads = [replace(command.narrowed(WORKLOADS[n], ours, True), turns=1) for n in names]
+    results = json.loads(json.dumps(await run_suite(workloads, MEASURES, quick=True)))
+
+    checks = {c["what"]: c["value"] for each in results["growth"].values() for c in each["checks"]}
+    assert checks["Shop statements that scan or sort a table"] == 0
+
+    sections = tables.sections(results)
+    assert set(sections) == set(re.findall(r"<!-- (\w\S*) -->", PAGE))
+    filled = tables.fill(PAGE, results)
+    assert all(text and text in filled for text in sections.values())
+    assert "each further write" in filled
+    assert tables.fill(filled, results) == filled
+
+    plots.draw(results, tmp_path)
+    shown = set(re.findall(r"\(images/(.+?)\)", PAGE))
+    assert shown and shown <= {path.name for path in tmp_path.iterdir()}
+
+
+def test_the_documented_tools_file_is_measured(tmp_path, capsys):
+    tools = tmp_path / "my_tools.py"
+    tools.write_text(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], "utf-8")
+    contenders = ["ours", "sdk-runner", "floor"]
+    command.main(
+        ["--tools", str(tools), "--quick", "--out", str(tmp_path), "--contenders", *contenders]
+    )
+    written = (tmp_path / "results.json").read_text("utf-8")
+    workloads = json.loads(written)["workloads"]
+    assert {name: list(each["milliseconds"]) for name, each in workloads.items()} == {
+        "own": contenders,
+        "own-streamed": contenders,
+    }
+    assert str(tmp_path) not in written
+    assert "your tools, streamed" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("line", re.findall(r"^python -m benchmarks (.*)", PAGE, re.MULTILINE))
+def test_the_documented_commands_are_accepted(line):
+    if "--publish" in line and any(CONTENDERS[peer].missing_modules for peer in OPTIONAL_PEERS):
+        pytest.skip("--publish needs the `peers` extra")
+    options = command.parse(shlex.split(line))
+    assert options.workloads or options.growth or options.tools
+
+
+@pytest.mark.parametrize(
+    ("source", "complaint"),
+    [(None, "is not a file"), ("", "must set CALLS"), ("CALLS = [(len, {})]", "async function")],
+)
+def test_a_bad_tools_file_is_explained(tmp_path, source, complaint):
+    tools = tmp_path / "my_tools.py"
+    if source is not None:
+        tools.write_text(source)
+    with pytest.raises(SystemExit, match=complaint):
+        command.main(["--tools", str(tools), "--out", str(tmp_path)])
+
+
+def test_a_partial_run_cannot_be_published(capsys):
+    with pytest.raises(SystemExit):
+        command.parse(["--publish", "--quick"])
+    assert "runs everything in full" in capsys.readouterr().err
