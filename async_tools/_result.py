@@ -1,0 +1,66 @@
+"""The records that a caller gets back."""
+
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from pydantic_core import to_jsonable_python
+
+Output = TypeVar("Output")
+
+
+@dataclass(slots=True)
+class Call:
+    """One function call and what became of it."""
+
+    call_id: str
+    name: str
+    round: int
+    index: int
+    arguments: dict[str, Any] = field(default_factory=dict)
+    status: str = "pending"
+    """`ok` or an error code, once the call has ended."""
+    output: str | list[dict[str, Any]] = ""
+    started_at: float | None = None
+    """Unix time; None if the tool never started."""
+    duration_ms: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Pending:
+    """A write that waits for a decision."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any]
+
+
+@dataclass(slots=True)
+class Round:
+    """The answer to one response."""
+
+    outputs: list[Any]
+    items: list[Any]
+    """The response's items as they are to be replayed, then the outputs."""
+    calls: list[Call]
+
+
+@dataclass(kw_only=True)
+class Result(Generic[Output]):
+    """A run, as far as it got."""
+
+    status: str
+    text: str = ""
+    items: list[Any] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    usage: dict[str, Any] = field(default_factory=dict)
+    run_id: str = ""
+    response_id: str | None = None
+    pending: list[Pending] = field(default_factory=list)
+    reason: str | None = None
+    """Why the status is not `completed`, where there is more to say."""
+    output: Output | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as plain JSON."""
+        plain: dict[str, Any] = to_jsonable_python(self, inf_nan_mode="null")
+        return plain
