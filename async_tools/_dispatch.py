@@ -1,0 +1,246 @@
+"""Run one response's calls. This module owns the task groups."""
+
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import replace
+from typing import Any, TypeVar
+from uuid import uuid4
+
+import anyio
+import anyio.abc
+import anyio.lowlevel
+
+from ._errors import Abort, RunError, first_leaf
+from ._gate import WriteGate, authorized
+from ._invoke import invoke
+from ._job import Job, check
+from ._json import Json
+from ._outputs import failure, outcome_unknown
+from ._plan import plan
+from ._reply import Reply
+from ._request import has_server_state
+from ._result import Pending, Round
+from ._run import Run
+from ._slots import Slot
+from ._tool import Tool
+
+T = TypeVar("T")
+Fetch = Callable[[Callable[[int, Json], None]], Awaitable[Reply]]
+"""Gets a response. It may report calls, by position, before the response ends."""
+
+_ENDED_FIRST = failure("cancelled", "The run was interrupted before this call finished.")
+
+
+async def in_own_task(function: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    """Shields hold against `Task.cancel()` and `asyncio.timeout()` only inside a child task."""
+    try:
+        async with anyio.create_task_group() as group:
+            task = group.start_soon(function)
+    except BaseExceptionGroup as errors:
+        error = first_leaf(errors)
+    else:
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        return task.return_value
+    raise error
+
+
+class Dispatcher:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._round = run.round
+        self._may_call = not run.must_answer
+        self._jobs: list[Job] = []
+        self._early: dict[int, Job] = {}
+        self._early_tasks: dict[Job, anyio.TaskHandle[None]] = {}
+        self._gathering: dict[Tool, list[Job]] = {}
+        self._batches_in_flight: set[Tool] = set()
+        self._slots = anyio.Semaphore(run.limits.max_concurrency, fast_acquire=True)
+        self._group: anyio.abc.TaskGroup
+
+    async def answer(self, fetch: Fetch) -> list[Pending]:
+        """Give every call its output, or stop short and return the approvals to wait for."""
+        run = self._run
+        async with anyio.create_task_group() as self._group:
+            if run.progress.reply is None:
+                run.progress.receive(await fetch(self._start_early))
+            reads, *later_steps = self._adopt_reply()
+            self._start(reads)
+            if run.lease and self._must_not_be_asked_again():
+                await run.lease.save()
+            if run.outbox:
+                await run.outbox.flush()
+        gate = WriteGate(run, self._jobs)
+        for step in later_steps:
+            if step[0].is_write and (pending := await gate.admit(step)):
+                return pending
+            async with anyio.create_task_group() as self._group:
+                self._start(step)
+        return []
+
+    def abandon(self) -> None:
+        """The run has ended: answer what is left."""
+        for job in (*self._jobs, *self._early.values()):
+            job.is_abandoned = not job.done
+            self._run.settle(job, _ENDED_FIRST)
+
+    def answered(self) -> Round:
+        """While some calls wait for approval, there are no outputs to send."""
+        jobs, reply = self._jobs, self._run.progress.reply
+        if reply is None or len(jobs) < len(reply.calls()):
+            return Round([], [], [job.call for job in self._early.values()])
+        replayed = iter(jobs)
+        items = [
+            next(replayed).item if item.get("type") == "function_call" else item
+            for item in reply.items
+        ]
+        outputs = [job.output_item() for job in jobs] if all(job.done for job in jobs) else []
+        return Round(outputs, items + outputs, [job.call for job in jobs])
+
+    def _check(self, index: int, item: Json) -> Job:
+        return check(item, self._round, index, self._run.tools, self._run.limits)
+
+    def _start_early(self, index: int, item: Json) -> None:
+        job = self._check(index, item)
+        if self._may_call and not job.refusal:
+            self._early[index] = job
+            if job.tool.kind == "batch":
+                self._gathering.setdefault(job.tool, []).append(job)
+                self._send_unless_busy(job.tool)
+            else:
+                self._early_tasks[job] = self._group.start_soon(self._read, [job])
+
+    def _adopt_reply(self) -> list[list[Job]]:
+        """Make a job of each call, keep the early ones that were right, and plan the others."""
+        run, reply = self._run, self._run.progress.reply
+        assert reply is not None
+        unstarted: list[Job] = []
+        past_a_write = False
+        for index, item in enumerate(reply.calls()):
+            if not past_a_write and index in self._early and self._early[index].finish(item):
+                job = self._early.pop(index)
+            else:
+                unstarted.append(job := self._check(index, item))
+                past_a_write = past_a_write or job.is_write
+            self._jobs.append(job)
+        for stale in self._early.values():
+            run.settle(stale, failure("cancelled", "The call changed after it had started."))
+            if stale in self._early_tasks:
+                self._early_tasks[stale].cancel()
+        self._early.clear()
+        for job, call in run.lease.restore(self._jobs) if run.lease else ():
+            run.restore(job, call)
+        for job in unstarted:
+            if job.refusal:
+                run.settle(job, job.refusal)
+            elif not self._may_call:
+                run.settle(job, failure("cancelled", "Not run: the run has used all its rounds."))
+            elif job.is_write and reply.cut_short:
+                run.settle(job, failure("cancelled", "Not run: the response was not complete."))
+        return plan(job for job in unstarted if not job.done)
+
+    def _must_not_be_asked_again(self) -> bool:
+        """After a crash, a response of reads is simply requested anew; that saves a commit."""
+        has_writes = any(job.is_write for job in self._jobs)
+        return has_writes or has_server_state(self._run.progress.request)
+
+    def _start(self, step: list[Job]) -> None:
+        for job in step:
+            if job.done:
+                continue
+            if job.tool.kind == "batch":
+                self._gathering.setdefault(job.tool, []).append(job)
+            elif job.is_write:
+                self._group.start_soon(self._write, job)
+            else:
+                self._group.start_soon(self._read, [job])
+        for tool in self._gathering:
+            self._group.start_soon(self._send_batch, tool)
+
+    def _send_unless_busy(self, tool: Tool) -> None:
+        if tool in self._gathering and tool not in self._batches_in_flight:
+            self._batches_in_flight.add(tool)
+            self._group.start_soon(self._send_batch, tool)
+
+    async def _send_batch(self, tool: Tool) -> None:
+        """Takes the calls only now, so that all that arrived together are among them."""
+        jobs = [job for job in self._gathering.pop(tool, ()) if not job.done]
+        size = tool.max_batch or len(jobs) or 1
+        for start in range(size, len(jobs), size):
+            self._group.start_soon(self._read, jobs[start : start + size])
+        if jobs:
+            await self._read(jobs[:size])
+        self._batches_in_flight.discard(tool)
+        self._send_unless_busy(tool)
+
+    async def _read(self, jobs: list[Job]) -> None:
+        run, tool = self._run, jobs[0].tool
+        slot = await self._take_slot(tool)
+        try:
+            if tool.authorize:
+                jobs = [job for job in jobs if await authorized(run, job)]
+            if run.outbox:
+                await run.announce(jobs)
+            if jobs:
+                await self._call(jobs, slot)
+        finally:
+            self._give_back(slot)
+        if run.outbox:
+            await run.outbox.flush()
+
+    async def _write(self, job: Job) -> None:
+        run = self._run
+        slot = await self._take_slot(job.tool)
+        try:
+            # Last of all: rights can lapse during the wait for approval, or for a slot.
+            if await authorized(run, job):
+                await run.announce([job])
+                await anyio.lowlevel.checkpoint_if_cancelled()
+                job.idempotency_key = job.idempotency_key or uuid4().hex
+                with anyio.CancelScope(shield=True):
+                    if run.lease:
+                        await run.lease.begin_write(job)
+                    await self._call([job], slot)
+                    if run.lease:
+                        await run.lease.end_write()
+        finally:
+            self._give_back(slot)
+        if run.outbox:
+            await run.outbox.flush()
+
+    async def _take_slot(self, tool: Tool) -> Slot | None:
+        # The tool's slot first, so that a queue for one tool does not hold up the others.
+        slot = (
+            await self._run.slots.take(tool, tool.max_concurrency) if tool.max_concurrency else None
+        )
+        try:
+            await self._slots.acquire()
+        except BaseException:
+            if slot:
+                slot.release()
+            raise
+        return slot
+
+    def _give_back(self, slot: Slot | None) -> None:
+        self._slots.release()
+        if slot:
+            slot.release()
+
+    async def _call(self, jobs: list[Job], slot: Slot | None) -> None:
+        run, first = self._run, jobs[0]
+        ctx = replace(run.ctx, idempotency_key=first.idempotency_key) if first.is_write else run.ctx
+        started_at, began = time.time(), time.perf_counter()
+        for job in jobs:
+            job.call.started_at, job.began = started_at, began
+        calls = [job.call for job in jobs]
+        arguments = [job.call.arguments if first.tool.remote else job.arguments for job in jobs]
+        run.log.bind(calls)
+        with run.trace.tool(calls):
+            try:
+                outcomes = await invoke(first.tool, ctx, arguments, run.limits, slot)
+            except Abort as error:
+                if first.is_write:
+                    run.settle(first, outcome_unknown("The tool stopped the run midway.", error))
+                message = f"tool {first.tool.name!r} aborted the run: {error}"
+                raise RunError(message, code="aborted") from error
+            for job, outcome in zip(jobs, outcomes, strict=True):
+                run.settle(job, outcome)

@@ -1,0 +1,107 @@
+"""What the rounds of one run share, and the one place where a call gets its output."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import anyio
+
+from ._callbacks import Listener, Outbox
+from ._context import Context
+from ._hooks import Lease, Trace
+from ._job import Job
+from ._limits import Limits
+from ._log import Log
+from ._outputs import Outcome, outcome_unknown
+from ._progress import Progress
+from ._result import Call
+from ._slots import Slots
+from ._tool import Tool
+from .events import CallEnded, CallStarted
+
+Approver = Callable[[Context[Any], Call], object]
+
+
+class Run:
+    def __init__(
+        self,
+        run_id: str,
+        progress: Progress,
+        *,
+        tools: Mapping[str, Tool],
+        limits: Limits,
+        slots: Slots,
+        trace: Trace,
+        ctx: Context[Any],
+        approve: Approver | None,
+        on_event: Listener | None,
+        lease: Lease | None = None,
+    ) -> None:
+        self.id = run_id
+        self.progress = progress
+        self.tools = {name: tools[name] for name in progress.tools if name in tools}
+        self.writes = {name for name, tool in self.tools.items() if tool.kind == "write"}
+        self.limits = limits
+        self.slots = slots
+        self.trace = trace
+        self.ctx = ctx
+        self.approve = approve
+        self.lease = lease
+        self.log = Log(run_id)
+        self.outbox = Outbox(on_event, self.log) if on_event else None
+        self.clock = anyio.move_on_after(limits.run_timeout)
+
+    @property
+    def round(self) -> int:
+        return self.progress.rounds + 1
+
+    @property
+    def must_answer(self) -> bool:
+        return self.progress.rounds >= self.limits.max_rounds
+
+    @contextmanager
+    def clock_stopped(self) -> Iterator[None]:
+        remaining = self.clock.deadline - anyio.current_time()
+        self.clock.deadline = math.inf
+        try:
+            yield
+        finally:
+            self.clock.deadline = anyio.current_time() + remaining
+
+    async def announce(self, jobs: list[Job]) -> None:
+        if self.outbox:
+            for call in (job.call for job in jobs if not job.done):
+                where = call.round, call.index, call.call_id, call.name
+                self.outbox.post(CallStarted(*where, call.arguments))
+            await self.outbox.flush()
+
+    def settle(self, job: Job, outcome: Outcome) -> None:
+        """Give a call its output, unless it has one."""
+        call = job.call
+        if call.status != "pending":
+            return
+        if job.began:
+            call.duration_ms = round((time.perf_counter() - job.began) * 1000, 3)
+        elif job.is_retry:
+            # Whatever stops the second attempt, the first may have gone through.
+            outcome = outcome_unknown("An earlier attempt was interrupted.")
+        call.status, call.output, error = outcome
+        self._remember_if_unknown(job)
+        if self.outbox:
+            where = call.round, call.index, call.call_id, call.name
+            self.outbox.post(CallEnded(*where, call.status, call.output, call.duration_ms))
+        self.trace.call_ended(call)
+        self.log.call(call, error)
+
+    def restore(self, job: Job, call: Call) -> None:
+        """Take over what an earlier attempt of this run made of a call."""
+        job.call = call
+        self._remember_if_unknown(job)
+
+    def _remember_if_unknown(self, job: Job) -> None:
+        if job.call.status == "outcome_unknown" and not job.is_abandoned:
+            unknown = self.progress.unknown_writes
+            if job.identity() not in unknown:
+                unknown.append(job.identity())

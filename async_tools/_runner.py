@@ -1,0 +1,137 @@
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any, TypeVar
+from uuid import uuid4
+
+from openai import AsyncOpenAI
+
+from ._answer import AnswerType, answer_type
+from ._callbacks import Listener
+from ._conduct import Conductor
+from ._context import Context
+from ._dispatch import in_own_task
+from ._errors import RunError
+from ._executor import Executor
+from ._hooks import Journal, Lease
+from ._json import Json, plain_items
+from ._model import ask_model
+from ._progress import Progress
+from ._request import body_fields, first_request
+from ._result import Result
+from ._run import Approver
+
+Output = TypeVar("Output")
+
+
+class Runner:
+    """The whole loop: ask the model, answer its calls, and repeat until it has an answer."""
+
+    def __init__(
+        self,
+        client: AsyncOpenAI,
+        executor: Executor,
+        *,
+        model: str,
+        stream: bool = True,
+        request: Mapping[str, Any] | None = None,
+        journal: Journal | None = None,
+    ) -> None:
+        if not isinstance(client, AsyncOpenAI):
+            raise TypeError(f"client must be an AsyncOpenAI, not {type(client).__name__}")
+        if not isinstance(executor, Executor):
+            raise TypeError("executor must be an Executor: wrap the tools in Executor([...])")
+        self._client = client
+        self._executor = executor
+        self._stream = stream
+        self._request = {"model": model, **body_fields(request, shared=True)}
+        self._journal = journal
+
+    async def run(
+        self,
+        input: str | Iterable[Any],
+        *,
+        deps: Any = None,
+        user: str | None = None,
+        approve: Approver | None = None,
+        on_event: Listener | None = None,
+        run_id: str | None = None,
+        request: Mapping[str, Any] | None = None,
+        tools: Iterable[str] | None = None,
+        output: type[Output] | None = None,
+    ) -> Result[Output]:
+        """Answer a text or a list of items. With a journal, a known `run_id` is safe to retry."""
+        answer = answer_type(output) if output else None
+        fields = {**self._request, **body_fields(request, shared=False)}
+        if answer:
+            fields["text"] = {**(fields.get("text") or {}), "format": answer.format}
+        names = self._offered(tools)
+        schemas = [self._executor._tools[name].schema for name in names]
+        progress = Progress(first_request(fields, schemas), names, _items(input))
+        known_as = uuid4().hex if run_id is None else run_id
+
+        async def work() -> Result[Output]:
+            lease = await self._journal._start(user, known_as, progress) if self._journal else None
+            ctx = Context(deps, user)
+            so_far = lease.progress if lease else progress
+            return await self._converse(known_as, so_far, ctx, approve, on_event, lease, answer)
+
+        return await in_own_task(work)
+
+    async def resume(
+        self,
+        run_id: str,
+        decisions: Mapping[str, bool | str] | None = None,
+        *,
+        deps: Any = None,
+        user: str | None = None,
+        by: str | None = None,
+        on_event: Listener | None = None,
+        output: type[Output] | None = None,
+    ) -> Result[Output]:
+        """Carry on a journalled run. A decision is True, False, or the reason for a refusal."""
+        journal, verdicts = self._journal, dict(decisions or {})
+        if journal is None:
+            raise RunError("only a Runner with a journal can resume a run", code="no_journal")
+        for pending_id, verdict in verdicts.items():
+            if not isinstance(verdict, bool | str):
+                raise TypeError(f"the decision on {pending_id!r} must be True, False or a string")
+        answer = answer_type(output) if output else None
+
+        async def work() -> Result[Output]:
+            lease = await journal._resume(user, run_id, verdicts, by)
+            ctx = Context(deps, user)
+            return await self._converse(run_id, lease.progress, ctx, None, on_event, lease, answer)
+
+        return await in_own_task(work)
+
+    async def _converse(
+        self,
+        run_id: str,
+        progress: Progress,
+        ctx: Context[Any],
+        approve: Approver | None,
+        on_event: Listener | None,
+        lease: Lease | None,
+        answer: AnswerType | None,
+    ) -> Result[Any]:
+        run = self._executor._new_run(run_id, progress, ctx, approve, on_event, lease)
+        fetch = partial(ask_model, self._client, self._stream, run)
+        return await Conductor(run).converse(fetch, answer.read if answer else lambda result: None)
+
+    def _offered(self, names: Iterable[str] | None) -> list[str]:
+        known = self._executor._tools
+        if names is None:
+            return list(known)
+        if isinstance(names, str):
+            raise TypeError(f"tools is a list of names: write tools=[{names!r}]")
+        chosen = list(dict.fromkeys(names))
+        for name in chosen:
+            if name not in known:
+                raise ValueError(f"there is no tool {name!r}; the tools are {list(known)}")
+        return chosen
+
+
+def _items(input: str | Iterable[Any]) -> list[Json]:
+    if isinstance(input, Mapping):
+        raise TypeError("input is a text or a list of items: put the item in a list")
+    return plain_items([{"role": "user", "content": input}] if isinstance(input, str) else input)
