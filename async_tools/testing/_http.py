@@ -1,0 +1,63 @@
+"""Serve a request handler over HTTP/1.1 on loopback."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import cast
+
+import anyio
+import h11
+import httpx2
+from anyio.abc import SocketAttribute, SocketStream
+
+from .._errors import first_leaf
+
+Handler = Callable[[httpx2.Request], Awaitable[httpx2.Response]]
+
+
+@asynccontextmanager
+async def serve(handler: Handler, port: int) -> AsyncIterator[str]:
+    listener = await anyio.create_tcp_listener(local_host="127.0.0.1", local_port=port)
+    origin = f"http://127.0.0.1:{listener.extra(SocketAttribute.local_port)}"
+
+    async def converse(stream: SocketStream) -> None:
+        gone = (anyio.BrokenResourceError, anyio.EndOfStream, h11.RemoteProtocolError)
+        async with stream:
+            with suppress(*gone):
+                await _answer_requests(stream, handler, origin)
+
+    try:
+        async with listener, anyio.create_task_group() as group:
+            group.start_soon(listener.serve, converse)
+            yield origin
+            group.cancel_scope.cancel()
+    except BaseExceptionGroup as errors:
+        error = first_leaf(errors)
+    else:
+        return
+    raise error
+
+
+async def _answer_requests(stream: SocketStream, handler: Handler, origin: str) -> None:
+    http = h11.Connection(h11.SERVER)
+
+    async def receive() -> object:
+        while (event := http.next_event()) is h11.NEED_DATA:
+            http.receive_data(await stream.receive())
+        return event
+
+    while isinstance(head := await receive(), h11.Request):
+        body = bytearray()
+        while isinstance(part := await receive(), h11.Data):
+            body += part.data
+        url = origin + head.target.decode()
+        response = await handler(httpx2.Request(head.method.decode(), url, content=bytes(body)))
+        await stream.send(
+            http.send(h11.Response(status_code=response.status_code, headers=response.headers.raw))
+        )
+        async for chunk in cast(httpx2.AsyncByteStream, response.stream):
+            await stream.send(http.send(h11.Data(data=chunk)))
+        if ending := http.send(h11.EndOfMessage()):
+            await stream.send(ending)
+        if http.our_state is not h11.DONE:
+            return
+        http.start_next_cycle()
