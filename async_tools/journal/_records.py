@@ -1,0 +1,50 @@
+"""What operators read from a journal, and the JSON that it stores."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from .._progress import Progress
+from .._result import Call, Pending, Result
+
+PROGRESS = TypeAdapter(Progress)
+RESULT = TypeAdapter(Result[Any])
+CALL = TypeAdapter(Call)
+
+
+@dataclass(frozen=True)
+class PausedRun:
+    user: str
+    run_id: str
+    pending: list[Pending]
+    paused_at: datetime
+
+
+@dataclass(frozen=True)
+class UnknownOutcome:
+    """A write that began and may or may not have taken effect."""
+
+    user: str
+    run_id: str
+    name: str
+    arguments: dict[str, Any]
+    idempotency_key: str
+    started_at: datetime
+
+
+@dataclass(frozen=True)
+class Approval:
+    """A request for approval. `approved` is None until it is decided, and `by` if it lapsed."""
+
+    id: str
+    user: str
+    run_id: str
+    name: str
+    arguments: dict[str, Any]
+    requested_at: datetime
+    approved: bool | None
+    reason: str | None
+    by: str | None
+    decided_at: datetime | None

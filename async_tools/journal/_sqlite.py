@@ -1,0 +1,134 @@
+import asyncio
+import os
+import sqlite3
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import aiosqlite
+import anyio
+
+from .._json import Json
+from .._limits import require_positive
+from ._journal import DAY, BaseJournal
+from ._store import MIGRATIONS, JournalError, Sql, migrate, stored_version
+
+_NOW = "((julianday('now') - 2440587.5) * 86400)"
+
+
+class SQLiteJournal(BaseJournal):
+    """A journal in one file, which several processes on one machine may share.
+
+    `lease` is how long a dead process keeps its runs, `approval_timeout` how long a request for
+    approval stays open, and `timeout` how long to wait for a locked file. All are in seconds.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        lease: float = 30,
+        *,
+        approval_timeout: float = DAY,
+        timeout: float = 10,
+    ) -> None:
+        require_positive("timeout", timeout)
+        if os.fspath(path) in ("", ":memory:"):
+            raise ValueError("a journal has to outlive its process: give the path of a file")
+        super().__init__(_File(Path(path), timeout), lease, approval_timeout)
+
+
+class _Transaction:
+    def __init__(self, connection: aiosqlite.Connection) -> None:
+        self._connection = connection
+
+    async def run(self, statement: str, values: Json) -> list[Any]:
+        return list(
+            await self._connection.execute_fetchall(statement.replace(":now", _NOW), values)
+        )
+
+    async def run_each(self, statement: str, values: list[Json]) -> None:
+        if values:
+            await self._connection.executemany(statement.replace(":now", _NOW), values)
+
+
+class _File:
+    def __init__(self, path: Path, timeout: float) -> None:
+        self._path = path
+        self._timeout = timeout
+        self._connection: aiosqlite.Connection | None = None
+
+    async def open(self) -> None:
+        if self._connection:
+            raise JournalError("the journal is already open")
+        self._turn = asyncio.Lock()
+        try:
+            with suppress(FileExistsError):  # it will hold conversations: for the owner alone
+                self._path.touch(0o600, exist_ok=False)
+            self._connection = await aiosqlite.connect(
+                self._path, timeout=self._timeout, isolation_level=None
+            )
+            await self._prepare(self._connection)
+        except BaseException as error:
+            await self.close()
+            if isinstance(error, OSError | sqlite3.Error):
+                raise JournalError(f"the journal {self._path} cannot be opened: {error}") from error
+            raise
+
+    async def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            with anyio.CancelScope(shield=True):
+                await connection.close()
+
+    @asynccontextmanager
+    async def transaction(self, *, write: bool = True) -> AsyncIterator[Sql]:
+        connection = self._connection
+        if connection is None:
+            raise JournalError("the journal is not open: use it in `async with`")
+        try:
+            async with asyncio.timeout(self._timeout):
+                await self._turn.acquire()
+        except TimeoutError:
+            raise JournalError(f"the journal stayed locked for {self._timeout:g} s") from None
+        try:
+            await connection.execute_fetchall("BEGIN IMMEDIATE" if write else "BEGIN")
+            yield _Transaction(connection)
+            await connection.commit()
+        except BaseException as error:
+            with anyio.CancelScope(shield=True), suppress(sqlite3.Error, ValueError):
+                await connection.rollback()
+            if isinstance(error, sqlite3.Error) or self._connection is None:
+                action = "written" if write else "read"
+                raise JournalError(f"the journal cannot be {action}: {error}") from error
+            raise
+        finally:
+            self._turn.release()
+
+    async def _prepare(self, connection: aiosqlite.Connection) -> None:
+        # Look before changing anything: someone else's file, or a newer one, stays as it is.
+        await connection.execute_fetchall("BEGIN")
+        tables = await connection.execute_fetchall("SELECT name FROM sqlite_master")
+        if tables and ("async_tools_journal",) not in list(map(tuple, tables)):
+            raise JournalError(f"{self._path} is another program's database, not a journal")
+        version = await stored_version(_Transaction(connection)) if tables else 0
+        await connection.commit()
+        await self._use_wal(connection)
+        await connection.execute_fetchall("PRAGMA synchronous = FULL")
+        await connection.execute_fetchall("PRAGMA foreign_keys = ON")
+        if version < len(MIGRATIONS):
+            async with self.transaction() as sql:
+                await migrate(sql)
+
+    async def _use_wal(self, connection: aiosqlite.Connection) -> None:
+        """When processes race to switch a new file, SQLite fails the losers without waiting."""
+        deadline = time.monotonic() + self._timeout
+        while True:
+            try:
+                await connection.execute_fetchall("PRAGMA journal_mode = WAL")
+                return
+            except sqlite3.OperationalError as error:
+                if "locked" not in str(error) or time.monotonic() > deadline:
+                    raise
+            await asyncio.sleep(0.01)
