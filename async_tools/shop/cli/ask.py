@@ -1,0 +1,86 @@
+"""`async-tools ask`: one question to a real model."""
+
+import argparse
+import asyncio
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from async_tools import Call, Result
+from async_tools_db import DEFAULT_CUSTOMER, seed
+
+from . import endpoint, journals, options
+from .conversation import add_shared_arguments, finish, open_runner
+from .report import Report
+from .safe_text import signature
+from .shops import open_shop
+from .terminal import can_ask, confirm
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "The endpoint comes from OPENAI_API_KEY and OPENAI_BASE_URL."
+    add = parser.add_argument
+    add("question", metavar="QUESTION", type=options.some_text, help="in quotes")
+    add(
+        "--db",
+        metavar="PATH",
+        type=options.file_path,
+        help="the shop (default: a fresh temporary one, or JOURNAL.shop with --journal)",
+    )
+    add(
+        "--user",
+        type=options.folded,
+        default=DEFAULT_CUSTOMER,
+        help="the customer (default: %(default)s)",
+    )
+    add("--model", type=options.some_text, help="default: MODEL_NAME, or gpt-4o-mini")
+    add("--temperature", metavar="T", type=options.temperature, help="from 0 to 2")
+    add(
+        "--journal",
+        type=journals.location,
+        help="a file or postgresql:// URL in which the run can pause for approval",
+    )
+    add_shared_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    return asyncio.run(_ask(args))
+
+
+async def _ask(args: argparse.Namespace) -> int:
+    client = endpoint.make_client()
+    report = Report(as_json=args.json)
+    async with (
+        open_runner(args, client, args.model or endpoint.default_model(), report) as runner,
+        open_shop(_shop_path(args, report), args.user) as db,
+    ):
+        result: Result[None] = await runner.run(
+            args.question,
+            deps=db,
+            user=args.user,
+            approve=_approver(args, report),
+            on_event=report.on_event,
+            run_id=journals.new_run_id(db) if args.journal else None,
+            request={} if args.temperature is None else {"temperature": args.temperature},
+        )
+    return finish(args, result, report)
+
+
+def _shop_path(args: argparse.Namespace, report: Report) -> Path | None:
+    path: Path | None = args.db
+    if args.journal and not path:
+        path = journals.default_shop(args.journal)
+        if not path.exists():
+            seed(path)
+            report.note(f"Made the sample shop {path}, which stays with the journal.")
+    return path
+
+
+def _approver(
+    args: argparse.Namespace, report: Report
+) -> Callable[[object, Call], Awaitable[bool]] | None:
+    async def approve(ctx: object, call: Call) -> bool:
+        question = f"Run {signature(call.name, call.arguments)}?"
+        return args.yes or await confirm(report.console, question)
+
+    # With nobody to ask, the library refuses the write, or pauses if it has a journal.
+    return approve if args.yes or can_ask(report.console) else None

@@ -1,0 +1,81 @@
+"""What `ask` and `resume` share: their options, the runner, and how a run ends."""
+
+import argparse
+import shlex
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
+from typing import TYPE_CHECKING, Any
+
+import async_tools as at
+
+from ..tools import INSTRUCTIONS, TOOLS
+from . import endpoint, journals, options
+from .errors import CommandError
+from .report import Report
+from .safe_text import signature
+
+if TYPE_CHECKING:
+    from openai import AsyncOpenAI
+
+PAUSED = 3
+
+
+def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--yes", action="store_true", help="approve writes without asking")
+    add("--json", action="store_true", help="print the whole result as JSON")
+    add("--no-stream", action="store_true", help="wait for each whole response")
+    add(
+        "--log-level",
+        type=options.folded,
+        choices=["debug", "info", "warning", "error"],
+        default="info",
+        help="which logs go to stderr (default: %(default)s)",
+    )
+
+
+@asynccontextmanager
+async def open_runner(
+    args: argparse.Namespace, client: "AsyncOpenAI", model: str, report: Report
+) -> AsyncIterator[at.Runner]:
+    """The shop's runner. A run that fails in the block is reported, and ends the command."""
+    report.show_logs(args.log_level)
+    opening = journals.open_journal(args.journal) if args.journal else nullcontext()
+    async with client, opening as journal:
+        try:
+            yield at.Runner(
+                client,
+                at.Executor(TOOLS),
+                model=model,
+                stream=not args.no_stream,
+                request={"instructions": INSTRUCTIONS, "parallel_tool_calls": True},
+                journal=journal,
+            )
+        except at.RunError as error:
+            report.result(error.result)
+            raise CommandError(endpoint.explain(error, client)) from error
+
+
+def finish(args: argparse.Namespace, result: at.Result[Any], report: Report) -> int:
+    """Show how the run ended, and give the exit status."""
+    report.result(result)
+    if result.status == "paused":
+        report.note("Paused. Waiting for approval:", "bold yellow")
+        for pending in result.pending:
+            report.note(f"  {pending.id}  {signature(pending.name, pending.arguments)}")
+        report.note("To decide, run this on a terminal, or add --yes, --approve ID or --deny ID:")
+        report.note(f"  {_resume_command(args, result.run_id)}")
+        if journals.without_password(args.journal) != str(args.journal):
+            report.note("The journal's password is left out: put it back, or set PGPASSWORD.")
+        return PAUSED
+    if result.status != "completed":
+        reason = f": {result.reason}" if result.reason else ""
+        raise CommandError(f"the run ended as {result.status}{reason}")
+    return 0
+
+
+def _resume_command(args: argparse.Namespace, run_id: str) -> str:
+    words = ["async-tools", "resume", run_id, "--journal", journals.without_password(args.journal)]
+    if args.db:
+        words += ["--db", str(args.db)]
+    return shlex.join([*words, "--user", args.user])

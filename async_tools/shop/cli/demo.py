@@ -1,0 +1,161 @@
+"""`async-tools demo`: the real executor, SDK and database behind a scripted model."""
+
+import argparse
+import asyncio
+import re
+import sqlite3
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.console import Console
+
+import async_tools as at
+from async_tools.testing import ScriptedModel
+from async_tools_db import DEFAULT_CUSTOMER, Database
+
+from ..scripted import shop_script
+from ..tools import INSTRUCTIONS, TOOLS
+from . import options
+from .errors import CommandError
+from .safe_text import signature
+from .scenes import SCENES, Scene
+from .shops import temporary_shop
+from .terminal import can_ask, confirm, make_console, say
+from .timeline import WAITING, Timeline, ms
+
+# Seconds. Real queries take under a millisecond, which no timeline could show.
+_FIRST_TOKEN = 0.1
+_PER_CALL = 0.03
+_PER_READ = 0.15
+_APPROVAL = 0.3
+_MAX_WIDTH = 100
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("scene", nargs="?", type=options.folded, choices=SCENES, help="show only this scene")
+    add("--yes", action="store_true", help="approve the write without asking")
+    add("--no-delay", action="store_true", help="add no delays")
+    add("--svg", metavar="PATH", type=options.file_path, help="also save the output as a picture")
+
+
+def run(args: argparse.Namespace) -> int:
+    console = make_console(record=bool(args.svg))
+    console.width = min(console.width, _MAX_WIDTH)
+    demo = _Demo(console, delayed=not args.no_delay, asks=can_ask(console) and not args.yes)
+    demo.introduce()
+    asyncio.run(_warm_up())
+    for scene in [SCENES[args.scene]] if args.scene else SCENES.values():
+        asyncio.run(demo.show(scene))
+    if args.svg:
+        _save_picture(console, args.svg)
+    return 0
+
+
+async def _warm_up() -> None:
+    """The SDK loads much of itself at its first request. Keep that out of the first timeline."""
+    async with ScriptedModel(["Hello."]).client() as client:
+        await at.Runner(client, at.Executor(TOOLS), model="scripted").run("Hello.")
+
+
+class _DistantDatabase(Database):
+    """Counts its reads, and delays them as a network would."""
+
+    delay = 0.0
+    reads = 0
+
+    async def read(self, sql: str, *parameters: object) -> list[sqlite3.Row]:
+        self.reads += 1
+        await asyncio.sleep(self.delay)
+        return await super().read(sql, *parameters)
+
+
+@dataclass
+class _Take:
+    timeline: Timeline
+    result: at.Result[None]
+    reads: int
+
+
+@dataclass
+class _Demo:
+    console: Console
+    delayed: bool
+    asks: bool
+
+    def introduce(self) -> None:
+        self.console.print(
+            "The model is scripted. The SDK, the executor and the SQLite shop are real.",
+            style="bold",
+        )
+        self.console.print(
+            f"Added delays: model {ms(_FIRST_TOKEN)} to begin and {ms(_PER_CALL)} a call; "
+            f"database {ms(_PER_READ)} a read."
+            if self.delayed
+            else "No delays are added.",
+            style="dim",
+        )
+
+    async def show(self, scene: Scene) -> None:
+        self.console.print(f"\n{scene.title}", style="bold magenta")
+        self.console.print(f"You: {scene.question}")
+        series = await self._play(scene, in_series=True) if scene.also_in_series else None
+        take = await self._play(scene, in_series=False)
+        axis = max(take.timeline.seconds, series.timeline.seconds if series else 0)
+        if series:
+            self._draw("In series, after the whole response: ", series, axis)
+        self._draw("Concurrent, while the model writes: " if series else "", take, axis)
+        say(self.console, "Scripted model: " + take.result.text.replace("\n", "\n  "))
+
+    def _draw(self, caption: str, take: _Take, axis: float) -> None:
+        reads = "1 database read" if take.reads == 1 else f"{take.reads} database reads"
+        totals = f"{len(take.result.calls)} calls, {reads}, {ms(take.timeline.seconds)}"
+        self.console.print(f"\n{caption}{totals}", style="bold")
+        self.console.print(take.timeline.draw(self.console.width, axis))
+
+    async def _play(self, scene: Scene, *, in_series: bool) -> _Take:
+        timeline = Timeline()
+        model = ScriptedModel(
+            shop_script, first_token=self._delay(_FIRST_TOKEN), per_call=self._delay(_PER_CALL)
+        )
+        limits = at.Limits(max_concurrency=1) if in_series else at.Limits()
+        with temporary_shop() as path:
+            async with _DistantDatabase(path) as db, model.client() as client:
+                db.delay, db.reads = self._delay(_PER_READ), 0
+                executor = at.Executor(TOOLS, limits=limits)
+                runner = at.Runner(client, executor, model="scripted", stream=not in_series)
+                result: at.Result[None] = await runner.run(
+                    scene.question,
+                    deps=db,
+                    user=DEFAULT_CUSTOMER,
+                    approve=lambda ctx, call: self._approve(call, timeline),
+                    on_event=timeline.on_event,
+                    request={"instructions": INSTRUCTIONS},
+                )
+        return _Take(timeline, result, db.reads)
+
+    async def _approve(self, call: at.Call, timeline: Timeline) -> bool:
+        question = f"Run {signature(call.name, call.arguments)}?"
+        timeline.begin(call.call_id, "waiting for approval", WAITING)
+        if self.asks:
+            approved = await confirm(self.console, question)
+        else:
+            wait, approved = self._delay(_APPROVAL), True
+            say(self.console, f"{question} The script says yes, after {ms(wait)}.", "yellow")
+            await asyncio.sleep(wait)
+        timeline.end(call.call_id)
+        return approved
+
+    def _delay(self, seconds: float) -> float:
+        return seconds if self.delayed else 0
+
+
+def _save_picture(console: Console, path: Path) -> None:
+    # Without rich's web fonts, the picture loads nothing from elsewhere.
+    svg = re.sub(
+        r"@font-face \{.*?\}\s*", "", console.export_svg(title="async-tools demo"), flags=re.S
+    )
+    try:
+        path.write_text(svg, "utf-8")
+    except OSError as error:
+        raise CommandError(f"cannot write {path}: {error.strerror}") from error

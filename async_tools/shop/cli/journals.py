@@ -1,0 +1,79 @@
+"""The `--journal` option, and what ties a journalled run to its shop."""
+
+import re
+import secrets
+from argparse import ArgumentTypeError
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from async_tools_db import Database
+
+from .errors import CommandError
+from .options import file_path
+from .safe_text import keep_secret
+
+Location = Path | str
+"""An SQLite file, or a PostgreSQL URL."""
+
+# Greedy, so that a password with an unescaped @ or / is still taken whole.
+_PASSWORD_IN_USER = re.compile(r"^(\w+://[^:/@]*):(.*)(?=@)", re.DOTALL)
+_PASSWORD_IN_QUERY = re.compile(r"(?<=[?&])(?:ssl)?password=([^&]*)&?")
+
+
+def location(value: str) -> Location:
+    if "://" not in value:
+        return file_path(value)
+    scheme, _, rest = value.strip().partition("://")
+    if scheme.lower() not in ("postgresql", "postgres"):
+        raise ArgumentTypeError("a journal is a file or a postgresql:// URL")
+    url = f"postgresql://{rest}"
+    in_user = [password for _, password in _PASSWORD_IN_USER.findall(url)]
+    for password in in_user + _PASSWORD_IN_QUERY.findall(url):
+        # The driver may misread an unescaped password, and quote a piece of it as the host.
+        for piece in (password, *re.split("[@/:?,]", password)):
+            keep_secret(piece)
+            keep_secret(unquote(piece))
+    return url
+
+
+def without_password(journal: Location) -> str:
+    if isinstance(journal, Path):
+        return str(journal)
+    return _PASSWORD_IN_USER.sub(r"\1", _PASSWORD_IN_QUERY.sub("", journal)).rstrip("?&")
+
+
+@asynccontextmanager
+async def open_journal(where: Location) -> AsyncIterator[Any]:
+    from async_tools import journal
+
+    try:
+        if isinstance(where, Path):
+            opened: Any = journal.SQLiteJournal(where)
+        else:
+            opened = journal.PostgresJournal(where)
+        async with opened:
+            yield opened
+    except (journal.JournalError, ImportError) as error:
+        raise CommandError(str(error)) from error
+
+
+def default_shop(journal: Location) -> Path:
+    """A paused run outlives the command, so its shop cannot be a temporary one."""
+    if not isinstance(journal, Path):
+        raise CommandError("a PostgreSQL journal needs --db; `async-tools seed` makes a shop")
+    return Path(f"{journal}.shop")
+
+
+def new_run_id(db: Database) -> str:
+    return f"{db.id}-{secrets.token_hex(6)}"
+
+
+def check_same_shop(run_id: str, db: Database) -> None:
+    if not run_id.startswith(f"{db.id}-"):
+        raise CommandError(
+            f"run {run_id} did not begin in the shop {db.path}; check the id, and pass "
+            "the --db that the run began with"
+        )

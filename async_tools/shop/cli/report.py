@@ -1,0 +1,79 @@
+"""What `ask` and `resume` show: the answer on stdout, progress and logs on stderr."""
+
+import json
+import sys
+from collections.abc import MutableMapping
+from typing import Any
+
+import structlog
+
+from async_tools import Result, events
+
+from .safe_text import one_line, printable, redact, signature
+from .terminal import make_console, say
+
+
+class Report:
+    def __init__(self, *, as_json: bool) -> None:
+        self.console = make_console(stderr=True)
+        self._as_json = as_json
+        self._in_mid_line = False
+        self._answered = False
+
+    def show_logs(self, level: str) -> None:
+        structlog.configure(
+            processors=[
+                structlog.processors.add_log_level,
+                structlog.processors.format_exc_info,
+                self._show_log,
+            ],
+            wrapper_class=structlog.make_filtering_bound_logger(level),
+        )
+
+    def on_event(self, event: object) -> None:
+        match event:
+            case events.TextDelta() if not self._as_json:
+                self._write(event.text)
+            case events.ResponseEnded() | events.RunEnded():
+                self._end_line()
+            case events.CallStarted():
+                self.note(f"→ {signature(event.name, event.arguments)}", "cyan")
+            case events.CallEnded(status="approval_required"):
+                self.note(
+                    f"✗ {one_line(event.name)} refused: no terminal to ask, and no --yes", "red"
+                )
+            case events.CallEnded(output=str(output)) if event.status != "ok":
+                self.note(one_line(f"✗ {event.name}: {json.loads(output)['error']}"), "red")
+
+    def note(self, text: str, style: str = "") -> None:
+        # In a pipe the answer has a stream to itself, and a line break would damage it.
+        if sys.stdout.isatty():
+            self._end_line()
+        say(self.console, text, style)
+
+    def result(self, result: Result[Any]) -> None:
+        if self._as_json:
+            self.json({**result.to_dict(), "reason": result.reason and redact(result.reason)})
+        elif not self._answered:
+            self._write(result.text)  # a stored result comes with no deltas
+        self._end_line()
+
+    def json(self, value: object) -> None:
+        # ASCII escapes keep the JSON valid where the output cannot hold Chinese.
+        ascii_only = sys.stdout.encoding.lower() != "utf-8"
+        self._write(json.dumps(value, ensure_ascii=ascii_only, indent=2) + "\n")
+
+    def _write(self, text: str) -> None:
+        if text:
+            print(printable(text), end="", flush=True)
+            self._answered, self._in_mid_line = True, not text.endswith("\n")
+
+    def _end_line(self) -> None:
+        if self._in_mid_line:
+            self._write("\n")
+
+    def _show_log(self, logger: object, method: str, fields: MutableMapping[str, Any]) -> Any:
+        heading = f"[{fields.pop('level')}] {fields.pop('event')}"
+        pairs = " ".join(f"{name}={value}" for name, value in fields.items())
+        self.note(redact(f"  {heading} {pairs}"), "dim")
+        raise structlog.DropEvent

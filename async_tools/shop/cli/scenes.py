@@ -1,0 +1,39 @@
+"""What the demo shows."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Scene:
+    title: str
+    question: str
+    also_in_series: bool = False
+
+
+SCENES = {
+    "parallel": Scene(
+        "An order and a stock level at once",
+        "请告诉我订单 ORD-1002 的状态，以及商品 BOOK-001 的库存。",
+    ),
+    "chain": Scene(
+        "A chain: the second call needs the first one's output",
+        "查询订单 A100 的运费，并说明计算依据。",
+    ),
+    "fan-out": Scene(
+        "A wide fan-out, in series and then concurrent",
+        "Details of ORD-0998, ORD-0999, ORD-1000, ORD-1001, ORD-1002, ORD-1003, ORD-1004, A100?",
+        also_in_series=True,
+    ),
+    "batch": Scene(
+        "A batch tool: calls that wait together share one query",
+        "Stock of BOOK-001, BOOK-002, PEN-001, PEN-002, MUG-001 and TEA-001?",
+    ),
+    "failure": Scene(
+        "One failing call among good ones",
+        "Check ORD-1001, ORD-9999 and PEN-002.",
+    ),
+    "approval": Scene(
+        "A write waits for approval, and the read after it waits for the write",
+        "Cancel ORD-1002, then tell me the stock of BOOK-001.",
+    ),
+}

@@ -1,0 +1,90 @@
+"""Records a run's events and draws them as bars on one time axis."""
+
+import time
+from dataclasses import dataclass
+
+from rich.table import Table
+from rich.text import Text
+
+from async_tools import events
+
+from .safe_text import one_line
+
+_LABEL_WIDTH = 29
+_NOTE_WIDTH = 10
+# Each kind of bar has its own character too, for terminals without colour.
+MODEL = ("▒", "blue")
+TOOL = ("■", "green")
+FAILED = ("×", "red")
+WAITING = ("·", "yellow")
+
+
+@dataclass
+class Bar:
+    label: str
+    look: tuple[str, str]
+    start: float
+    end: float = 0
+    note: str = ""
+
+
+class Timeline:
+    def __init__(self) -> None:
+        self._origin: float | None = None
+        self._bars: dict[object, Bar] = {}
+
+    @property
+    def seconds(self) -> float:
+        return max(bar.end for bar in self._bars.values())
+
+    def begin(self, key: object, label: str, look: tuple[str, str]) -> None:
+        self._bars[key] = Bar(one_line(label), look, self._now())
+
+    def end(self, key: object) -> None:
+        self._bars[key].end = self._now()
+
+    def on_event(self, event: object) -> None:
+        match event:
+            case events.RoundStarted():
+                self.begin(event.round, f"model, round {event.round}", MODEL)
+            case events.ResponseEnded():
+                self.end(event.round)
+            case events.CallStarted():
+                values = " ".join(map(str, event.arguments.values()))
+                self.begin((event.round, event.index), f"{event.name} {values}", TOOL)
+            case events.CallEnded():
+                key = (event.round, event.index)
+                if key not in self._bars:  # refused before it could start
+                    self.begin(key, event.name, TOOL)
+                self.end(key)
+                if event.status != "ok":
+                    self._bars[key].look, self._bars[key].note = FAILED, event.status
+
+    def draw(self, width: int, axis_seconds: float) -> Table:
+        cells = max(width - _LABEL_WIDTH - _NOTE_WIDTH - 2, 10)
+        table = Table.grid(padding=(0, 1))
+        table.add_column(width=_LABEL_WIDTH, no_wrap=True)
+        table.add_column(width=cells, no_wrap=True)
+        table.add_column(width=_NOTE_WIDTH, no_wrap=True, justify="right")
+        for bar in self._bars.values():
+            first = min(round(bar.start / axis_seconds * cells), cells - 1)
+            length = max(round(bar.end / axis_seconds * cells) - first, 1)
+            character, colour = bar.look
+            table.add_row(
+                Text(bar.label, colour if bar.look is MODEL else ""),
+                Text(" " * first + character * length, colour),
+                Text(bar.note, colour) if bar.note else Text(ms(bar.end - bar.start), "dim"),
+            )
+        axis = "0 " + f" {ms(axis_seconds)}".rjust(cells - 2, "─")
+        table.add_row("", Text(axis, "dim"), "")
+        return table
+
+    def _now(self) -> float:
+        now = time.perf_counter()
+        if self._origin is None:
+            self._origin = now
+        return now - self._origin
+
+
+def ms(seconds: float) -> str:
+    return f"{seconds * 1000:,.0f} ms"

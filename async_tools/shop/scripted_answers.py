@@ -1,0 +1,51 @@
+"""How the scripted model words a tool's output, in English and in Chinese."""
+
+from typing import Any
+
+_SENTENCES = {
+    "get_order_status": ("Order {order_id} is {status}.", "订单 {order_id} 的状态是{label}。"),
+    "get_stock": ("{sku} has {in_stock} in stock.", "商品 {sku}（{name}）库存 {in_stock} 件。"),
+    "get_order": (
+        "Order {order_id} comes to ¥{total}, weighs {weight_kg} kg and goes to {destination}.",
+        "订单 {order_id} 合计 {total} 元，重 {weight_kg} kg，寄往{destination}。",
+    ),
+    "quote_shipping": (
+        "Shipping {weight_kg} kg to {destination} costs ¥{price}. {basis}",
+        "{weight_kg} kg 寄往{destination}的运费是 {price} 元。计算依据：{basis}",
+    ),
+    "list_orders": ("{order_id} ({placed_on}) is {status}.", "{order_id}（{placed_on}）{label}。"),
+    "search_products": (
+        "{sku} {name_en}: ¥{price}, {in_stock} in stock.",
+        "{sku} {name}：{price} 元，库存 {in_stock} 件。",
+    ),
+    "cancel_order": (
+        "Order {order_id} is now {status}, and its items are back in stock.",
+        "订单 {order_id} {label}，商品已退回库存。",
+    ),
+    "reserve_stock": (
+        "Reserved {reserved} of {sku}, which leaves {in_stock}.",
+        "已预留 {sku} {reserved} 件，剩余 {in_stock} 件。",
+    ),
+}
+_PAGES = {"list_orders": "orders", "search_products": "products"}
+
+
+def introduction(chinese: bool) -> str:
+    if chinese:
+        return "你好！我是脚本模型，只认关键词。试试：“ORD-1002 的状态”“A100 的运费”或“搜索 茶”。"
+    return (
+        "Hello! I am a scripted model and know only keywords. "
+        'Try "status of ORD-1002", "shipping for A100" or "search for tea".'
+    )
+
+
+def describe(tool: str, output: dict[str, Any], chinese: bool) -> str:
+    if not output["ok"]:
+        return ("未能完成：" if chinese else "One call failed: ") + str(output["error"])
+    sentence, data = _SENTENCES[tool][chinese], output["data"]
+    if tool not in _PAGES:
+        return sentence.format_map(data)
+    lines = [sentence.format_map(row) for row in data[_PAGES[tool]]]
+    if data["next_after"]:
+        lines.append("还有更多。" if chinese else "There are more.")
+    return "\n".join(lines) or ("没有找到。" if chinese else "I found none.")

@@ -1,0 +1,120 @@
+"""`ask --journal` and `resume`."""
+
+import json
+import shlex
+
+import pytest
+
+from async_tools.shop.cli import journals
+from async_tools_db import seed
+
+from .commands import closed_port, on_terminal, stock
+
+JOURNAL = ("--journal", "runs.db")
+SHOP = "runs.db.shop"
+
+
+@pytest.fixture
+async def paused(cli, model):
+    done = await cli("ask", "Reserve 2 BOOK-001 and 1 TEA-002", *JOURNAL, "--json")
+    assert done.returncode == 3
+    assert left() == [12, 3]
+    return json.loads(done.stdout)
+
+
+def left():
+    return [stock(SHOP, "BOOK-001"), stock(SHOP, "TEA-002")]
+
+
+async def test_the_printed_command_resumes_the_run_once(cli, model, tmp_path):
+    shop = tmp_path / "my shop.db"
+    seed(shop)
+    asked = await cli("ask", "Reserve 2 BOOK-001", *JOURNAL, "--db", shop, "--user", "SAMPLE-B")
+    _, *command = shlex.split(asked.stderr.splitlines()[-1])
+    assert (await cli(*command)).returncode == 3
+    for _ in range(2):
+        done = await cli(*command, "--yes")
+        assert (done.returncode, done.stdout) == (0, "Reserved 2 of BOOK-001, which leaves 10.\n")
+    assert stock(shop, "BOOK-001") == 10
+
+
+async def test_paused_runs_are_listed(cli, paused):
+    listed = (await cli("resume", *JOURNAL)).stdout
+    assert f"{paused['run_id']}  user sample-a" in listed
+    assert f'{paused["pending"][1]["id"]}  reserve_stock(sku="TEA-002", quantity=1)' in listed
+    [run] = json.loads((await cli("resume", *JOURNAL, "--json")).stdout)
+    assert run["pending"] == paused["pending"]
+    assert (await cli("resume", *JOURNAL, "--user", "sample-b")).stdout == "No paused runs.\n"
+
+
+async def test_writes_are_decided_one_by_one(cli, paused):
+    resume = ("resume", f" {paused['run_id'].upper()} ", *JOURNAL)
+    book, tea = (pending["id"] for pending in paused["pending"])
+    assert (await cli(*resume, "--approve", book, "--deny", book)).returncode == 1
+    assert (await cli(*resume, "--approve", "no-such-id")).returncode == 1
+    assert (await cli(*resume, "--approve", tea.upper())).returncode == 3
+    assert left() == [12, 3]
+    assert (await cli(*resume, "--deny", book, "--yes")).returncode == 0
+    assert left() == [12, 2]
+
+
+async def test_a_terminal_is_asked(paused):
+    async with on_terminal("resume", paused["run_id"], *JOURNAL) as terminal:
+        for sku, answer in [("BOOK-001", "y\n"), ("TEA-002", "n\n")]:
+            await terminal.expect(f'Run reserve_stock(sku="{sku}"')
+            terminal.type(answer)
+        assert await terminal.exit_status() == 0
+    assert left() == [10, 3]
+
+
+async def test_a_run_resumes_only_in_its_own_shop_and_for_its_own_user(cli, paused, shop_path):
+    resume = ("resume", paused["run_id"], *JOURNAL, "--yes")
+    elsewhere = await cli(*resume, "--db", shop_path)
+    assert elsewhere.returncode == 1
+    assert "did not begin in the shop" in elsewhere.stderr
+    assert (await cli(*resume, "--user", "sample-b")).returncode == 1
+    assert (left(), stock(shop_path, "BOOK-001")) == ([12, 3], 12)
+
+
+async def test_a_run_keeps_its_model(cli, model):
+    asked = await cli("ask", "Cancel A100", *JOURNAL, "--model", "first", "--json")
+    await cli("resume", json.loads(asked.stdout)["run_id"], *JOURNAL, "--yes")
+    assert [request["model"] for request in model.requests] == ["first", "first"]
+
+
+async def test_a_missing_journal_is_not_made(cli, tmp_path):
+    done = await cli("resume", *JOURNAL)
+    assert (done.returncode, done.stderr) == (
+        1,
+        "async-tools: the journal runs.db does not exist\n",
+    )
+    assert list(tmp_path.iterdir()) == []
+
+
+async def test_a_shop_is_not_a_journal(cli, model, shop_path):
+    before = shop_path.read_bytes()
+    done = await cli("ask", "hi", "--journal", shop_path)
+    assert (done.returncode, len(done.stderr.splitlines())) == (1, 1)
+    assert shop_path.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("postgresql://app:hunter2@db/runs", "postgresql://app@db/runs"),
+        ("POSTGRES://app:hun@t/er2@db:5/runs", "postgresql://app@db:5/runs"),
+        ("postgresql://db:5/runs?password=hun@ter2&user=app", "postgresql://db:5/runs?user=app"),
+        ("postgresql://app@db:5/runs?password=hunter2", "postgresql://app@db:5/runs"),
+    ],
+)
+def test_the_resume_hint_has_no_password(url, shown):
+    assert journals.without_password(journals.location(url)) == shown
+
+
+@pytest.mark.parametrize("password", ["hunter2", "hunter2%zz"])
+@pytest.mark.parametrize("command", ["resume", "demo"])
+async def test_errors_have_no_password(cli, command, password):
+    url = f"postgresql://app:{password}@127.0.0.1:{closed_port()}/runs"
+    done = await cli(command, "--journal", url)
+    assert done.returncode in (1, 2)
+    assert "hunter2" not in done.stdout + done.stderr
