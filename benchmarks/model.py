@@ -49,5 +49,6 @@ def connect(base_url: str) -> AsyncOpenAI:
         base_url=base_url,
         api_key="unused",
         max_retries=0,
+        timeout=120,  # a burst of a thousand can keep the loop busy past the default 5 s to connect
         http_client=DefaultAsyncHttpxClient(limits=limits, trust_env=False),
     )

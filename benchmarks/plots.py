@@ -73,7 +73,7 @@ def draw_lines(axes: Axes, chart: dict[str, Any]) -> None:
     values = [value for series in chart["series"].values() for value in series]
     if chart["logarithmic"]:
         axes.set_xscale("log")
-    if chart["logarithmic"] and max(values) > 10 * min(values):
+    if chart["logarithmic"] and max(values) > 10 * min(values) > 0:
         axes.set_yscale("log")
     else:
         axes.set_ylim(0, max(values) * 1.25)

@@ -46,8 +46,10 @@ async def whole_items(response: AsyncAPIResponse[Any]) -> AsyncIterator[Any]:
 
 
 async def streamed_items(response: AsyncAPIResponse[Any]) -> AsyncIterator[Any]:
-    async for line in response.http_response.aiter_lines():
-        if line.startswith("data: "):
-            event = json.loads(line[6:])
+    unfinished = b""
+    async for chunk in response.http_response.aiter_bytes():
+        *frames, unfinished = (unfinished + chunk).split(b"\n\n")
+        for frame in frames:
+            event = json.loads(frame.partition(b"\ndata: ")[2].decode())
             if event["type"] == "response.output_item.done":
                 yield event["item"]

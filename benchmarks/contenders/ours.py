@@ -11,6 +11,7 @@ from typing import Any
 import structlog
 
 import async_tools as at
+from async_tools.journal import SQLiteJournal
 from benchmarks.contenders import Converse, Setup
 from benchmarks.script import MODEL, QUESTION
 from benchmarks.tools import Tools
@@ -51,8 +52,6 @@ async def unbatched(setup: Setup) -> AsyncIterator[Converse]:
 
 @asynccontextmanager
 async def with_journal(setup: Setup) -> AsyncIterator[Converse]:
-    from async_tools.journal import SQLiteJournal
-
     with tempfile.TemporaryDirectory() as folder:
         async with SQLiteJournal(Path(folder) / "journal.db") as journal:
             yield conversation(setup, journal=journal)

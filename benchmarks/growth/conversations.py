@@ -1,62 +1,59 @@
 """Many streamed conversations at once, on one executor, one client and one pool."""
 
 import asyncio
+import multiprocessing
 import time
-import tracemalloc
-from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+
+import psutil
 
 from benchmarks.contenders import CONTENDERS
 from benchmarks.growth import Chart, Check, Findings
 from benchmarks.model import ScriptedModel
-from benchmarks.race import Run, frozen_heap, line_up, percentile
+from benchmarks.race import frozen_heap, line_up, percentile
 from benchmarks.workloads import CONVERSATIONS
 
 TICK_SECONDS = 0.002
-MEMORY = "Peak Python memory, kB a conversation"
+MEMORY = "Resident memory added, MB"
 MEMORY_LIMIT_KB = 150
 
 
 async def measure(model: ScriptedModel, quick: bool) -> Findings:
-    counts = [1, 10] if quick else [1, 10, 100, 1_000]
+    counts = [10] if quick else [1, 10, 100, 1_000]
     least_runs = 20 if quick else 300
-    workload = replace(CONVERSATIONS, conversations=1, contenders=("ours", "floor"))
-    figures: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for count in counts:
-        async with line_up(model, workload) as runs:
-            for name, run in runs.items():
-                await run()  # one-off costs, such as the SDK's lazy imports
-                with frozen_heap():
-                    # Memory comes first, so that it counts the connections, and warms them.
-                    memory = await peak_kilobytes(run, count)
-                    load = await under_load(run, count, bursts=max(2, least_runs // count))
-                for title, value in {**load, MEMORY: memory / count}.items():
-                    figures[title][CONTENDERS[name].label].append(value)
+    figures: dict[str, dict[str, list[float]]] = {}
+    # A fresh process for each point: in a used one, freed pages would hide the memory needed.
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as processes:
+        for count in counts:
+            for name in ("ours", "floor"):
+                point = processes.submit(run_point, model, name, count, max(2, least_runs // count))
+                for title, value in (await asyncio.wrap_future(point)).items():
+                    series = figures.setdefault(title, {})
+                    series.setdefault(CONTENDERS[name].label, []).append(value)
 
     charts = [
-        Chart(title, "conversations at once", counts, dict(series), logarithmic=True)
+        Chart(title, "conversations at once", counts, series, logarithmic=True)
         for title, series in figures.items()
     ]
-    memory = figures[MEMORY][CONTENDERS["ours"].label][-1]
+    kilobytes = figures[MEMORY][CONTENDERS["ours"].label][-1] * 1000 / counts[-1]
     what = f"Memory for each of {counts[-1]:,} conversations (kB)"
-    return Findings(charts, [Check(what, memory, MEMORY_LIMIT_KB)])
+    return Findings(charts, [Check(what, kilobytes, MEMORY_LIMIT_KB)])
 
 
-async def peak_kilobytes(run: Run, count: int) -> float:
-    tracemalloc.start()
-    try:
-        await asyncio.gather(*(run() for _ in range(count)))
-        return tracemalloc.get_traced_memory()[1] / 1000
-    finally:
-        tracemalloc.stop()
+def run_point(model: ScriptedModel, name: str, count: int, bursts: int) -> dict[str, float]:
+    return asyncio.run(under_load(model, name, count, bursts))
 
 
-async def under_load(run: Run, count: int, bursts: int) -> dict[str, float]:
+async def under_load(model: ScriptedModel, name: str, count: int, bursts: int) -> dict[str, float]:
+    process = psutil.Process()
     latencies: list[float] = []
     lags: list[float] = []
+    resident: list[int] = []
 
     async def timed(arrived: float) -> None:
-        await run()
+        await runs[name]()
         latencies.append(time.perf_counter() - arrived)
 
     async def tick() -> None:
@@ -64,16 +61,21 @@ async def under_load(run: Run, count: int, bursts: int) -> dict[str, float]:
             due = time.perf_counter() + TICK_SECONDS
             await asyncio.sleep(TICK_SECONDS)
             lags.append(time.perf_counter() - due)
+            resident.append(process.memory_info().rss)
 
-    started = time.perf_counter()
-    async with asyncio.TaskGroup() as tasks:
-        tasks.create_task(tick())
-        for _ in range(bursts):
-            await asyncio.gather(*(timed(time.perf_counter()) for _ in range(count)))
-        elapsed = time.perf_counter() - started
+    async with line_up(model, replace(CONVERSATIONS, conversations=1, contenders=(name,))) as runs:
+        await runs[name]()  # one-off costs, such as the SDK's lazy imports
+        with frozen_heap():
+            idle, started = process.memory_info().rss, time.perf_counter()
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(tick())
+                for _ in range(bursts):
+                    await asyncio.gather(*(timed(time.perf_counter()) for _ in range(count)))
+                elapsed = time.perf_counter() - started
     return {
         "Conversations a second": len(latencies) / elapsed,
         "Latency p50, ms": percentile(latencies, 50) * 1000,
         "Latency p99, ms": percentile(latencies, 99) * 1000,
-        "Event-loop lag p99, ms": percentile(lags, 99) * 1000,
+        "Worst event-loop lag, ms": max(lags) * 1000,
+        MEMORY: max(idle, *resident) / 1e6 - idle / 1e6,
     }

@@ -1,12 +1,13 @@
 """What `import async_tools` adds to `import openai`, in fresh interpreters."""
 
+import compileall
 import statistics
 import sys
 
 import anyio
 
 from benchmarks.growth import Chart, Check, Findings
-from benchmarks.model import ScriptedModel
+from benchmarks.model import ROOT, ScriptedModel
 
 ADDED_LIMIT_MS = 50
 PROGRAM = """
@@ -20,6 +21,7 @@ print(middle - start, perf_counter() - middle)
 
 
 async def measure(model: ScriptedModel, quick: bool) -> Findings:
+    compileall.compile_dir(ROOT / "async_tools", quiet=1)  # as pip does, and did for openai
     samples = []
     for _ in range(1 if quick else 11):
         process = await anyio.run_process([sys.executable, "-c", PROGRAM])

@@ -24,7 +24,8 @@ def streamed_calls(count: int) -> Script:
 
 def streamed_argument(size: int) -> Script:
     # Braces and quotes tempt a reader of the stream to try parsing too early.
-    text = ('{"note": "some text"} and more words '.ljust(100, ".") * size)[: size * 96 // 100]
+    hundred_bytes_as_json = '{"note": "some text"} and more words'.ljust(96, ".")
+    text = hundred_bytes_as_json * (size // 100)
     call = Call("count_characters", {"text": text}, len(text))
     return Script([[call]], stream=True, delta_characters=16)
 
@@ -32,7 +33,7 @@ def streamed_argument(size: int) -> Script:
 async def measure(model: ScriptedModel, quick: bool) -> Findings:
     counts = [1, 10, 100] if quick else [1, 10, 100, 1_000, 10_000]
     sizes = [1_000, 10_000] if quick else [1_000, 10_000, 100_000, 1_000_000]
-    turns = 1 if quick else 5
+    turns = 1 if quick else 3
     charts = [
         Chart(f"{title}: CPU ms", unit, x, await sweep(model, script, x, turns), logarithmic=True)
         for title, unit, x, script in [
