@@ -12,7 +12,7 @@ import pytest
 from async_tools.shop.scripted import shop_script
 from async_tools.testing import call
 
-from .commands import KEY, on_terminal, stock
+from .commands import KEY, on_terminal, shell, stock
 
 HOSTILE = "\x1b]0;title\x07\x9b2J\r[bold red]x[/] [/oops] :smile: \u202e"
 SPELLED_OUT = "[bold red]x[/] [/oops] :smile: \\u202e"
@@ -135,6 +135,11 @@ async def test_text_stays_text(cli, model, flags):
     assert (done.stdout + done.stderr).replace("\n", "").isprintable()
     if flags:
         assert json.loads(done.stdout)["text"] == HOSTILE
+
+
+async def test_a_closed_pipe_is_not_an_error(model):
+    model.reply = lambda turn: "A long answer.\n" * 20
+    assert (await shell("async-tools ask hi | true")).stderr == ""
 
 
 def only_line(done):

@@ -1,5 +1,6 @@
 """`demo`, `seed`, `--help`, and the commands that the docs show."""
 
+import asyncio
 import re
 import signal
 import sys
@@ -19,24 +20,30 @@ from .commands import on_terminal, shell, stock
 MANUAL = (Path(__file__).parents[2] / "docs" / "cli.md").read_text("utf-8")
 
 
+async def run_in_order(commands):
+    shown, run_id = "", ""
+    for command in commands.splitlines():
+        done = await shell(command.replace("RUN_ID", run_id))
+        assert done.returncode == (3 if "/dev/null" in command else 0), done
+        shown += done.stdout
+        if hint := re.search(r"async-tools resume (\S+)", done.stderr):
+            run_id = hint[1]
+    return shown
+
+
 async def test_the_commands_in_the_manual(model, tmp_path):
     (tmp_path / "docs" / "images").mkdir(parents=True)
     blocks = re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL)
-    shown, run_id = [], ""
-    for command in "".join(blocks).splitlines():
-        done = await shell(command.replace("RUN_ID", run_id))
-        assert done.returncode == (3 if "/dev/null" in command else 0), done
-        shown.append(done.stdout)
-        if hint := re.search(r"async-tools resume (\S+)", done.stderr):
-            run_id = hint[1]
+    demo, picture, seed, ask, resume = blocks
+    shown = await asyncio.gather(*map(run_in_order, [demo, picture, seed + ask, resume]))
     for expected in ["model is scripted", "Added delays", "script says yes", "BOOK-001 has 14"]:
         assert expected in shown[0]
     assert all(scene.title in shown[0] for scene in SCENES.values())
-    assert "库存 12 件" in shown[4]
+    assert "库存 12 件" in shown[2]
     assert (stock("shop.db", "BOOK-001"), stock("runs.db.shop", "BOOK-001")) == (10, 14)
-    picture = ElementTree.parse("docs/images/timeline.svg").getroot()
-    assert "get_order" in "".join(picture.itertext())
-    assert "https://" not in "".join(picture.itertext())
+    svg = ElementTree.parse("docs/images/timeline.svg").getroot()
+    assert "get_order" in "".join(svg.itertext())
+    assert "https://" not in "".join(svg.itertext())
 
 
 @pytest.mark.parametrize("command", ["demo", "seed", "ask", "resume"])
@@ -75,10 +82,11 @@ def test_bars_are_drawn_where_the_events_happened(monkeypatch):
     ]:
         monkeypatch.setattr(timeline, "_now", lambda moment=moment: moment)
         timeline.on_event(event)
+    console.width = 36
     with console.capture() as capture:
-        console.print(timeline.draw(51, 1.0))
+        timeline.draw(console, 1.0)
     rows = re.sub(r"\x1b\[[\d;]*m", "", capture.get()).splitlines()
-    assert [(row[:29].strip(), row[30:40], row[40:].strip()) for row in rows[:3]] == [
+    assert [(row[:14].strip(), row[15:25], row[25:].strip()) for row in rows[:3]] == [
         ("model, round 1", "▒▒▒▒▒     ", "500 ms"),
         ("slow [b]\\u001b", "  ■■■■■■■■", "800 ms"),
         ("refused", "     ×    ", "denied"),

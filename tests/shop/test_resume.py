@@ -1,11 +1,13 @@
 """`ask --journal` and `resume`."""
 
 import json
+import re
 import shlex
 
 import pytest
 
 from async_tools.shop.cli import journals
+from async_tools.shop.scripted import shop_script
 from async_tools_db import seed
 
 from .commands import closed_port, on_terminal, stock
@@ -118,3 +120,21 @@ async def test_errors_have_no_password(cli, command, password):
     done = await cli(command, "--journal", url)
     assert done.returncode in (1, 2)
     assert "hunter2" not in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("journal", ["host=db password=hunter2", "mysql://app:hunter2@db/runs"])
+async def test_other_connection_strings_are_refused(cli, tmp_path, journal):
+    done = await cli("ask", "hi", "--journal", journal)
+    assert done.returncode == 2
+    assert "a file or a postgresql:// URL" in done.stderr
+    assert "hunter2" not in done.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+async def test_a_run_that_lost_its_endpoint_resumes_without_a_second_write(cli, model):
+    model.reply = lambda turn: shop_script(turn) if turn.round == 1 else 1 / 0
+    failed = await cli("ask", "Reserve 2 BOOK-001", *JOURNAL, "--yes")
+    assert (failed.returncode, left()) == (1, [10, 3])
+    model.reply = shop_script
+    done = await cli("resume", re.search(r"^Run (\S+)", failed.stderr, re.M)[1], *JOURNAL)
+    assert (done.stdout, left()) == ("Reserved 2 of BOOK-001, which leaves 10.\n", [10, 3])

@@ -6,7 +6,6 @@ in COMMANDS. Only the chosen command's module is imported, which keeps `--help` 
 
 import argparse
 import io
-import os
 import sys
 from importlib import import_module
 from typing import NoReturn
@@ -37,10 +36,6 @@ def main(argv: list[str] | None = None) -> int:
         return _run(args)
     except KeyboardInterrupt:
         return _fail("interrupted", 130)
-    except BrokenPipeError:
-        # The reader has gone, as with `| head`. Keep Python from failing again at its last flush.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
 
 
 def _parser(chosen: str | None) -> argparse.ArgumentParser:

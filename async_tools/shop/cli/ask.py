@@ -53,13 +53,16 @@ async def _ask(args: argparse.Namespace) -> int:
         open_runner(args, client, args.model or endpoint.default_model(), report) as runner,
         open_shop(_shop_path(args, report), args.user) as db,
     ):
+        run_id = journals.new_run_id(db) if args.journal else None
+        if run_id:
+            report.note(f"Run {run_id}")  # first, so that it can be resumed after a crash
         result: Result[None] = await runner.run(
             args.question,
             deps=db,
             user=args.user,
             approve=_approver(args, report),
             on_event=report.on_event,
-            run_id=journals.new_run_id(db) if args.journal else None,
+            run_id=run_id,
             request={} if args.temperature is None else {"temperature": args.temperature},
         )
     return finish(args, result, report)

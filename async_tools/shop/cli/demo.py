@@ -111,7 +111,7 @@ class _Demo:
         reads = "1 database read" if take.reads == 1 else f"{take.reads} database reads"
         totals = f"{len(take.result.calls)} calls, {reads}, {ms(take.timeline.seconds)}"
         self.console.print(f"\n{caption}{totals}", style="bold")
-        self.console.print(take.timeline.draw(self.console.width, axis))
+        take.timeline.draw(self.console, axis)
 
     async def _play(self, scene: Scene, *, in_series: bool) -> _Take:
         timeline = Timeline()

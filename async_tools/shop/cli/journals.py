@@ -6,9 +6,9 @@ from argparse import ArgumentTypeError
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote
 
+from async_tools.journal import JournalError, PostgresJournal, SQLiteJournal
 from async_tools_db import Database
 
 from .errors import CommandError
@@ -24,7 +24,8 @@ _PASSWORD_IN_QUERY = re.compile(r"(?<=[?&])(?:ssl)?password=([^&]*)&?")
 
 
 def location(value: str) -> Location:
-    if "://" not in value:
+    # "host=db password=..." must not become the name of a file.
+    if not re.search(r"://|\b(?:host|dbname|password) *=", value):
         return file_path(value)
     scheme, _, rest = value.strip().partition("://")
     if scheme.lower() not in ("postgresql", "postgres"):
@@ -46,17 +47,12 @@ def without_password(journal: Location) -> str:
 
 
 @asynccontextmanager
-async def open_journal(where: Location) -> AsyncIterator[Any]:
-    from async_tools import journal
-
+async def open_journal(where: Location) -> AsyncIterator[SQLiteJournal | PostgresJournal]:
     try:
-        if isinstance(where, Path):
-            opened: Any = journal.SQLiteJournal(where)
-        else:
-            opened = journal.PostgresJournal(where)
-        async with opened:
-            yield opened
-    except (journal.JournalError, ImportError) as error:
+        journal = SQLiteJournal(where) if isinstance(where, Path) else PostgresJournal(where)
+        async with journal:
+            yield journal
+    except (JournalError, ImportError) as error:  # the ImportError names the missing extra
         raise CommandError(str(error)) from error
 
 

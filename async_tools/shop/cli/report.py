@@ -1,6 +1,7 @@
 """What `ask` and `resume` show: the answer on stdout, progress and logs on stderr."""
 
 import json
+import os
 import sys
 from collections.abc import MutableMapping
 from typing import Any
@@ -65,7 +66,11 @@ class Report:
 
     def _write(self, text: str) -> None:
         if text:
-            print(printable(text), end="", flush=True)
+            try:
+                print(printable(text), end="", flush=True)
+            except BrokenPipeError:
+                # The reader has had enough, as with `| head`. Let the run end in peace.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             self._answered, self._in_mid_line = True, not text.endswith("\n")
 
     def _end_line(self) -> None:

@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
 
 async def _list(args: argparse.Namespace) -> int:
     async with journals.open_journal(args.journal) as journal:
-        runs = [run for run in await journal.paused() if args.user in (None, run.user)]
+        runs = await journal.paused(user=args.user)
     if args.json:
         Report(as_json=True).json(
             [

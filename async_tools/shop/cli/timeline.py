@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass
 
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
@@ -17,6 +18,7 @@ MODEL = ("▒", "blue")
 TOOL = ("■", "green")
 FAILED = ("×", "red")
 WAITING = ("·", "yellow")
+_ASCII = str.maketrans("▒■×·─", "=#x.-")
 
 
 @dataclass
@@ -60,10 +62,12 @@ class Timeline:
                 if event.status != "ok":
                     self._bars[key].look, self._bars[key].note = FAILED, event.status
 
-    def draw(self, width: int, axis_seconds: float) -> Table:
-        cells = max(width - _LABEL_WIDTH - _NOTE_WIDTH - 2, 10)
+    def draw(self, console: Console, axis_seconds: float) -> None:
+        label_width = min(_LABEL_WIDTH, console.width * 2 // 5)
+        cells = max(console.width - label_width - _NOTE_WIDTH - 2, 1)
+        glyphs = _ASCII if console.options.ascii_only else {}
         table = Table.grid(padding=(0, 1))
-        table.add_column(width=_LABEL_WIDTH, no_wrap=True)
+        table.add_column(width=label_width, no_wrap=True)
         table.add_column(width=cells, no_wrap=True)
         table.add_column(width=_NOTE_WIDTH, no_wrap=True, justify="right")
         for bar in self._bars.values():
@@ -72,12 +76,12 @@ class Timeline:
             character, colour = bar.look
             table.add_row(
                 Text(bar.label, colour if bar.look is MODEL else ""),
-                Text(" " * first + character * length, colour),
+                Text(" " * first + character.translate(glyphs) * length, colour),
                 Text(bar.note, colour) if bar.note else Text(ms(bar.end - bar.start), "dim"),
             )
         axis = "0 " + f" {ms(axis_seconds)}".rjust(cells - 2, "─")
-        table.add_row("", Text(axis, "dim"), "")
-        return table
+        table.add_row("", Text(axis.translate(glyphs), "dim"), "")
+        console.print(table)
 
     def _now(self) -> float:
         now = time.perf_counter()
