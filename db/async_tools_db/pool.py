@@ -22,6 +22,9 @@ Query = Callable[..., Awaitable[list[sqlite3.Row]]]
 # SQLite's own wait for a lock cannot be interrupted, so it is short, and we repeat it.
 _LOCK_WAIT_STEP = 0.05
 _INTERRUPT_INTERVAL = 0.005
+_WRITER_SETTINGS = ["PRAGMA foreign_keys = ON"]
+# A large shop outgrows SQLite's page cache. Mapping the file saves a system call for each page.
+_READER_SETTINGS = ["PRAGMA query_only = ON", f"PRAGMA mmap_size = {2**28}"]
 
 
 class Database:
@@ -97,14 +100,14 @@ class Database:
         self._writer: asyncio.Queue[aiosqlite.Connection] = asyncio.Queue()
         await asyncio.to_thread(schema.prepare, self.path)
         try:
-            self._writer.put_nowait(await self._connect("PRAGMA foreign_keys = ON"))
+            self._writer.put_nowait(await self._connect(_WRITER_SETTINGS))
             for _ in range(self._reader_count):
-                self._readers.put_nowait(await self._connect("PRAGMA query_only = ON"))
+                self._readers.put_nowait(await self._connect(_READER_SETTINGS))
             [(self.id,)] = await self.read("SELECT id FROM shop")
         except sqlite3.Error as error:
             raise schema.explain(error, self.path) from error
 
-    async def _connect(self, setting: str) -> aiosqlite.Connection:
+    async def _connect(self, settings: list[str]) -> aiosqlite.Connection:
         connection = await aiosqlite.connect(
             schema.existing_file_uri(self.path),
             uri=True,
@@ -113,7 +116,8 @@ class Database:
         )
         self._connections.append(connection)
         connection.row_factory = sqlite3.Row
-        await connection.execute_fetchall(setting)
+        for setting in settings:
+            await connection.execute_fetchall(setting)
         return connection
 
     async def _close(self) -> None:
