@@ -51,7 +51,7 @@ def draw_workload(axes: Axes, workload: dict[str, Any]) -> None:
     names = [name for name in CONTENDERS if name in workload["milliseconds"]]
     timings = [workload["milliseconds"][name][workload["clock"]] for name in names]
     bars = axes.barh(
-        [CONTENDERS[name].label.replace(", ", ",\n") for name in names],
+        [CONTENDERS[name].label for name in names],
         [each["median"] for each in timings],
         xerr=[
             [each["median"] - each["q1"] for each in timings],

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import random
 import statistics
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -54,14 +55,14 @@ async def race(
     async with line_up(model, workload) as runs:
         for run in runs.values():
             await take_turn(run, workload.runs_per_turn)  # warm-up
-        order = list(runs)
+        order, shuffler = list(runs), random.Random(0)
         with frozen_heap():
             for _ in range(workload.turns):
                 for name in order:
                     gc.collect()  # nobody pays for another's garbage
                     turns[name].append(await take_turn(runs[name], workload.runs_per_turn))
                     on_turn()
-                order.append(order.pop(0))
+                shuffler.shuffle(order)  # nobody always inherits the same contender's CPU caches
     return {
         name: {
             "cpu": summary([cpu for cpu, _ in times]),

@@ -28,7 +28,7 @@ async def measure(model: ScriptedModel, quick: bool) -> Findings:
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as processes:
         for count in counts:
             for name in ("ours", "floor"):
-                point = processes.submit(run_point, model, name, count, max(2, least_runs // count))
+                point = processes.submit(run_point, model, name, count, max(1, least_runs // count))
                 for title, value in (await asyncio.wrap_future(point)).items():
                     series = figures.setdefault(title, {})
                     series.setdefault(CONTENDERS[name].label, []).append(value)

@@ -33,7 +33,7 @@ def streamed_argument(size: int) -> Script:
 async def measure(model: ScriptedModel, quick: bool) -> Findings:
     counts = [1, 10, 100] if quick else [1, 10, 100, 1_000, 10_000]
     sizes = [1_000, 10_000] if quick else [1_000, 10_000, 100_000, 1_000_000]
-    turns = 1 if quick else 3
+    turns = 1 if quick else 5
     charts = [
         Chart(f"{title}: CPU ms", unit, x, await sweep(model, script, x, turns), logarithmic=True)
         for title, unit, x, script in [
