@@ -22,7 +22,9 @@ async def call_back(log: Log, role: str, callback: Callable[..., object], *args:
         answer = callback(*args)
         while inspect.isawaitable(answer):
             answer = await answer
-    except (Exception, anyio.get_cancelled_exc_class()) as error:
+    except (KeyboardInterrupt, GeneratorExit):
+        raise
+    except BaseException as error:
         await anyio.lowlevel.checkpoint_if_cancelled()  # ours, rather than the callback's own
         log.failure(f"{role}_failed", error)
         return None

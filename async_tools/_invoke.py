@@ -4,7 +4,6 @@ import inspect
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import anyio
@@ -36,7 +35,8 @@ async def invoke(
             if tool.is_async:
                 value = await tool.function(**keywords)
             else:
-                value = await _in_thread(partial(tool.function, **keywords), slot)
+                # In a list, because trio refuses a thread that returns a coroutine.
+                [value] = await _in_thread(lambda: [tool.function(**keywords)], slot)
             while inspect.isawaitable(value):  # a sync wrapper around an async function
                 value = await value
             values = _one_each(value, len(calls)) if tool.kind == "batch" else (value,)

@@ -31,7 +31,8 @@ def strict_schema(schema: Json) -> Json:
     root = resolve(schema, schema["$ref"]) if "$ref" in schema else schema
     if root.get("type") != "object" or "anyOf" in root or "oneOf" in root:
         raise NotStrict("", "is not a single object")
-    return _Rewriter(schema).rewrite({"properties": {}, **root})
+    no_fields: Json = {} if root.get("additionalProperties") else {"properties": {}}
+    return _Rewriter(schema).rewrite({**no_fields, **root})
 
 
 def resolve(root: Json, reference: str) -> Any:

@@ -1,0 +1,150 @@
+import json
+
+import anyio
+import openai
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import async_tools as at
+from async_tools._stream import EventDecoder, StreamReader
+from async_tools.testing import call
+from tests.support import completed, data, done, sse, statuses, streaming_runner, written, yes
+
+quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
+awkward_text = st.text('{}"\\ a字\u2028\n')
+values = st.recursive(
+    awkward_text, lambda inner: st.lists(inner) | st.dictionaries(awkward_text, inner), max_leaves=6
+)
+
+
+def pieces(whole, size):
+    return [whole[start : start + size] for start in range(0, len(whole), size)]
+
+
+@quick
+@given(st.lists(awkward_text), st.integers(1, 40), st.sampled_from(["\n", "\r\n"]))
+def test_events_survive_any_chunking(texts, size, newline):
+    events = [{"type": "t", "text": text} for text in texts]
+    blocks = [f": ping\ndata:{json.dumps(event, ensure_ascii=False)}\n\n" for event in events]
+    body = ("".join(blocks) + 'data: {"a":\ndata: 1}\n\ndata: [DONE]\n\n').replace("\n", newline)
+    decoder = EventDecoder()
+    decoded = [event for chunk in pieces(body.encode(), size) for event in decoder.feed(chunk)]
+    assert decoded == [*events, {"a": 1}]
+
+
+@quick
+@given(st.dictionaries(awkward_text, values), st.integers(1, 9))
+def test_a_call_is_reported_at_its_last_delta_and_no_sooner(arguments, size):
+    text, reported = json.dumps(arguments), []
+    reader = StreamReader(
+        at.Limits(), (), lambda _, item: reported.append(item["arguments"]), print
+    )
+    added, delta = written(0, call("t"))
+    reader.read(added)
+    for piece in pieces(text, size):
+        assert reported == []
+        reader.read({**delta, "delta": piece})
+    reader.read(done(0, call("t", text)))
+    assert reported == [text]
+
+
+def test_a_lone_surrogate_on_the_wire_is_spelled_out():
+    assert EventDecoder().feed(sse({"type": "t", "delta": "\ud83d"}))[0]["delta"] == "\\ud83d"
+
+
+def echo_tool(ran, kind=at.read_tool, name="echo"):
+    async def echo(n: int):
+        ran.append(n)
+        await anyio.sleep(60 if n == 0 else 0)
+        return n
+
+    return kind(echo, name=name)
+
+
+async def test_streamed_calls_keep_their_own_arguments_when_deltas_interleave():
+    """BerriAI/litellm#21331"""
+    ran, calls = [], [call("echo", n=1), call("echo", n=2)]
+    (add_1, delta_1), (add_2, delta_2) = written(0, calls[0]), written(1, calls[1])
+    steps = [add_1, add_2, delta_2, delta_1, done(1, calls[1]), done(0, calls[0]), completed()]
+    runner, _, _ = streaming_runner([echo_tool(ran)], steps)
+    assert (data(await runner.run("hi")), sorted(ran)) == ([1, 2], [1, 2])
+
+
+async def test_calls_with_no_id_or_index_start_early_and_stay_apart():
+    """can1357/oh-my-pi#2015, #1970"""
+    ran, steps, calls = [], [], [call("echo", n=n) for n in (1, 2, 3)]
+    for item in calls:
+        added, delta = (
+            {k: v for k, v in e.items() if k != "output_index"} for e in written(0, item)
+        )
+        steps += [added, {**delta, "item_id": item["call_id"]}]
+
+    async def all_have_run():
+        while len(ran) < 3:
+            await anyio.sleep(0)
+
+    steps += [all_have_run, *({"type": "response.output_item.done", "item": c} for c in calls)]
+    runner, _, _ = streaming_runner([echo_tool(ran)], [*steps, completed()])
+    assert (data(await runner.run("hi")), sorted(ran)) == ([1, 2, 3], [1, 2, 3])
+
+
+@pytest.mark.parametrize("draft", [0, 1], ids=["still running", "ended"])
+async def test_an_early_result_is_dropped_if_the_finished_item_differs(draft):
+    ran = []
+    steps = [*written(0, call("echo", n=draft)), anyio.wait_all_tasks_blocked]
+    runner, _, _ = streaming_runner(
+        [echo_tool(ran)], [*steps, done(0, call("echo", n=2)), completed()]
+    )
+    with anyio.fail_after(20):
+        assert (data(await runner.run("hi")), ran) == ([2], [draft, 2])
+
+
+async def test_an_early_read_runs_again_if_a_write_turns_up_before_it():
+    ran, write, read = [], call("write", n=1), call("echo", n=2)
+    steps = [*written(0, call("echo", n=3)), *written(1, read), anyio.wait_all_tasks_blocked]
+    tools = [echo_tool(ran), echo_tool(ran, at.write_tool, "write")]
+    runner, _, _ = streaming_runner(tools, [*steps, done(0, write), done(1, read), completed()])
+    assert data(await runner.run("hi", approve=yes)) == [1, 2]
+    assert ran[2:] == [1, 2]
+
+
+async def reset():
+    raise ConnectionResetError("reset with test-key-123")
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [[], [reset], [{"type": "error", "message": "overloaded"}], [completed("failed")]],
+    ids=["silence", "reset", "error", "failed"],
+)
+async def test_a_broken_stream_is_an_error_and_runs_no_write(ending):
+    ran, read, write = [], call("echo", n=0), call("write", n=1)
+    steps = [*written(0, read), *written(1, write), done(1, write), anyio.wait_all_tasks_blocked]
+    tools = [echo_tool(ran), echo_tool(ran, at.write_tool, "write")]
+    runner, requests, stream = streaming_runner(tools, steps + ending)
+    with pytest.raises(at.RunError) as raised:
+        await runner.run("hi", approve=yes)
+    assert (ran, len(requests), stream.closed) == ([0], 1, True)
+    assert isinstance(raised.value.__cause__, openai.APIError | ConnectionError)
+    assert "test-key-123" not in str(raised.value)
+    assert statuses(raised.value.result) == ["cancelled"]
+    assert raised.value.result.items == requests[0]["input"]
+
+
+async def test_a_call_that_never_finishes_makes_the_response_incomplete():
+    ran, write = [], call("write", n=1)
+    steps = [*written(0, write), done(0, write), written(1, write)[0], completed()]
+    runner, _, _ = streaming_runner([echo_tool(ran, at.write_tool, "write")], steps)
+    assert ((await runner.run("hi", approve=yes)).status, ran) == ("incomplete", [])
+
+
+async def test_cancelling_closes_the_models_stream():
+    async def cancel():
+        scope.cancel()
+        await anyio.sleep_forever()
+
+    runner, _, stream = streaming_runner([], [cancel])
+    with anyio.CancelScope() as scope:
+        await runner.run("hi")
+    assert stream.closed
