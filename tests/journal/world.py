@@ -1,0 +1,112 @@
+"""Journals by address, and real processes to share them with."""
+
+import json
+import multiprocessing
+import os
+import sqlite3
+from contextlib import closing, contextmanager
+
+import anyio
+
+import async_tools as at
+from async_tools.journal import PostgresJournal, SQLiteJournal
+from async_tools.testing import call
+from tests.support import scripted_runner
+
+# Children fork from a clean server that has done the slow imports, so each starts in milliseconds.
+processes = multiprocessing.get_context("forkserver")
+processes.set_forkserver_preload(
+    [__name__, "openai.resources.responses", "psycopg", "psycopg_pool", "pytest"]
+)
+
+
+def open_journal(address, **options):
+    kind = PostgresJournal if address.startswith("postgres") else SQLiteJournal
+    return kind(address, **options)
+
+
+@contextmanager
+def database(address):
+    """A plain connection that commits each statement."""
+    if address.startswith("postgres"):
+        import psycopg
+
+        connection = psycopg.connect(address, autocommit=True)
+    else:
+        connection = sqlite3.connect(address, isolation_level=None)
+    with closing(connection):
+        yield connection
+
+
+def _main(function, args):
+    anyio.run(function, *args)
+
+
+def spawn(function, *args):
+    process = processes.Process(target=_main, args=(function, args), daemon=True)
+    process.start()
+    return process
+
+
+async def exit_code(process):
+    await anyio.to_thread.run_sync(process.join, 90)
+    return process.exitcode
+
+
+class Ledger:
+    """The outside world: a file with a line for each time that a write took effect."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def add(self, name, key):
+        with open(self.path, "a") as file:
+            file.write(json.dumps([name, key]) + "\n")
+
+    def keys(self, name):
+        if not os.path.exists(self.path):
+            return []
+        with open(self.path) as file:
+            return [key for each, key in map(json.loads, file) if each == name]
+
+
+async def nothing():
+    pass
+
+
+def payment_runner(journal, ledger, step=nothing):
+    """A read, a write that must not be repeated, one that may be, and another read."""
+
+    @at.read_tool
+    async def look():
+        await step()
+
+    async def write(ctx: at.Context, name: str):
+        await step()
+        ledger.add(name, ctx.idempotency_key)
+        await step()
+        return name
+
+    tools = [
+        look,
+        at.write_tool(write, name="pay"),
+        at.write_tool(write, name="ship", idempotent=True),
+    ]
+    calls = [call("look"), call("pay", name="pay"), call("ship", name="ship"), call("look")]
+    return scripted_runner(tools, [calls, "done"], journal=journal)[0]
+
+
+def approve_all(result):
+    return {pending.id: True for pending in result.pending}
+
+
+async def when_free(attempt):
+    """Try until the lease of whoever has the run is gone."""
+    with anyio.fail_after(60):
+        while True:
+            try:
+                return await attempt()
+            except at.RunError as error:
+                if error.code not in ("busy", "lease_lost"):
+                    raise
+            await anyio.sleep(0.02)
