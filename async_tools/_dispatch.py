@@ -123,9 +123,10 @@ class Dispatcher:
                 past_a_write = past_a_write or job.is_write
             self._jobs.append(job)
         for stale in self._early.values():
-            run.settle(stale, failure("cancelled", "The call changed after it had started."))
-            if stale in self._early_tasks:
+            # Only inside its tool: elsewhere the task may be delivering another call's event.
+            if stale in self._early_tasks and stale.began and not stale.done:
                 self._early_tasks[stale].cancel()
+            run.settle(stale, failure("cancelled", "The call changed after it had started."))
         self._early.clear()
         for job, call in run.lease.restore(self._jobs) if run.lease else ():
             run.restore(job, call)
@@ -180,7 +181,7 @@ class Dispatcher:
                 jobs = [job for job in jobs if await authorized(run, job)]
             if run.outbox:
                 await run.announce(jobs)
-            if jobs:
+            if jobs := [job for job in jobs if not job.done]:
                 await self._call(jobs, slot)
         finally:
             self._give_back(slot)

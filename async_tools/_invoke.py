@@ -26,7 +26,7 @@ async def invoke(
     is_write = tool.kind == "write"
     try:
         # A thread cannot be cancelled, so it is awaited until it ends or times out.
-        with anyio.move_on_after(timeout, shield=not (tool.is_async or tool.remote)):
+        with anyio.move_on_after(timeout, shield=not (tool.is_async or tool.remote)) as scope:
             if tool.remote:
                 return await tool.remote(tool, ctx, calls, limits)
             keywords = _columns(calls) if tool.kind == "batch" else calls[0]
@@ -38,6 +38,7 @@ async def invoke(
                 # In a list, because trio refuses a thread that returns a coroutine.
                 [value] = await _in_thread(lambda: [tool.function(**keywords)], slot)
             while inspect.isawaitable(value):  # a sync wrapper around an async function
+                scope.shield = False
                 value = await value
             values = _one_each(value, len(calls)) if tool.kind == "batch" else (value,)
             return [_returned(each, limits, is_write) for each in values]

@@ -1,11 +1,12 @@
 """The records that a caller gets back."""
 
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
 from pydantic_core import to_jsonable_python
+from typing_extensions import TypeVar
 
-Output = TypeVar("Output")
+Output = TypeVar("Output", default=Any)
 
 
 @dataclass(slots=True)

@@ -1,9 +1,10 @@
 from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 from uuid import uuid4
 
-from openai import AsyncOpenAI
+from openai import AsyncOpenAI, OpenAI
+from typing_extensions import TypeVar
 
 from ._answer import AnswerType, answer_type
 from ._callbacks import Listener
@@ -20,7 +21,7 @@ from ._request import body_fields, first_request
 from ._result import Result
 from ._run import Approver
 
-Output = TypeVar("Output")
+Output = TypeVar("Output", default=Any)
 
 
 class Runner:
@@ -36,7 +37,8 @@ class Runner:
         request: Mapping[str, Any] | None = None,
         journal: Journal | None = None,
     ) -> None:
-        if not isinstance(client, AsyncOpenAI):
+        # This also has the SDK load its Responses modules now, not on the first run's event loop.
+        if isinstance(client, OpenAI) or not hasattr(client, "responses"):
             raise TypeError(f"client must be an AsyncOpenAI, not {type(client).__name__}")
         if not isinstance(executor, Executor):
             raise TypeError("executor must be an Executor: wrap the tools in Executor([...])")

@@ -148,3 +148,23 @@ async def test_cancelling_closes_the_models_stream():
     with anyio.CancelScope() as scope:
         await runner.run("hi")
     assert stream.closed
+
+
+async def test_dropping_an_early_call_loses_no_event():
+    heard, adopted = [], anyio.Event()
+
+    async def slow_listener(event):
+        if isinstance(event, at.events.CallEnded) and not adopted.is_set():
+            await adopted.wait()
+            await anyio.sleep(0.01)
+        heard.append(event)
+
+    async def end():
+        await anyio.wait_all_tasks_blocked()
+        adopted.set()
+
+    steps = [*written(0, call("echo", n=1)), end, done(0, call("echo", n=2)), completed()]
+    runner, _, _ = streaming_runner([echo_tool([])], steps)
+    await runner.run("hi", on_event=slow_listener)
+    ended = [json.loads(e.output)["data"] for e in heard if isinstance(e, at.events.CallEnded)]
+    assert ended == [1, 2]
