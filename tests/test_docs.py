@@ -1,0 +1,75 @@
+"""Run the Python examples of the README and the library's pages, and follow all the links."""
+
+import ast
+import inspect
+import re
+import sys
+from dataclasses import fields
+
+import anyio
+import pytest
+
+import async_tools as at
+from async_tools.testing import ScriptedModel, call
+from tests.support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def stock_model():
+    return ScriptedModel([[call("get_stock", sku="BOOK-001")], lambda turn: str(turn.outputs)])
+
+
+async def run_examples(page, **names):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    assert blocks
+    for block in blocks:
+        running = eval(compile(block, page, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
+        if inspect.isawaitable(running):
+            await running
+    return names
+
+
+@pytest.mark.parametrize("page", ["running", "limits", "testing", "journal"])
+async def test_examples_that_check_themselves(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    await run_examples(f"docs/{page}.md")
+
+
+async def test_the_tools_page():
+    executor = (await run_examples("docs/tools.md"))["executor"]
+    calls = [call("list_skus"), call("take", sku=" pen"), call("get_stock", sku="Pen")]
+    answered = await executor.execute(calls, deps={"PEN": 2}, user="ada", approve=lambda *_: True)
+    assert [each.output for each in answered.calls] == [
+        f'{{"ok":true,"data":{value}}}' for value in ('["PEN"]', 1, 1)
+    ]
+
+
+async def test_each_step_of_the_port_gives_the_answer(capsys):
+    await run_examples("docs/porting.md", client=stock_model().client())
+    assert ["12" in line for line in capsys.readouterr().out.splitlines()] == [True] * 3
+
+
+async def test_the_readme(monkeypatch):
+    async with stock_model().serve() as url:
+        monkeypatch.setenv("OPENAI_BASE_URL", url)
+        monkeypatch.setenv("OPENAI_API_KEY", "scripted")
+        [example] = re.findall(r"```python\n(.*?)```", PAGES[0].read_text("utf-8"), re.DOTALL)
+        ran = await anyio.run_process([sys.executable, "-c", example])
+    assert len(example.splitlines()) < 15
+    assert b"'data': 12" in ran.stdout
+
+
+def test_every_limit_is_documented():
+    page = (ROOT / "docs/limits.md").read_text("utf-8")
+    assert re.findall(r"^\| `(\w+)`", page, re.MULTILINE) == [f.name for f in fields(at.Limits)]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
