@@ -1,0 +1,80 @@
+"""A real MCP server over stdio. It lists its tools three to a page."""
+
+import os
+import signal
+import sys
+
+import anyio
+from mcp import types
+from mcp.server import Server
+from mcp.server.stdio import stdio_server
+
+LONG = "very_" * 20
+READ_ONLY = types.ToolAnnotations(read_only_hint=True)
+NUMBER = {"type": "integer"}
+
+
+def tool(name, schema=None, **fields):
+    return types.Tool(name=name, input_schema={"type": "object", **(schema or {})}, **fields)
+
+
+TOOLS = [
+    tool(
+        "add",
+        {"properties": {"a": NUMBER, "b": NUMBER}, "required": ["a"]},
+        description="Add two numbers.",
+        annotations=READ_ONLY,
+    ),
+    tool("files.echo", {"properties": {"from": {}, "user-id": {}, "self": {}, "名": {}}}),
+    tool("open", {"additionalProperties": NUMBER}),
+    tool("reply", {"additionalProperties": True}),
+    tool(LONG + "a"),
+    tool(LONG + "b"),
+    tool("meet"),
+    tool("hang"),
+    tool("await_cancellation"),
+    tool("die"),
+]
+ODD_TOOLS = [tool("a.b"), tool("a_b"), tool("broken", {"properties": {"n": {"type": "whole"}}})]
+
+
+async def main(mode):
+    listed = ODD_TOOLS if mode == "odd" else TOOLS
+    waiting, met, cancelled = [], anyio.Event(), anyio.Event()
+
+    async def list_tools(ctx, params):
+        start = int(params.cursor) if params and params.cursor else 0
+        has_more = mode == "endless" or start + 3 < len(listed)
+        cursor = str(start + 3) if has_more else None
+        return types.ListToolsResult(tools=listed[start : start + 3], next_cursor=cursor)
+
+    async def call_tool(ctx, params):
+        value = {"name": params.name, "arguments": params.arguments}
+        match params.name:
+            case "reply":
+                return types.CallToolResult.model_validate(params.arguments)
+            case "add":
+                value = {"sum": sum(params.arguments.values())}
+            case "meet":
+                waiting.append(params)
+                if len(waiting) == 3:
+                    met.set()
+                await met.wait()
+            case "hang":
+                try:
+                    await anyio.sleep_forever()
+                finally:
+                    cancelled.set()
+            case "await_cancellation":
+                await cancelled.wait()
+            case "die":
+                os.kill(os.getpid(), signal.SIGKILL)
+        return types.CallToolResult(content=[], structured_content=value)
+
+    server = Server("test", on_list_tools=list_tools, on_call_tool=call_tool)
+    async with stdio_server() as streams:
+        await server.run(*streams, server.create_initialization_options())
+
+
+if __name__ == "__main__":
+    anyio.run(main, sys.argv[1])
