@@ -60,7 +60,8 @@ def ratio(entry: dict[str, Any] | None) -> str:
     value, at_most = entry["value"], entry["at_most"]
     if at_most is None:
         return f"{value:.2f}"
-    return f"{value:.2f} (≤ {at_most:.2f}: {verdict(value, at_most)})"
+    digits = 3 if round(value, 2) == at_most else 2  # or a near miss would look like a tie
+    return f"{value:.{digits}f} (≤ {at_most:.2f}: {verdict(value, at_most)})"
 
 
 def verdict(value: float, at_most: float) -> str:

@@ -34,8 +34,7 @@ def conversation(setup: Setup, **runner_options: Any) -> Converse:
     )
 
     async def converse() -> str:
-        result = await runner.run(QUESTION, user="ada", approve=lambda ctx, call: True)
-        return result.text
+        return (await runner.run(QUESTION, user="ada", approve=lambda ctx, call: True)).text
 
     return converse
 
