@@ -1,0 +1,69 @@
+"""`async-tools worker`: run the shop's tools for executors elsewhere."""
+
+import argparse
+import asyncio
+import logging
+import signal
+
+from async_tools_db import Database
+
+from ..tools import TOOLS
+from . import options
+from .errors import CommandError
+from .terminal import make_console, say
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--db", metavar="PATH", type=options.file_path, required=True, help="the shop")
+    add(
+        "--temporal",
+        metavar="HOST:PORT",
+        type=options.some_text,
+        default="127.0.0.1:7233",
+        help="the Temporal server (default: %(default)s)",
+    )
+    add("--namespace", type=options.some_text, default="default", help="default: %(default)s")
+    add("--task-queue", type=options.some_text, default="shop", help="default: %(default)s")
+    add(
+        "--slots",
+        metavar="N",
+        type=options.whole_number,
+        default=100,
+        help="how many calls to run at a time (default: %(default)s)",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.slots < 1:
+        raise CommandError("--slots must be at least 1")
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    asyncio.run(_work(args))
+    return 0
+
+
+async def _work(args: argparse.Namespace) -> None:
+    try:
+        from async_tools.temporal import worker
+    except ImportError as error:  # it names the missing extra
+        raise CommandError(str(error)) from error
+    from temporalio.client import Client
+
+    console, stop = make_console(stderr=True), asyncio.Event()
+    async with Database(args.db) as db:
+        try:
+            client = await Client.connect(args.temporal, namespace=args.namespace)
+            for number in (signal.SIGINT, signal.SIGTERM):
+                asyncio.get_running_loop().add_signal_handler(number, stop.set)
+            async with worker(
+                client,
+                TOOLS,
+                task_queue=args.task_queue,
+                deps=db,
+                max_concurrent_activities=args.slots,
+            ):
+                say(console, f"Working on task queue {args.task_queue} at {args.temporal}.")
+                await stop.wait()
+                say(console, "Stopping once the started calls have ended.")
+        except (RuntimeError, ValueError) as error:  # the SDK's errors have no class of their own
+            raise CommandError(f"cannot work for Temporal at {args.temporal}: {error}") from error

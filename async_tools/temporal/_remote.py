@@ -1,0 +1,166 @@
+"""The executor's side: send calls as one activity, and make outcomes of whatever comes back."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any, TypeVar, cast
+from uuid import uuid4
+
+import anyio
+from pydantic_core import from_json, to_json
+
+from .._context import Context
+from .._extras import needs_extra
+from .._invoke import timed_out
+from .._json import Json
+from .._limits import Limits, require_positive
+from .._outputs import Outcome, failure, outcome_unknown
+from .._tool import Tool, as_function, tool_of
+from ._wire import ACTIVITY, REQUEST, UNAVAILABLE, Request, kind_of, overflow, unavailable, unpack
+
+with needs_extra("temporal"):
+    from temporalio import exceptions
+    from temporalio.client import ActivityFailureError, Client
+    from temporalio.common import ActivityIDConflictPolicy, ActivityIDReusePolicy, RetryPolicy
+    from temporalio.service import RPCError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_YEAR = 365 * 86_400.0  # Temporal has no infinite timeout
+_MIN_PAYLOAD_BYTES = 65_536  # any failure's output fits
+# Less than the whole timeout, so that "no worker" is known before the call's time is up.
+_SHARE_FOR_WAITING = 0.8
+# Bounded, because a call that kills its worker would kill them all in turn.
+_RETRY = RetryPolicy(initial_interval=timedelta(seconds=0.1), maximum_attempts=3)
+_ONCE = RetryPolicy(maximum_attempts=1)
+
+
+def remote(
+    tool: F,
+    client: Client,
+    *,
+    task_queue: str,
+    heartbeat_timeout: float = 5,
+    max_payload_bytes: int = 2_000_000,
+) -> F:
+    """The same tool, run by the workers of `task_queue`.
+
+    A worker that is silent for `heartbeat_timeout` seconds counts as dead. `max_payload_bytes`
+    must be a little under the server's limit, which is 2 MiB by default.
+    """
+    if not isinstance(client, Client):
+        raise TypeError(f"client must be a temporalio Client, not {type(client).__name__}")
+    if not (isinstance(task_queue, str) and task_queue):
+        raise ValueError(f"task_queue must be a name, not {task_queue!r}")
+    require_positive("heartbeat_timeout", heartbeat_timeout)
+    require_positive("max_payload_bytes", max_payload_bytes, whole=True)
+    if max_payload_bytes < _MIN_PAYLOAD_BYTES:
+        raise ValueError(f"max_payload_bytes must be at least {_MIN_PAYLOAD_BYTES}")
+    sender = _Sender(client, task_queue, min(heartbeat_timeout, _YEAR), max_payload_bytes)
+    return cast(F, as_function(replace(tool_of(tool), remote=sender.send)))
+
+
+@dataclass(frozen=True)
+class _Sender:
+    client: Client
+    task_queue: str
+    heartbeat_timeout: float
+    max_payload_bytes: int
+
+    async def send(
+        self, tool: Tool, ctx: Context[Any], calls: list[Json], limits: Limits
+    ) -> list[Outcome]:
+        timeout = min(tool.timeout or limits.timeout, _YEAR)
+        request = Request(
+            tool=tool.name,
+            kind=kind_of(tool),
+            calls=[],
+            user=ctx.user,
+            idempotency_key=ctx.idempotency_key,
+            timeout=timeout,
+            deadline=time.time() + timeout,
+            max_output_bytes=limits.max_output_bytes,
+            max_payload_bytes=self.max_payload_bytes,
+        )
+        room = self.max_payload_bytes - len(REQUEST.dump_json(request))
+        left_out = overflow([len(to_json(call)) + 1 for call in calls], room)
+        request.calls.extend(call for index, call in enumerate(calls) if index not in left_out)
+        answers = iter(await self._outcomes(tool, request) if request.calls else ())
+        refusal = failure(
+            "invalid_arguments",
+            f"Not run: a worker takes at most {self.max_payload_bytes} bytes of arguments at a "
+            "time. Send less, or make fewer calls together.",
+        )
+        return [refusal if index in left_out else next(answers) for index in range(len(calls))]
+
+    async def _outcomes(self, tool: Tool, request: Request) -> list[Outcome]:
+        activity_id = f"{tool.name}-{request.idempotency_key or uuid4().hex}"
+        try:
+            payload = await self._execute(tool, request, activity_id)
+        except ActivityFailureError as error:
+            return [_failed(tool, request, error)] * len(request.calls)
+        except (RPCError, RuntimeError) as error:  # the second from a client that connects lazily
+            lost = _lost(tool, "The service that runs this tool cannot be reached.", error)
+            return [lost] * len(request.calls)
+        except anyio.get_cancelled_exc_class():
+            # A started write goes on, as it does locally; at the deadline a worker stops by itself.
+            if tool.kind != "write" and time.time() < request.deadline - 0.01:
+                with anyio.move_on_after(1, shield=True), suppress(RPCError, RuntimeError):
+                    await self.client.get_activity_handle(activity_id).cancel()
+            raise
+        return [_received(tool, outcome, activity_id) for outcome in unpack(payload)]
+
+    async def _execute(self, tool: Tool, request: Request, activity_id: str) -> bytes:
+        may_repeat = tool.kind != "write" or tool.idempotent
+        reuse = ActivityIDReusePolicy
+        try:
+            handle = await self.client.start_activity(
+                ACTIVITY,
+                REQUEST.dump_json(request),
+                id=activity_id,
+                task_queue=self.task_queue,
+                schedule_to_close_timeout=timedelta(seconds=request.timeout),
+                schedule_to_start_timeout=timedelta(seconds=request.timeout * _SHARE_FOR_WAITING),
+                heartbeat_timeout=timedelta(seconds=self.heartbeat_timeout),
+                retry_policy=_RETRY if may_repeat else _ONCE,
+                # A resumed write has its earlier id: it joins that attempt, or takes its result.
+                id_conflict_policy=ActivityIDConflictPolicy.USE_EXISTING,
+                id_reuse_policy=(
+                    reuse.ALLOW_DUPLICATE_FAILED_ONLY if may_repeat else reuse.REJECT_DUPLICATE
+                ),
+            )
+        except exceptions.ActivityAlreadyStartedError as earlier:
+            handle = self.client.get_activity_handle(activity_id, run_id=earlier.run_id)
+        payload: bytes = await handle.result()
+        return payload
+
+
+def _received(tool: Tool, outcome: Outcome, activity_id: str) -> Outcome:
+    if outcome.status not in (UNAVAILABLE, "internal_error", "outcome_unknown"):
+        return outcome
+    error = RuntimeError(f"activity {activity_id} failed; its worker's log has the cause")
+    if outcome.status == UNAVAILABLE:
+        return _not_started(tool, from_json(str(outcome.output))["error"], error)
+    return outcome._replace(error=error)
+
+
+def _failed(tool: Tool, request: Request, error: ActivityFailureError) -> Outcome:
+    expired = error.cause.type if isinstance(error.cause, exceptions.TimeoutError) else None
+    if expired == exceptions.TimeoutType.SCHEDULE_TO_START:
+        return _not_started(tool, "No worker was free to take the call.", error)
+    if expired in (None, exceptions.TimeoutType.HEARTBEAT):
+        return _lost(tool, "The worker stopped before the call had finished.", error)
+    return timed_out(request.timeout, is_write=tool.kind == "write")
+
+
+def _not_started(tool: Tool, why: str, error: BaseException) -> Outcome:
+    """That is known of this attempt alone, and an idempotent write may have had an earlier one."""
+    if tool.idempotent:
+        return outcome_unknown(why, error)
+    return unavailable(f"{why} Nothing changed.", error)
+
+
+def _lost(tool: Tool, why: str, error: BaseException) -> Outcome:
+    return outcome_unknown(why, error) if tool.kind == "write" else unavailable(why, error)

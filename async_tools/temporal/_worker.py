@@ -1,0 +1,109 @@
+"""The worker's side: one activity, which runs any of its tools as an executor would."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+import anyio
+
+from .._context import Context
+from .._dispatch import in_own_task
+from .._errors import Abort
+from .._executor import Executor
+from .._extras import needs_extra
+from .._invoke import invoke, timed_out
+from .._job import validate
+from .._limits import Limits
+from .._log import Log
+from .._outputs import Outcome
+from .._tool import Tool
+from ._wire import ACTIVITY, REQUEST, Request, kind_of, pack, pack_abort, unavailable
+
+with needs_extra("temporal"):
+    from temporalio import activity
+    from temporalio.client import Client
+    from temporalio.worker import Worker
+
+_HEARTBEAT = timedelta(seconds=1)  # a cancellation arrives as the answer to a heartbeat
+
+
+def worker(
+    client: Client,
+    tools: Iterable[Callable[..., Any]],
+    *,
+    task_queue: str,
+    deps: Any = None,
+    **options: Any,
+) -> Worker:
+    """A Temporal worker for these tools. `options` go to `temporalio.worker.Worker`."""
+    by_name = Executor(tools)._tools
+
+    @activity.defn(name=ACTIVITY)
+    async def call(payload: bytes) -> bytes:
+        request = REQUEST.validate_json(payload)
+        return await in_own_task(lambda: _attend(by_name.get(request.tool), request, deps))
+
+    defaults: dict[str, Any] = {
+        # Temporal would cancel started calls at once. Each has a timeout of its own to end it.
+        "graceful_shutdown_timeout": timedelta(days=365),
+        "max_heartbeat_throttle_interval": _HEARTBEAT,
+    }
+    return Worker(client, task_queue=task_queue, activities=[call], **{**defaults, **options})
+
+
+async def _attend(tool: Tool | None, request: Request, deps: Any) -> bytes:
+    is_write = tool is not None and tool.kind == "write"
+    # A started write is never cut short, not even when Temporal has given up on this worker.
+    with anyio.CancelScope(shield=is_write):
+        async with anyio.create_task_group() as group:
+            group.start_soon(_send_heartbeats)
+            try:
+                outcomes = await _answer(tool, request, deps)
+                _log([outcome.error for outcome in outcomes])
+                payload = pack(outcomes, request.max_payload_bytes, is_write=is_write)
+            except Abort as error:
+                _log([error])
+                payload = pack_abort(error)
+            group.cancel_scope.cancel()
+    return payload
+
+
+async def _answer(tool: Tool | None, request: Request, deps: Any) -> list[Outcome]:
+    remaining = request.deadline - time.time()
+    if tool is None:
+        why = f"The worker has no tool {request.tool!r}."
+    elif kind_of(tool) != request.kind:
+        why = f"The worker has {tool.name!r} as kind {kind_of(tool)!r}, not {request.kind!r}."
+    elif remaining <= 0:
+        why = "By the worker's clock, the call's time was up before it could start."
+    else:
+        with anyio.move_on_after(remaining):
+            return await _run(tool, request, deps)
+        return [timed_out(request.timeout, is_write=tool.kind == "write")] * len(request.calls)
+    return [unavailable(why, RuntimeError(why))] * len(request.calls)
+
+
+async def _run(tool: Tool, request: Request, deps: Any) -> list[Outcome]:
+    checked = [validate(tool, arguments) for arguments in request.calls]
+    valid = [each for each in checked if not isinstance(each, Outcome)]
+    here = replace(tool, remote=None, timeout=request.timeout)
+    ctx = Context(deps, request.user, request.idempotency_key)
+    limits = Limits(max_output_bytes=request.max_output_bytes)
+    outcomes = iter(await invoke(here, ctx, valid, limits) if valid else ())
+    return [each if isinstance(each, Outcome) else next(outcomes) for each in checked]
+
+
+async def _send_heartbeats() -> None:
+    """The first waits too, so that a short call sends none."""
+    interval = min(_HEARTBEAT, (activity.info().heartbeat_timeout or _HEARTBEAT) / 4)
+    while True:
+        await anyio.sleep(interval.total_seconds())
+        activity.heartbeat()
+
+
+def _log(errors: list[BaseException | None]) -> None:
+    """Tracebacks stop here. The executor's log names the activity, which is this log's `run_id`."""
+    for error in {id(error): error for error in errors if error is not None}.values():
+        Log(activity.info().activity_id).failure("tool_failed", error)
