@@ -1,0 +1,147 @@
+"""The routes."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from hashlib import sha256
+from typing import Any, cast
+from uuid import uuid4
+
+import anyio
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from .._errors import RunError
+from .._json import Json
+from .._limits import require_positive
+from .._result import Result
+from .._runner import Runner
+from ..journal._journal import BaseJournal
+from ..journal._leases import is_name
+from ._bodies import NewRun, Resumption, read_body
+from ._problems import HANDLERS, Problem
+from ._public import json_response, public_result
+from ._responses import StreamedRun, WholeRun
+from ._traffic import Start, Traffic, server_is_stopping
+
+Authenticate = Callable[[Request], Awaitable[str | None] | str | None]
+
+_PROBE_SECONDS = 2
+
+
+def create_app(
+    runner: Runner,
+    *,
+    authenticate: Authenticate,
+    deps: Any = None,
+    max_runs: int = 1000,
+    drain_timeout: float = 25,
+) -> Starlette:
+    """Serve `runner`. `authenticate(request)` returns the user, or None for a 401.
+
+    Past `max_runs` at once, a request gets a 503. When uvicorn is told to stop, runs in flight
+    have `drain_timeout` seconds to finish.
+    """
+    if not isinstance(runner, Runner):
+        raise TypeError(f"runner must be a Runner, not {type(runner).__name__}")
+    if not callable(authenticate):
+        raise TypeError("authenticate must be a function that takes the request and gives the user")
+    require_positive("max_runs", max_runs, whole=True)
+    require_positive("drain_timeout", drain_timeout)
+    journal = cast(BaseJournal | None, runner._journal)
+    service = _Service(runner, journal, authenticate, deps, Traffic(max_runs, drain_timeout))
+    routes = [
+        Route("/runs", service.start, methods=["POST"]),
+        Route("/runs/{run_id}", service.show),
+        Route("/runs/{run_id}/resume", service.resume, methods=["POST"]),
+        Route("/healthz", service.readiness),
+    ]
+    return Starlette(routes=routes, exception_handlers=HANDLERS)
+
+
+@dataclass
+class _Service:
+    runner: Runner
+    journal: BaseJournal | None
+    authenticate: Authenticate
+    deps: Any
+    traffic: Traffic
+
+    async def start(self, request: Request) -> Response:
+        user = await self._user(request)
+        body = await read_body(request, NewRun)
+        run_id = self._run_id(request, user)
+        history = await self._history(body.previous_run_id, user) if body.previous_run_id else []
+        items = [*history, {"role": "user", "content": body.input}]
+        start = partial(self.runner.run, items, deps=self.deps, user=user, run_id=run_id)
+        return self._respond(request, run_id, start)
+
+    async def resume(self, request: Request) -> Response:
+        user = await self._user(request)
+        body = await read_body(request, Resumption)
+        run_id = request.path_params["run_id"]
+        start = partial(self.runner.resume, run_id, body.decisions, deps=self.deps, user=user)
+        return self._respond(request, run_id, start)
+
+    async def show(self, request: Request) -> Response:
+        user = await self._user(request)
+        result = await self._stored(request.path_params["run_id"], user)
+        if result is None:
+            raise Problem("unknown_run")
+        return json_response(public_result(result))
+
+    async def readiness(self, request: Request) -> Response:
+        if server_is_stopping():
+            raise Problem("shutting_down")
+        with anyio.move_on_after(_PROBE_SECONDS):
+            await self._stored("healthz", "healthz")  # any answer shows that the journal is there
+            return json_response({"status": "ready"})
+        raise Problem("journal")
+
+    async def _user(self, request: Request) -> str:
+        answer = self.authenticate(request)
+        user = await answer if inspect.isawaitable(answer) else answer
+        if user is None:
+            raise Problem("unauthorized")
+        if not is_name(user):
+            raise TypeError(
+                "authenticate must return None or a string of 1 to 255 printable characters; "
+                f"this {type(user).__name__} is neither"
+            )
+        return user
+
+    def _run_id(self, request: Request, user: str) -> str:
+        key = request.headers.get("idempotency-key")
+        if key is None:
+            return uuid4().hex
+        if not self.journal:
+            raise Problem("no_journal", "Idempotency-Key: this service has no journal")
+        if not is_name(key):
+            raise Problem("invalid_request", "Idempotency-Key: use 1 to 255 printable characters")
+        # Hashed, so that it fits a URL and cannot take an id that the application means to use.
+        return sha256(f"{user}\n{key}".encode()).hexdigest()[:32]
+
+    async def _history(self, run_id: str, user: str) -> list[Json]:
+        if not self.journal:
+            raise Problem("no_journal", "previous_run_id: this service has no journal")
+        result = await self._stored(run_id, user)
+        if result is None:
+            raise Problem("unknown_run", "previous_run_id: there is no such run")
+        if result.status in ("paused", "running", "interrupted"):
+            raise Problem("unfinished", f"previous_run_id: that run is still {result.status}")
+        return result.items
+
+    async def _stored(self, run_id: str, user: str) -> Result[Any] | None:
+        try:
+            return await self.journal.result(run_id, user=user) if self.journal else None
+        except RunError as error:
+            if error.code == "unknown_run":
+                return None
+            raise Problem.of(error, run_id) from None
+
+    def _respond(self, request: Request, run_id: str, start: Start) -> Response:
+        wants_events = "text/event-stream" in request.headers.get("accept", "").lower()
+        return (StreamedRun if wants_events else WholeRun)(self.traffic, run_id, start)
