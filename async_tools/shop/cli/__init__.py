@@ -18,6 +18,8 @@ COMMANDS = {
     "ask": "put a question to a real model that has the shop's tools",
     "resume": "list paused runs, or decide on one and continue it",
     "seed": "make a sample shop database",
+    "serve": "serve the shop over HTTP, with a page that shows each run live",
+    "worker": "run the shop's tools as a Temporal worker",
 }
 
 
