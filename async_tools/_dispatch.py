@@ -1,27 +1,25 @@
-"""Run one response's calls. This module owns the task groups."""
+"""Start each of a response's calls when its turn comes. This module owns the task groups."""
 
-import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
-from dataclasses import replace
+from contextvars import copy_context
 from typing import Any, TypeVar
-from uuid import uuid4
 
 import anyio
 import anyio.abc
 import anyio.lowlevel
 
-from ._errors import Abort, RunError, first_leaf
-from ._gate import WriteGate, authorized
-from ._invoke import invoke
+from ._errors import first_leaf
+from ._gate import WriteGate
 from ._job import Job, check
 from ._json import Json
-from ._outputs import failure, outcome_unknown
+from ._outputs import failure
+from ._perform import Performer
 from ._plan import plan
 from ._reply import Reply
 from ._request import has_server_state
 from ._result import Pending, Round
 from ._run import Run
-from ._slots import Slot
 from ._tool import Tool
 
 T = TypeVar("T")
@@ -54,7 +52,7 @@ class Dispatcher:
         self._early_tasks: dict[Job, anyio.TaskHandle[None]] = {}
         self._gathering: dict[Tool, list[Job]] = {}
         self._batches_in_flight: set[Tool] = set()
-        self._slots = anyio.Semaphore(run.limits.max_concurrency, fast_acquire=True)
+        self._performer = Performer(run)
         self._group: anyio.abc.TaskGroup
 
     async def answer(self, fetch: Fetch) -> list[Pending]:
@@ -107,7 +105,7 @@ class Dispatcher:
                 self._gathering.setdefault(job.tool, []).append(job)
                 self._send_unless_busy(job.tool)
             else:
-                self._early_tasks[job] = self._group.start_soon(self._read, [job])
+                self._early_tasks[job] = self._group.start_soon(self._performer.read, [job])
 
     def _adopt_reply(self) -> list[list[Job]]:
         """Make a job of each call, keep the early ones that were right, and plan the others."""
@@ -145,17 +143,33 @@ class Dispatcher:
         return has_writes or has_server_state(self._run.progress.request)
 
     def _start(self, step: list[Job]) -> None:
+        reads: deque[Job] = deque()
         for job in step:
             if job.done:
                 continue
             if job.tool.kind == "batch":
                 self._gathering.setdefault(job.tool, []).append(job)
             elif job.is_write:
-                self._group.start_soon(self._write, job)
+                self._group.start_soon(self._performer.write, job)
             else:
-                self._group.start_soon(self._read, [job])
+                reads.append(job)
+        if reads:
+            self._group.start_soon(self._read_in_turn, reads)
+        if len(reads) > 1:
+            self._group.start_soon(self._fan_out, reads)
         for tool in self._gathering:
             self._group.start_soon(self._send_batch, tool)
+
+    async def _read_in_turn(self, reads: deque[Job]) -> None:
+        """A task costs more than a read that never waits, so such reads share one."""
+        context = copy_context()
+        while reads and copy_context() == context:  # no call may see another's context variables
+            await self._performer.read([reads.popleft()])
+
+    async def _fan_out(self, reads: deque[Job]) -> None:
+        """Gets its turn when a read waits, and gives each of the others a task."""
+        while reads:
+            self._group.start_soon(self._performer.read, [reads.popleft()])
 
     def _send_unless_busy(self, tool: Tool) -> None:
         if tool in self._gathering and tool not in self._batches_in_flight:
@@ -167,81 +181,8 @@ class Dispatcher:
         jobs = [job for job in self._gathering.pop(tool, ()) if not job.done]
         size = tool.max_batch or len(jobs) or 1
         for start in range(size, len(jobs), size):
-            self._group.start_soon(self._read, jobs[start : start + size])
+            self._group.start_soon(self._performer.read, jobs[start : start + size])
         if jobs:
-            await self._read(jobs[:size])
+            await self._performer.read(jobs[:size])
         self._batches_in_flight.discard(tool)
         self._send_unless_busy(tool)
-
-    async def _read(self, jobs: list[Job]) -> None:
-        run, tool = self._run, jobs[0].tool
-        slot = await self._take_slot(tool)
-        try:
-            if tool.authorize:
-                jobs = [job for job in jobs if await authorized(run, job)]
-            if run.outbox:
-                await run.announce(jobs)
-            if jobs := [job for job in jobs if not job.done]:
-                await self._call(jobs, slot)
-        finally:
-            self._give_back(slot)
-        if run.outbox:
-            await run.outbox.flush()
-
-    async def _write(self, job: Job) -> None:
-        run = self._run
-        slot = await self._take_slot(job.tool)
-        try:
-            # Last of all: rights can lapse during the wait for approval, or for a slot.
-            if await authorized(run, job):
-                await run.announce([job])
-                await anyio.lowlevel.checkpoint_if_cancelled()
-                job.idempotency_key = job.idempotency_key or uuid4().hex
-                with anyio.CancelScope(shield=True):
-                    if run.lease:
-                        await run.lease.begin_write(job)
-                    await self._call([job], slot)
-                    if run.lease:
-                        await run.lease.end_write()
-        finally:
-            self._give_back(slot)
-        if run.outbox:
-            await run.outbox.flush()
-
-    async def _take_slot(self, tool: Tool) -> Slot | None:
-        # The tool's slot first, so that a queue for one tool does not hold up the others.
-        slot = (
-            await self._run.slots.take(tool, tool.max_concurrency) if tool.max_concurrency else None
-        )
-        try:
-            await self._slots.acquire()
-        except BaseException:
-            if slot:
-                slot.release()
-            raise
-        return slot
-
-    def _give_back(self, slot: Slot | None) -> None:
-        self._slots.release()
-        if slot:
-            slot.release()
-
-    async def _call(self, jobs: list[Job], slot: Slot | None) -> None:
-        run, first = self._run, jobs[0]
-        ctx = replace(run.ctx, idempotency_key=first.idempotency_key) if first.is_write else run.ctx
-        started_at, began = time.time(), time.perf_counter()
-        for job in jobs:
-            job.call.started_at, job.began = started_at, began
-        calls = [job.call for job in jobs]
-        arguments = [job.call.arguments if first.tool.remote else job.arguments for job in jobs]
-        run.log.bind(calls)
-        with run.trace.tool(calls):
-            try:
-                outcomes = await invoke(first.tool, ctx, arguments, run.limits, slot)
-            except Abort as error:
-                if first.is_write:
-                    run.settle(first, outcome_unknown("The tool stopped the run midway.", error))
-                message = f"tool {first.tool.name!r} aborted the run: {error}"
-                raise RunError(message, code="aborted") from error
-            for job, outcome in zip(jobs, outcomes, strict=True):
-                run.settle(job, outcome)

@@ -1,6 +1,7 @@
 """Order and overlap, shown on a virtual clock or with events."""
 
 import threading
+from contextvars import ContextVar
 from typing import Annotated
 
 import anyio
@@ -210,3 +211,16 @@ def test_reads_start_in_mid_stream_and_writes_after_it(on_virtual_clock, done_la
     runner, _ = scripted_runner(timed_tools(starts), [calls, "done"], pace=pace)
     on_virtual_clock(lambda: runner.run("hi", approve=yes))
     assert starts == [("A", 10), ("B", 20), ("C", 40), ("D", 41)]
+
+
+async def test_no_call_sees_anothers_context_variables():
+    tenant = ContextVar("tenant", default="none")
+
+    @at.read_tool
+    async def switch(to: str):
+        seen = tenant.get()
+        tenant.set(to)
+        return seen
+
+    answered = await execute([switch], [call("switch", to=to) for to in "abc"])
+    assert (data(answered), tenant.get()) == (["none"] * 3, "none")
