@@ -11,14 +11,14 @@ from pydantic_core import from_json, to_json
 from ._json import Json
 from ._result import Result
 from ._strict import NotStrict, strict_schema
-from ._tidy import Invalid, Tidier
-from ._validators import WithoutTitles, describe
+from ._tidy import Tidier
+from ._validators import ToolSchema, describe
 
 
 class AnswerType:
     def __init__(self, kind: type) -> None:
         self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
-        self._schema = self._adapter.json_schema(schema_generator=WithoutTitles)
+        self._schema = self._adapter.json_schema(schema_generator=ToolSchema)
         self._tidier = Tidier(self._schema, closed=True)
         name = re.sub(r"[^a-zA-Z0-9_-]", "_", kind.__name__)[:64]
         try:
@@ -38,7 +38,7 @@ class AnswerType:
             result.output = self._adapter.validate_json(to_json(tidied))
         except ValidationError as error:
             result.status, result.reason = "invalid_output", describe(error)
-        except (Invalid, ValueError) as error:
+        except Exception as error:  # not JSON, not tidy, or refused by the type's own code
             result.status, result.reason = "invalid_output", f"the answer does not fit: {error}"
 
 

@@ -2,7 +2,8 @@
 
 import inspect
 from collections import deque
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from typing import Any
 
 import anyio
@@ -32,26 +33,43 @@ async def call_back(log: Log, role: str, callback: Callable[..., object], *args:
 
 
 class Outbox:
-    """Delivers events in order, one at a time. Whoever flushes waits for the listener."""
+    """Delivers events in order from one task, so that cancelling a call loses none of them."""
 
     def __init__(self, listener: Listener, log: Log) -> None:
         self._listener = listener
         self._log = log
         self._queue: deque[Event] = deque()
-        self._lock = anyio.Lock(fast_acquire=True)
+        self._wanted = anyio.Event()
+        self._emptied = anyio.Event()
         self.post = self._queue.append
 
     async def flush(self) -> None:
+        """Wait for the listener to catch up."""
         if self._queue:
-            async with self._lock:
-                while self._queue:
-                    await call_back(self._log, "listener", self._listener, self._queue.popleft())
+            self._wanted.set()
+            await self._emptied.wait()
 
-    async def close(self, *, hurried: bool) -> None:
-        """Deliver the rest, even when cancelled, but let no stuck listener hold up an ending."""
-        try:
-            if not hurried:
-                await self.flush()
-        finally:
-            with anyio.move_on_after(_GRACE_SECONDS, shield=True):
-                await self.flush()
+    @asynccontextmanager
+    async def delivering(self, clock: anyio.CancelScope) -> AsyncIterator[None]:
+        """Delivers the rest even when cancelled, but a stuck listener cannot outlast `clock`."""
+        scope = anyio.CancelScope(shield=True)
+        async with anyio.create_task_group() as group:
+            group.start_soon(self._deliver, scope)
+            try:
+                yield
+                with anyio.CancelScope(deadline=clock.deadline):
+                    await self.flush()
+            finally:
+                with anyio.move_on_after(_GRACE_SECONDS, shield=True):
+                    await self.flush()
+                scope.cancel()
+
+    async def _deliver(self, scope: anyio.CancelScope) -> None:
+        with scope:
+            while True:
+                await self._wanted.wait()
+                while self._queue:
+                    await call_back(self._log, "listener", self._listener, self._queue[0])
+                    self._queue.popleft()
+                self._emptied.set()
+                self._wanted, self._emptied = anyio.Event(), anyio.Event()

@@ -12,6 +12,8 @@ from ._result import Result, Round
 from ._run import Run
 from .events import RunEnded
 
+Finish = Callable[[Result[Any]], None]
+
 
 class Conductor:
     def __init__(self, run: Run) -> None:
@@ -23,38 +25,36 @@ class Conductor:
     async def one_round(self, fetch: Fetch) -> Round:
         """`Executor.execute`: the caller has the loop."""
         self._open = dispatcher = Dispatcher(self._run)
-        try:
+        async with self._run.delivering_events():
             await self._watch(lambda: dispatcher.answer(fetch))
-        finally:
-            if self._run.outbox:
-                await self._run.outbox.close(hurried=self._run.clock.cancel_called)
         if self._error:
             raise self._error
         return dispatcher.answered()
 
-    async def converse(self, fetch: Fetch, finish: Callable[[Result[Any]], None]) -> Result[Any]:
+    async def converse(self, fetch: Fetch, finish: Finish) -> Result[Any]:
         """`Runner.run`. `finish` may amend the result before anyone sees it."""
         run = self._run
         with run.trace.run(run.id, run.progress.request["model"]):
-            try:
-                if run.lease and run.lease.stored:
-                    self._recall(run.lease.stored)
-                else:
-                    await self._converse_and_release(fetch)
-                finish(self._result)
-            finally:
-                run.trace.run_ended(self._result, self._error)
-                if run.outbox:
-                    run.outbox.post(RunEnded(self._result))
-                    await run.outbox.close(hurried=run.clock.cancel_called)
+            async with run.delivering_events():
+                try:
+                    if run.lease and run.lease.stored:
+                        self._recall(run.lease.stored)
+                        finish(self._result)
+                    else:
+                        await self._converse_and_release(fetch, finish)
+                finally:
+                    run.trace.run_ended(self._result, self._error)
+                    if run.outbox:
+                        run.outbox.post(RunEnded(self._result))
         if self._error:
             raise self._error
         return self._result
 
-    async def _converse_and_release(self, fetch: Fetch) -> None:
+    async def _converse_and_release(self, fetch: Fetch, finish: Finish) -> None:
         lease = self._run.lease
         try:
             await self._watch(lambda: self._loop(fetch))
+            finish(self._result)
         finally:
             if lease:
                 stopped = self._error is not None and self._error.code != "aborted"

@@ -1,5 +1,7 @@
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Generic, NoReturn, TypeVar
+
+from pydantic import PydanticInvalidForJsonSchema
 
 Deps = TypeVar("Deps", covariant=True)
 
@@ -12,3 +14,8 @@ class Context(Generic[Deps]):
     user: str | None = None
     idempotency_key: str | None = None
     """Random, one for each write; None in a read."""
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, *_: object) -> NoReturn:
+        """However it is nested or subclassed, it never becomes the model's to fill in."""
+        raise PydanticInvalidForJsonSchema("A Context must be a parameter of its own, unchanged")

@@ -91,6 +91,8 @@ class Dispatcher:
             next(replayed).item if item.get("type") == "function_call" else item
             for item in reply.items
         ]
+        while reply.cut_short and items and items[-1].get("type") == "reasoning":
+            items.pop()  # without the item that should have followed, it is a 400
         outputs = [job.output_item() for job in jobs] if all(job.done for job in jobs) else []
         return Round(outputs, items + outputs, [job.call for job in jobs])
 
@@ -121,8 +123,7 @@ class Dispatcher:
                 past_a_write = past_a_write or job.is_write
             self._jobs.append(job)
         for stale in self._early.values():
-            # Only inside its tool: elsewhere the task may be delivering another call's event.
-            if stale in self._early_tasks and stale.began and not stale.done:
+            if stale in self._early_tasks:
                 self._early_tasks[stale].cancel()
             run.settle(stale, failure("cancelled", "The call changed after it had started."))
         self._early.clear()

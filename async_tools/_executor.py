@@ -1,4 +1,5 @@
 from collections.abc import Callable, Iterable
+from copy import deepcopy
 from typing import Any
 from uuid import uuid4
 
@@ -19,9 +20,7 @@ from ._tool import Tool, tool_of
 class Executor:
     """Answers the function calls in a response. One executor serves any number of runs."""
 
-    def __init__(
-        self, tools: Iterable[Callable[..., Any]], *, limits: Limits | None = None
-    ) -> None:
+    def __init__(self, tools: Iterable[Any], *, limits: Limits | None = None) -> None:
         self._limits = limits or Limits()
         self._tools: dict[str, Tool] = {}
         for tool in map(tool_of, tools):
@@ -34,7 +33,7 @@ class Executor:
     @property
     def schemas(self) -> list[Any]:
         """The `tools` of a Responses request."""
-        return [dict(tool.schema) for tool in self._tools.values()]
+        return [deepcopy(tool.schema) for tool in self._tools.values()]
 
     async def execute(
         self,

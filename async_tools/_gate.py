@@ -6,6 +6,7 @@ from dataclasses import replace
 import anyio
 
 from ._callbacks import call_back
+from ._hooks import Lease
 from ._job import Job
 from ._outputs import failure
 from ._result import Pending
@@ -13,11 +14,11 @@ from ._run import Run
 from ._tool import Check
 
 
-async def authorized(run: Run, job: Job) -> bool:
+async def authorized(run: Run, job: Job, *, final: bool = True) -> bool:
     if job.tool.authorize is None:
         return True
     answer = await _ask_tool(run, job, "authorize", job.tool.authorize)
-    if answer is not True:
+    if answer is not True and final:
         run.settle(job, failure("forbidden", _refusal("This call is not permitted", answer)))
     return answer is True
 
@@ -40,11 +41,7 @@ class WriteGate:
         """Call it when the step's turn has come. Returns the requests to pause for, if any."""
         run = self._run
         if run.lease and not run.approve:
-            # A person is asked once, about all of the response's writes. Later steps are looked
-            # at again, since an `approval` predicate can change its mind after an earlier write.
-            jobs, self._unasked = self._unasked or step, []
-            asking = [job for job in jobs if await self._needs_verdict(job)]
-            if asking and (pending := await run.lease.ask(asking)):
+            if pending := await self._ask_the_journal(run.lease, step):
                 return pending
         else:
             for job in step:
@@ -55,11 +52,21 @@ class WriteGate:
                 run.settle(job, failure("denied", _refusal("This call was declined", job.verdict)))
         return []
 
-    async def _needs_verdict(self, job: Job) -> bool:
+    async def _ask_the_journal(self, lease: Lease, step: list[Job]) -> list[Pending]:
+        """At the first step, ask about all of the response's writes, so as to pause only once."""
+        later = [job for job in self._unasked if job.call.index > step[-1].call.index]
+        self._unasked = []
+        asking = [job for job in step if await self._needs_verdict(job)]
+        # An earlier write can change what `authorize` or `approval` says of a later one, so what
+        # they say now is not final.
+        asking += [job for job in later if await self._needs_verdict(job, final=False)]
+        return await lease.ask(asking) if asking else []
+
+    async def _needs_verdict(self, job: Job, *, final: bool = True) -> bool:
         if job.done or self._skip(job) or job.verdict is not None or job.is_retry:
             return False
         approval = True if job.approval_id else job.tool.approval
-        if approval is False or not await authorized(self._run, job):
+        if approval is False or not await authorized(self._run, job, final=final):
             return False
         return (
             approval is True or await _ask_tool(self._run, job, "approval", approval) is not False
@@ -69,7 +76,7 @@ class WriteGate:
         previous, unknown = self._previous.get(job), self._run.progress.unknown_writes
         if previous and previous.done and previous.call.status != "ok":
             why = f"an earlier write to the same {job.tool.key} did not succeed"
-        elif unknown and job.identity() in unknown:
+        elif unknown and unknown & job.identities():
             why = "it repeats a write whose outcome is unknown"
         else:
             return False
@@ -82,11 +89,15 @@ class WriteGate:
             message = "Not run: this call needs approval, and there is nobody to ask."
             run.settle(job, failure("approval_required", message))
             return
-        call = replace(job.call, arguments=deepcopy(job.arguments))
+        approve = run.approve
+
+        def ask() -> object:
+            return approve(run.ctx, replace(job.call, arguments=deepcopy(job.arguments)))
+
         with run.clock_stopped():
             if run.outbox:
                 await run.outbox.flush()  # the approver should have seen what came before
-            answer = await call_back(run.log, "approve", run.approve, run.ctx, call)
+            answer = await call_back(run.log, "approve", ask)
         job.verdict = answer if answer is True or isinstance(answer, str) else False
         if run.lease:
             await run.lease.ask([job])
@@ -94,7 +105,7 @@ class WriteGate:
 
 async def _ask_tool(run: Run, job: Job, role: str, check: Check) -> object:
     with anyio.move_on_after(job.tool.timeout or run.limits.timeout):
-        return await call_back(run.log, role, check, run.ctx, deepcopy(job.arguments))
+        return await call_back(run.log, role, lambda: check(run.ctx, deepcopy(job.arguments)))
     return "the check took too long"
 
 

@@ -53,7 +53,8 @@ async def invoke(
         if not isinstance(error, Exception):
             # A CancelledError of the tool's own making would silently empty the task group.
             await anyio.lowlevel.checkpoint_if_cancelled()
-        outcome = _crashed(error, is_write)
+        # Out of a task group in a write, a ToolError says nothing of what its siblings changed.
+        outcome = _returned(error if is_write else leaf, limits, is_write)
     return [outcome] * len(calls)
 
 

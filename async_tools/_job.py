@@ -1,13 +1,16 @@
 """Check one function call, without running anything."""
 
-from collections.abc import Hashable, Mapping
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from decimal import Decimal
+from hashlib import sha256
 from typing import Any
 
 from pydantic_core import from_json
 
 from ._errors import ToolError
-from ._json import Json, clip, fingerprint, jsonable
+from ._json import Json, canonical, clip, snapshot
 from ._limits import Limits
 from ._outputs import Outcome, failure, internal_error
 from ._result import Call
@@ -34,7 +37,9 @@ class Job:
     """Validated."""
     refusal: Outcome | None = None
     is_write: bool = False
-    key: tuple[str, Hashable] | None = None
+    snapshot: Json | None = None
+    """A write's validated arguments as JSON, taken before its tool could change them."""
+    key: tuple[str, str] | None = None
     idempotency_key: str | None = None
     is_retry: bool = False
     """A write that an earlier process began, and that is safe to run again."""
@@ -62,9 +67,10 @@ class Job:
         self.call.call_id = item.get("call_id") or ""
         return True
 
-    def identity(self) -> str:
-        """Equal for a repeat of this call."""
-        return self.call.name + fingerprint(jsonable(self.arguments))
+    def identities(self) -> set[str]:
+        """A repeat of this write shares one: it is sent the same, or validates the same."""
+        forms = (self.call.arguments, self.snapshot)
+        return {sha256(canonical([self.call.name, form]).encode()).hexdigest() for form in forms}
 
     def output_item(self) -> Json:
         call = self.call
@@ -138,6 +144,7 @@ def _validate(job: Job) -> None:
         job.refusal = outcome
     else:
         job.arguments = outcome
+        job.snapshot = snapshot(outcome) if job.is_write else None
     if name := job.tool.key:
         job.key = _key(job, name)
 
@@ -153,16 +160,16 @@ def validate(tool: Tool, arguments: Json) -> Json | Outcome:
         return internal_error(error)
 
 
-def _key(job: Job, name: str) -> tuple[str, Hashable] | None:
+def _key(job: Job, name: str) -> tuple[str, str] | None:
     """A refused write has a key too, if it can be made out, so that its followers are skipped."""
     value = job.arguments.get(name)
     if job.refusal:
         try:
-            value = job.tool.validator.normalise(name, job.call.arguments.get(name))
+            value = job.tool.validator.normalise(name, job.call.arguments)
         except Exception:
             return None
-    try:
-        hash(value)
-    except TypeError:
-        value = fingerprint(jsonable(value))
-    return name, value
+    # As text, because two tools may take one id as a UUID and a string, or as 7, 7.0 and "7".
+    if isinstance(value, float | Decimal) and math.isfinite(value) and value == int(value):
+        value = int(value)
+    plain = snapshot(value)
+    return name, plain if isinstance(plain, str) else canonical(plain)

@@ -1,9 +1,11 @@
 """Plain JSON that can always be sent on: a lone surrogate would make a request unencodable."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import fields, is_dataclass
 from typing import Any
 
+from pydantic import BaseModel, RootModel
 from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
 Json = dict[str, Any]
@@ -17,6 +19,8 @@ def scrub(value: Any) -> Any:
         return {scrub(key): scrub(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return [scrub(each) for each in value]
+    if isinstance(value, Iterator):
+        raise TypeError("an iterator may be half read, so it cannot be tried again")
     return value
 
 
@@ -41,22 +45,31 @@ def _from_sdk(item: Any) -> Json:
     if not hasattr(item, "to_dict"):
         raise TypeError(f"an item must be a dict or an SDK object, not {type(item).__name__}")
     plain: Json = item.to_dict(warnings=False)
-    plain.pop("parsed_arguments", None)  # added by responses.parse(); the API refuses it
+    # responses.parse() adds these, and the API refuses them.
+    plain.pop("parsed_arguments", None)
+    for part in plain["content"] if plain.get("type") == "message" else ():
+        part.pop("parsed", None)
     return plain
 
 
-def jsonable(value: Any) -> Any:
-    """Validated arguments in a form that can be stored, shown and compared."""
+def snapshot(value: Any) -> Any:
+    """Validated arguments as JSON: every field, and the same in every process."""
+    if isinstance(value, RootModel):
+        return snapshot(value.root)
+    if isinstance(value, BaseModel | Mapping):
+        return {str(snapshot(key)): snapshot(each) for key, each in dict(value).items()}
+    if is_dataclass(value):
+        return {each.name: snapshot(getattr(value, each.name)) for each in fields(value)}
+    if isinstance(value, set | frozenset):
+        return sorted(map(snapshot, value), key=canonical)
+    if isinstance(value, list | tuple):
+        return [snapshot(each) for each in value]
     return to_jsonable_python(value, bytes_mode="base64", inf_nan_mode="strings", fallback=str)
 
 
-def fingerprint(value: Any) -> str:
-    """Equal for equal JSON. Lists are sorted because a set's order differs between processes."""
-    if isinstance(value, dict):
-        return "{" + ",".join(sorted(f"{k!r}:{fingerprint(v)}" for k, v in value.items())) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(sorted(map(fingerprint, value))) + "]"
-    return repr(value)
+def canonical(value: Any) -> str:
+    """Equal for equal JSON."""
+    return json.dumps(value, sort_keys=True)
 
 
 def clip(text: str, length: int) -> str:

@@ -13,7 +13,7 @@ _NAMES = (
 )
 _SECRET_NAME = re.compile(_NAMES, re.IGNORECASE)
 _SECRET_TEXT = re.compile(
-    r"(?P<url>://)[^/\s]+(?=@)"
+    r"(?P<url>://)(?:[^/\s:]*:\S+|[^/\s]+)(?=@)"
     r"|(?P<scheme>\b(?:bearer|basic) +)[\w.~+/=-]+"
     rf"""|(?P<name>(?:{_NAMES})["']? *[=:] *)(?!bearer |basic )(?:"[^"]*"|'[^']*'|[^\s&,;]+)"""
     r"|\bsk-[\w*-]{8,}",

@@ -76,10 +76,14 @@ def _without_data(why: str, error: BaseException | None = None) -> Outcome:
 
 
 def _encode(value: Any) -> bytes:
+    # In two steps, because a value that holds an iterator can be read only once.
     try:
-        return to_json(value, inf_nan_mode="null", fallback=_as_mapping)
-    except ValueError:  # perhaps a lone surrogate; any other fault is raised again
+        plain = to_jsonable_python(value, inf_nan_mode="null", fallback=_as_mapping)
+    except UnicodeEncodeError:  # a lone surrogate in a key
         plain = to_jsonable_python(scrub(value), inf_nan_mode="null", fallback=_as_mapping)
+    try:
+        return to_json(plain, inf_nan_mode="null")
+    except ValueError:  # a lone surrogate
         return to_json(scrub(plain), inf_nan_mode="null")
 
 

@@ -22,7 +22,7 @@ class Progress:
     sent: int = 0
     """How many of the items the server has seen."""
     usage: Json = field(default_factory=dict)
-    unknown_writes: list[str] = field(default_factory=list)
+    unknown_writes: set[str] = field(default_factory=set)
 
     def receive(self, reply: Reply) -> None:
         self.reply = reply

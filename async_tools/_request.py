@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from openai import BaseModel, NotGiven, Omit
 from pydantic_core import to_jsonable_python
 
-from ._json import Json
+from ._json import Json, scrub
 from ._progress import Progress
 from ._reply import Reply
 
@@ -13,7 +14,6 @@ _SERVER_STATE = ("previous_response_id", "conversation")
 _NOT_FIELDS = {
     "input": "pass it to run()",
     "stream": "pass it to Runner()",
-    "background": "the runner waits for each response",
     "extra_body": "put its fields in `request` itself",
     "extra_headers": "use client.with_options()",
     "extra_query": "use client.with_options()",
@@ -26,16 +26,33 @@ def body_fields(request: Mapping[str, Any] | None, *, shared: bool) -> Json:
     """A checked, plain copy of a caller's `request`."""
     if not request:
         return {}
-    fields: Json = to_jsonable_python(dict(request))
+    fields: Json = _plain(request)
     for name, fix in _NOT_FIELDS.items():
-        if fields.get(name) or (name in fields and name != "background"):
+        if name in fields:
             raise ValueError(f"`request` cannot hold {name!r}: {fix}")
+    if fields.get("background"):
+        raise ValueError(
+            "`request` cannot ask for a background response: the runner waits for each"
+        )
     state = [name for name in _SERVER_STATE if fields.get(name)]
     if state and shared:
         raise ValueError(f"{state[0]!r} would be shared by every user's runs: pass it to run()")
     if len(state) > 1:
         raise ValueError("`request` takes 'previous_response_id' or 'conversation', not both")
     return fields
+
+
+def _plain(value: Any) -> Any:
+    """As the SDK would send it: nothing omitted, and no field that was never set."""
+    if isinstance(value, Mapping):
+        return {k: _plain(v) for k, v in value.items() if not isinstance(v, Omit | NotGiven)}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    return (
+        value.to_dict(mode="json")
+        if isinstance(value, BaseModel)
+        else scrub(to_jsonable_python(value))
+    )
 
 
 def first_request(fields: Json, schemas: list[Json]) -> Json:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from typing import Any
 
 import anyio
@@ -61,6 +61,9 @@ class Run:
     def must_answer(self) -> bool:
         return self.progress.rounds >= self.limits.max_rounds
 
+    def delivering_events(self) -> AbstractAsyncContextManager[None]:
+        return self.outbox.delivering(self.clock) if self.outbox else nullcontext()
+
     @contextmanager
     def clock_stopped(self) -> Iterator[None]:
         remaining = self.clock.deadline - anyio.current_time()
@@ -102,6 +105,4 @@ class Run:
 
     def _remember_if_unknown(self, job: Job) -> None:
         if job.call.status == "outcome_unknown" and not job.is_abandoned:
-            unknown = self.progress.unknown_writes
-            if job.identity() not in unknown:
-                unknown.append(job.identity())
+            self.progress.unknown_writes |= job.identities()

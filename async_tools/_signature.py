@@ -13,6 +13,12 @@ from pydantic.fields import FieldInfo
 from ._context import Context
 
 _EMPTY = inspect.Parameter.empty
+_ARGUMENTS_SECTION = re.compile(
+    r"^(?:Args|Arguments|Parameters|Params):\n(?:\n*[ \t]+.*\n?)+"  # Google
+    r"|^Parameters\n-+\n(?:.+\n?|\n(?=[ \t]))+"  # NumPy
+    r"|^:(?:param|type) .*\n?(?:[ \t]+.*\n?)*",  # Sphinx
+    re.MULTILINE,
+)
 _CONTEXT_AS_TEXT = re.compile(r"['\"]?((?:\w+\.)*Context)\[")
 
 
@@ -23,7 +29,8 @@ class Signature:
         self.description, self._descriptions = _read_docstring(inspect.getdoc(origin))
         parameters = dict(inspect.signature(function).parameters)
         first = next(iter(parameters), None)
-        self.needs_instance = first in ("self", "cls")
+        owner = getattr(origin, "__qualname__", "").rpartition(".")[0]
+        self.needs_instance = first in ("self", "cls") and bool(owner) and owner[-1] != ">"
         if first and self.needs_instance:
             del parameters[first]
         for name in function.keywords if isinstance(function, partial) else ():
@@ -41,11 +48,15 @@ class Signature:
         """Each argument of one call, as an annotated type."""
         return {each.name: self._field(each, batch) for each in self._parameters}
 
+    def without_default(self) -> list[str]:
+        named = (each for each in self._parameters if each.kind != each.VAR_KEYWORD)
+        return [each.name for each in named if each.default is _EMPTY]
+
     def check_takes(self, names: Collection[str]) -> None:
         """The function can be called with the properties of a schema given in its place."""
-        named = {each.name: each for each in self._parameters if each.kind != each.VAR_KEYWORD}
-        for name, each in named.items():
-            if each.default is _EMPTY and name not in names:
+        named = {each.name for each in self._parameters if each.kind != each.VAR_KEYWORD}
+        for name in self.without_default():
+            if name not in names:
                 raise TypeError(f"parameter {name!r} is not in `parameters`; add it there")
         for name in names:
             if name not in named and len(named) == len(self._parameters):
@@ -94,7 +105,15 @@ def is_async(function: Any) -> bool:
     return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
 
+def _without_alias(hint: Any) -> Any:
+    """See through `type Name = ...`."""
+    while hasattr(hint, "__value__"):
+        hint = hint.__value__[get_args(hint)] if get_args(hint) else hint.__value__
+    return hint
+
+
 def _names_context(hint: Any) -> bool:
+    hint = _without_alias(hint)
     if get_origin(hint) in (Annotated, Union, UnionType):
         return any(map(_names_context, get_args(hint)))
     return (get_origin(hint) or hint) is Context
@@ -102,8 +121,9 @@ def _names_context(hint: Any) -> bool:
 
 def _element(name: str, hint: Any, default: Any) -> Any:
     """The type of one call's value, from a batch tool's `list[...]`."""
+    hint = _without_alias(hint)
     hint, *notes = get_args(hint) if get_origin(hint) is Annotated else (hint,)
-    if get_origin(hint) not in (list, Sequence):
+    if get_origin(hint := _without_alias(hint)) not in (list, Sequence) or not get_args(hint):
         raise TypeError(f"parameter {name!r} of a batch tool must be a list[...], one item a call")
     if default is not _EMPTY or any(getattr(note, "metadata", True) for note in notes):
         raise TypeError(
@@ -115,10 +135,12 @@ def _element(name: str, hint: Any, default: Any) -> Any:
 
 def _read_docstring(text: str | None) -> tuple[str, dict[str, str]]:
     """The tool's description and its arguments', from Google, NumPy or Sphinx style."""
-    if not text or "\n" not in text:
+    section = "".join(_ARGUMENTS_SECTION.findall(text or ""))
+    if not text or not section:
         return text or "", {}
     import docstring_parser
 
-    parsed = docstring_parser.parse(text)
-    arguments = {each.arg_name: each.description for each in parsed.params if each.description}
-    return (parsed.description or "").strip() if arguments else text, arguments
+    described = docstring_parser.parse(f"Summary.\n\n{section}").params
+    arguments = {each.arg_name: each.description for each in described if each.description}
+    rest = re.sub(r"\n{3,}", "\n\n", _ARGUMENTS_SECTION.sub("", text)).strip()
+    return rest if arguments else text, arguments

@@ -9,12 +9,22 @@ _REFUSED = (
     *("allOf", "not", "if", "then", "else", "dependentRequired", "dependentSchemas"),
     *("prefixItems", "patternProperties"),
 )
-# Left out of what the model sees. The arguments are still validated against them.
-_DROPPED = {
-    *("default", "title", "discriminator", "examples", "deprecated", "readOnly", "writeOnly"),
-    *("uniqueItems", "contains", "minContains", "maxContains", "contentMediaType"),
-    *("contentEncoding", "minProperties", "maxProperties", "propertyNames", "$schema"),
+# Any other keyword is left out of what the model sees. The arguments are still held to it.
+_KEPT = {
+    *("type", "description", "enum", "const", "anyOf", "$ref", "format", "pattern"),
+    *("properties", "required", "additionalProperties", "items", "minItems", "maxItems"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+    *("minLength", "maxLength"),
 }
+# pydantic uses its own names for a bound that follows a validator or a union.
+_RENAMED = {
+    "oneOf": "anyOf",
+    "ge": "minimum",
+    "le": "maximum",
+    "gt": "exclusiveMinimum",
+    "lt": "exclusiveMaximum",
+}
+_TYPE_NAMES = {bool: "boolean", int: "integer", float: "number", str: "string", type(None): "null"}
 _FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
 _LOOKAROUNDS = ("(?=", "(?!", "(?<=", "(?<!")
 _LIMITS = {"properties": 5000, "enum values": 1000, "characters of names and values": 120_000}
@@ -45,6 +55,14 @@ def resolve(root: Json, reference: str) -> Any:
     return node
 
 
+def types_of(schema: Json) -> list[str]:
+    """The JSON types that a schema names, or that its listed values have."""
+    if "type" in schema:
+        return [schema["type"]] if isinstance(schema["type"], str) else schema["type"]
+    values = [schema["const"]] if "const" in schema else schema.get("enum", ())
+    return sorted({_TYPE_NAMES.get(type(value), "object") for value in values})
+
+
 class _Rewriter:
     def __init__(self, root: Json) -> None:
         self._root = root
@@ -68,10 +86,11 @@ class _Rewriter:
                 raise NotStrict(
                     path, "is a tuple" if keyword == "prefixItems" else f"uses {keyword}"
                 )
-        node = {key: value for key, value in schema.items() if _is_kept(key, value)}
-        if "oneOf" in node:
-            node["anyOf"] = node.pop("oneOf")
-        if not node.keys() & {"type", "anyOf", "$ref", "enum", "const", "properties"}:
+        renamed: Json = {_RENAMED.get(key) or key: value for key, value in schema.items()}
+        node = {key: value for key, value in renamed.items() if _is_kept(key, value)}
+        if "type" not in node and (implied := types_of(node)):
+            node["type"] = implied if len(implied) > 1 else implied[0]
+        if not node.keys() & {"type", "anyOf", "$ref", "properties"}:
             raise NotStrict(path, "can be anything")
         if "anyOf" in node:
             node["anyOf"] = [self._node(branch, path, depth) for branch in node["anyOf"]]
@@ -123,12 +142,13 @@ def _is_kept(key: str, value: Any) -> bool:
         return value in _FORMATS
     if key == "pattern":  # the API's regular expressions cannot look around
         return not any(mark in value for mark in _LOOKAROUNDS)
-    return key not in _DROPPED and key not in ("$defs", "definitions")
+    return key in _KEPT
 
 
 def _nullable(node: Json) -> Json:
     null = {"type": "null"}
-    if "null" in node.get("type", ()) or null in node.get("anyOf", ()):
+    # A constant is often a union's tag, which null would lose.
+    if "const" in node or "null" in node.get("type", ()) or null in node.get("anyOf", ()):
         return node
     described = {"description": node.pop("description")} if "description" in node else {}
     branches = node["anyOf"] if node.keys() == {"anyOf"} else [node]

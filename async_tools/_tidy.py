@@ -8,10 +8,9 @@ import sys
 from typing import Any
 
 from ._json import Json, clip
-from ._strict import resolve
+from ._strict import resolve, types_of
 
 _NUMBERS = frozenset({"integer", "number"})
-_TYPE_NAMES = {bool: "boolean", int: "integer", float: "number", str: "string", type(None): "null"}
 _ANYTHING: Json = {}
 
 
@@ -54,6 +53,8 @@ class Tidier:
                 raise Invalid("expected a finite number")
             if "boolean" in types and types.isdisjoint(_NUMBERS):
                 raise Invalid("expected true or false, not a number")
+            if kind is float and "integer" in types and "number" not in types and value % 1 == 0:
+                return int(value)
         return value
 
     def _object(self, value: Json, schema: Json) -> Json:
@@ -102,7 +103,7 @@ class Tidier:
         """A schema's alternatives and the JSON types that they allow; none means any."""
         if id(schema) not in self._shapes:
             branches = self._branches(schema)
-            types = [_types(branch) for branch in branches]
+            types = [types_of(branch) for branch in branches]
             self._shapes[id(schema)] = branches, frozenset().union(*types if all(types) else ())
         return self._shapes[id(schema)]
 
@@ -115,13 +116,6 @@ class Tidier:
         if not alternatives or "type" in schema or "properties" in schema:
             return [schema]
         return [branch for each in alternatives for branch in self._branches(each)]
-
-
-def _types(schema: Json) -> list[str]:
-    if "type" in schema:
-        return [schema["type"]] if isinstance(schema["type"], str) else schema["type"]
-    values = [schema["const"]] if "const" in schema else schema.get("enum", ())
-    return [_TYPE_NAMES.get(type(value), "object") for value in values]
 
 
 def _number(text: str) -> int | float | str:

@@ -62,6 +62,8 @@ def declare(
         _check_function(name, function)
         signature = Signature(function)
         validator = _validator(signature, parameters, strict=strict, batch=kind == "batch")
+        if kind == "batch" and not validator.names:
+            raise TypeError("a batch tool needs a parameter to count its calls by; use read_tool")
         _check_options(options, validator)
         schema = {
             "type": "function",
@@ -105,6 +107,7 @@ def _validator(
         return TypeValidator(signature.fields(batch=batch))
     validator = SchemaValidator(schema, strict=strict, reserved=signature.context)
     signature.check_takes(validator.names)
+    validator.always_pass(validator.names if batch else signature.without_default())
     return validator
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 from copy import deepcopy
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic import PydanticInvalidForJsonSchema, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 from typing_extensions import TypedDict
@@ -22,15 +22,16 @@ class Validator(Protocol):
     def validate(self, arguments: Json) -> Json:
         """The tool's keywords, which share nothing with `arguments`. Raises `Invalid`."""
 
-    def normalise(self, name: str, value: Any) -> Any:
+    def normalise(self, name: str, arguments: Json) -> Any:
         """One argument as the tool would see it, though the others may be wrong."""
 
 
-class WithoutTitles(GenerateJsonSchema):
-    """Titles repeat the names, and cost tokens in every request."""
-
+class ToolSchema(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
+        return False  # titles repeat the names, and cost tokens in every request
+
+    def generator_schema(self, schema: Any) -> NoReturn:
+        raise PydanticInvalidForJsonSchema("An Iterable can be read only once, unlike a list")
 
 
 class TypeValidator:
@@ -51,10 +52,12 @@ class TypeValidator:
         except ValidationError as error:
             raise Invalid(describe(error)) from None
 
-    def normalise(self, name: str, value: Any) -> Any:
+    def normalise(self, name: str, arguments: Json) -> Any:
         if name not in self._alone:
             self._alone[name] = TypeValidator({name: self._fields[name]})
-        return self._alone[name].validate({name: value})[name]
+        alone = self._alone[name]
+        spellings = alone.schema["properties"].keys() & arguments.keys()  # it may have an alias
+        return alone.validate({each: arguments[each] for each in spellings})[name]
 
 
 def describe(error: ValidationError) -> str:
@@ -67,7 +70,7 @@ def describe(error: ValidationError) -> str:
 
 def _adapt(fields: dict[str, Any]) -> tuple[TypeAdapter[Json], Json]:
     adapter: TypeAdapter[Json] = TypeAdapter(TypedDict("Arguments", fields))  # type: ignore[operator]
-    schema = adapter.json_schema(schema_generator=WithoutTitles)
+    schema = adapter.json_schema(schema_generator=ToolSchema)
     schema.pop("title", None)
     return adapter, {**schema, "additionalProperties": False}
 
@@ -78,8 +81,8 @@ def _blame(fields: dict[str, Any]) -> TypeError:
             _adapt({name: hint})
         except PydanticUserError as error:
             return TypeError(
-                f"parameter {name!r} has a type that JSON cannot carry ({error.code}); use a "
-                "plain type or a pydantic model, or pass the object in `deps`"
+                f"parameter {name!r} cannot come from the model ({error.message.split('. ')[0]}); "
+                "use a plain type or a pydantic model, or pass the object in `deps`"
             )
     return TypeError("the parameters have no JSON Schema")
 
@@ -104,6 +107,7 @@ class SchemaValidator:
         if reserved in self.names:
             raise ValueError(f"parameter {reserved!r} is the Context; rename it or the property")
         self._reserved = reserved
+        self._defaults: Json = {}
         self._enforced = dict(self.schema)
         if not schema.keys() & {"allOf", "anyOf", "oneOf", "$ref", "if"}:
             # Arguments become keywords, so an undeclared one could set a hidden parameter.
@@ -118,7 +122,13 @@ class SchemaValidator:
         tidied: Json = self._tidier.tidy(arguments, self._enforced)
         for error in self._validator.iter_errors(tidied):
             raise Invalid(clip(error.message, 300), *error.absolute_path)
-        return tidied
+        return {**deepcopy(self._defaults), **tidied} if self._defaults else tidied
 
-    def normalise(self, name: str, value: Any) -> Any:
-        return self._tidier.tidy(value, self.schema["properties"][name])
+    def always_pass(self, names: Collection[str]) -> None:
+        """When the model leaves one of these out, the tool gets the schema's default, or None."""
+        for name in set(names).difference(self.schema.get("required", ())):
+            field = self.schema["properties"][name]
+            self._defaults[name] = field.get("default") if isinstance(field, dict) else None
+
+    def normalise(self, name: str, arguments: Json) -> Any:
+        return self._tidier.tidy(arguments[name], self.schema["properties"][name])

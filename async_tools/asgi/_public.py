@@ -7,7 +7,7 @@ from sse_starlette import ServerSentEvent
 from starlette.responses import JSONResponse
 
 from .. import events
-from .._json import Json, jsonable
+from .._json import Json, snapshot
 from .._result import Result
 
 # Listed one by one, so that a new kind of event stays private until it is added here.
@@ -43,7 +43,7 @@ def json_response(
 
 
 def public_event(event: events.Event, seconds: float) -> ServerSentEvent:
-    data = {**jsonable(event), "elapsed_ms": round(seconds * 1000, 1)}
+    data = {**snapshot(event), "elapsed_ms": round(seconds * 1000, 1)}
     return stream_event(EVENT_NAMES[type(event)], data)
 
 

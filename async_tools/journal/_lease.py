@@ -10,7 +10,7 @@ import anyio
 
 from .._errors import RunError
 from .._job import Job
-from .._json import Json, fingerprint, jsonable
+from .._json import Json, canonical
 from .._outputs import outcome_unknown
 from .._progress import Progress
 from .._result import Call, Pending, Result
@@ -81,7 +81,7 @@ class Lease:
             row = {**self._intent(job), "id": job.approval_id, "name": job.call.name}
             rows.append({**row, "wait": self._approval_timeout, "verdict": job.verdict})
             if job.verdict is None:
-                pending.append(Pending(job.approval_id, job.call.name, jsonable(job.arguments)))
+                pending.append(Pending(job.approval_id, job.call.name, job.snapshot or {}))
         async with self._transaction() as sql:
             await sql.run_each(
                 "INSERT INTO async_tools_approvals "
@@ -161,7 +161,7 @@ class Lease:
         return {**self.names, "round": job.call.round, "place": job.call.index}
 
     def _intent(self, job: Job) -> Json:
-        return {**self._place(job), "arguments": json.dumps(jsonable(job.arguments))}
+        return {**self._place(job), "arguments": json.dumps(job.snapshot)}
 
     def _record(self, job: Job) -> Json:
         record = CALL.dump_json(job.call).decode()
@@ -170,4 +170,4 @@ class Lease:
 
 def _has(job: Job, arguments: str) -> bool:
     """New code, or a default that is not constant, can validate the same text differently."""
-    return fingerprint(jsonable(job.arguments)) == fingerprint(json.loads(arguments))
+    return canonical(job.snapshot) == canonical(json.loads(arguments))

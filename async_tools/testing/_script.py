@@ -9,7 +9,7 @@ from uuid import uuid4
 from .._json import Json
 
 Said = str | Json | Sequence[str | Json]
-Script = Sequence["Said | Callable[[Turn], Said]"] | Callable[["Turn"], Said]
+Script = Sequence[Any] | Callable[["Turn"], Said]
 
 
 def call(name: str, text: str | None = None, /, **arguments: Any) -> Json:

@@ -1,9 +1,10 @@
 import asyncio
 from typing import Annotated
+from uuid import UUID, uuid4
 
 import anyio
 import pytest
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 import async_tools as at
 from async_tools.testing import call
@@ -141,3 +142,27 @@ async def test_the_model_cannot_repeat_a_write_whose_outcome_is_unknown():
     runner, _ = scripted_runner([pay], [[call("pay", to="a", amount=5)], again, "done"])
     assert statuses(await runner.run("hi")) == ["outcome_unknown", "skipped", "outcome_unknown"]
     assert tried == ["a", "b"]
+
+
+async def test_a_repeat_is_known_despite_fresh_defaults_and_a_tool_that_changes_its_arguments():
+    @at.write_tool(approval=False)
+    async def send(to: list[str], nonce: Annotated[UUID, Field(default_factory=uuid4)]):
+        to.pop()
+        raise ConnectionError
+
+    calls = [call("send", to=to) for to in (["a", "b"], ["a", "b"], ["b", "a"])]
+    expected = ["outcome_unknown", "skipped", "outcome_unknown"]
+    assert statuses(await execute([send], calls)) == expected
+
+
+@pytest.mark.parametrize(("kind", "text"), [(UUID, str(UUID(int=7))), (int, "7"), (float, "7")])
+async def test_one_id_is_one_key_whatever_its_type(kind, text):
+    @at.write_tool(key="id", approval=False)
+    async def pay(id: kind):
+        raise at.ToolError("declined")
+
+    @at.write_tool(key="id", approval=False)
+    async def ship(id: str): ...
+
+    answered = await execute([pay, ship], [call("pay", id=text), call("ship", id=text)])
+    assert statuses(answered) == ["tool_error", "skipped"]

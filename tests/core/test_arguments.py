@@ -149,3 +149,11 @@ async def test_a_hundred_thousand_calls_are_refused_one_by_one(anyio_backend):
     assert result.status == "completed"
     assert statuses(result) == ["ok"] * 128 + ["too_many_calls"] * (100_000 - 128)
     assert "128" in result.calls[-1].output
+
+
+async def test_a_schemas_default_stands_in_where_the_function_has_none():
+    schema = {"properties": {"n": {"type": "integer", "default": 10}, "q": {"type": "string"}}}
+    one = at.read_tool(lambda n, q: [repr(n), q], name="one", parameters=schema)
+    many = at.batch_tool(lambda **columns: columns["n"], name="many", parameters=schema)
+    calls = [call("one", n=None), call("one", n=2.0, q="a"), call("many"), call("many", n=1)]
+    assert data(await execute([one, many], calls)) == [["10", None], ["2", "a"], 10, 1]

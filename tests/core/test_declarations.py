@@ -2,11 +2,13 @@ import functools
 import inspect
 import subprocess
 import sys
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
+from typing_extensions import TypeAliasType
 
 import async_tools as at
 from async_tools.testing import call
@@ -114,6 +116,10 @@ class Opaque:
     pass
 
 
+class Narrower(at.Context[int]):
+    pass
+
+
 def takes(annotation):
     def tool(thing): ...
 
@@ -129,6 +135,10 @@ def takes(annotation):
         (lambda: at.read_tool(takes(list)), r"'thing\[\]' can be anything"),
         (lambda: at.read_tool(takes(tuple[int, str])), "'thing' is a tuple"),
         (lambda: at.read_tool(takes(Opaque)), "'tool'.*'thing'.*deps"),
+        (lambda: at.read_tool(takes(Iterable[str])), "'thing'.*read only once"),
+        (lambda: at.read_tool(takes(list[at.Context[int]]), strict=False), "'thing'.*Context"),
+        (lambda: at.read_tool(takes(Narrower), strict=False), "'thing'.*Context"),
+        (lambda: at.batch_tool(lambda: [1], name="t"), "needs a parameter"),
         (lambda: at.read_tool(takes("Missing")), "'thing' has an unknown type"),
         (lambda: at.read_tool(takes(Literal[tuple(range(1001))])), "more than 1000 enum values"),
         (lambda: at.read_tool(takes(int), name="a.b"), "'a.b'.*pass name="),
@@ -213,7 +223,13 @@ async def test_methods_partials_and_outer_decorators():
 
 @pytest.mark.parametrize(
     "annotation",
-    [at.Context, at.Context[int], at.Context[int] | None, "at.Context[OnlyForTypeCheckers]"],
+    [
+        at.Context,
+        at.Context[int],
+        at.Context[int] | None,
+        TypeAliasType("Ctx", at.Context[int]),
+        "at.Context[OnlyForTypeCheckers]",
+    ],
 )
 async def test_the_context_is_hidden_and_cannot_be_set(annotation):
     def who(thing):
@@ -227,3 +243,34 @@ async def test_the_context_is_hidden_and_cannot_be_set(annotation):
         answered = await execute([tool], calls, user="ada", deps=7)
         assert statuses(answered) == ["ok", "invalid_arguments"]
         assert data(answered)[0] == ["ada", 7]
+
+
+@pytest.mark.parametrize(
+    "section",
+    [
+        "Args:\n    thing: Its id.",
+        "Parameters\n----------\nthing : int\n    Its id.",
+        ":param thing: Its id.",
+    ],
+)
+def test_only_the_arguments_leave_the_description(section):
+    tool = takes(int)
+    tool.__doc__ = f"Cancel it.\n\n{section}\n\nNever for shipped orders."
+    schema = schema_of(at.read_tool(tool))
+    assert schema["description"] == "Cancel it.\n\nNever for shipped orders."
+    assert schema["parameters"]["properties"]["thing"]["description"] == "Its id."
+
+
+class Tagged(BaseModel):
+    kind: Literal["tagged"] = "tagged"
+
+
+def test_a_strict_schema_is_plain_json_schema():
+    def parameters(annotation):
+        return schema_of(at.read_tool(takes(annotation)))["parameters"]
+
+    bounded = parameters(Annotated[int | float, AfterValidator(abs), Field(gt=0)])
+    assert bounded["properties"]["thing"].keys() == {"anyOf", "exclusiveMinimum"}
+    assert parameters(Literal["a", None])["properties"]["thing"]["type"] == ["null", "string"]
+    tag = parameters(Tagged)["$defs"]["Tagged"]["properties"]["kind"]
+    assert tag == {"const": "tagged", "type": "string"}

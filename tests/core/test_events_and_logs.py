@@ -130,6 +130,7 @@ async def test_debug_shows_data_clipped_and_masked(structlog_at):
     [
         "postgresql://app:hunter2@db/shop",
         "https://app:a@hunter2@host/",
+        "postgres://app:a/hunter2@db/x",
         "Authorization: Bearer hunter2",
         "host=db password=hunter2 port=1",
         "https://host/?a=1&access_token=hunter2",
@@ -159,3 +160,24 @@ def test_with_no_logging_set_up_nothing_is_printed():
     )
     ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (ran.returncode, ran.stdout, ran.stderr) == (0, "", "")
+
+
+def test_the_event_in_delivery_survives_the_runs_end(on_virtual_clock):
+    heard = []
+
+    async def listen(event):
+        await anyio.sleep(2)
+        heard.append(type(event).__name__)
+
+    limits = at.Limits(run_timeout=3)
+    on_virtual_clock(lambda: execute([echo], [call("echo")], limits, on_event=listen))
+    assert heard == ["CallStarted", "CallEnded"]
+
+
+def test_a_listener_stuck_on_the_last_event_does_not_keep_the_result(on_virtual_clock):
+    async def listen(event):
+        if isinstance(event, at.events.RunEnded):
+            await anyio.sleep_forever()
+
+    runner, _ = scripted_runner([], ["done"])
+    assert on_virtual_clock(lambda: runner.run("hi", on_event=listen)).text == "done"

@@ -138,3 +138,18 @@ async def test_an_undeclared_tool_gets_its_own_output():
     result = await runner.run("hi")
     assert (result.text, statuses(result)) == ("done", ["unknown_tool", "ok", "unknown_tool"])
     assert "stock" in bodies(result)[0]["error"]
+
+
+async def test_a_lazy_result_is_sent_whole_or_not_at_all():
+    assert data(await returning(iter(["a", "\ud800", "b"]))) == [["a", "\\ud800", "b"]]
+    for broken in (map(int, ["1", "n/a", "3"]), iter([1, {"\ud800": 2}, 3])):
+        assert statuses(await returning(broken)) == ["internal_error"]
+
+
+async def test_a_tool_error_out_of_a_task_group_counts_for_a_read_alone():
+    def grouped():
+        raise ExceptionGroup("tasks", [at.ToolError("no")])
+
+    tools = [at.read_tool(grouped, name="read"), at.write_tool(grouped, name="write")]
+    answered = await execute(tools, [call("read"), call("write")], approve=yes)
+    assert statuses(answered) == ["tool_error", "outcome_unknown"]

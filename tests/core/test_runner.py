@@ -257,3 +257,22 @@ LOOSE = {"type": "function", "name": "t", "strict": True, "parameters": {"type":
 async def test_the_scripted_model_refuses_what_the_api_refuses(fields, words):
     with pytest.raises(openai.BadRequestError, match=words):
         await ScriptedModel(["hi"]).client().responses.create(model="m", extra_body=fields)
+
+
+async def test_a_response_cut_short_while_reasoning_can_be_continued():
+    cut = {"type": "reasoning", "id": "rs_1", "summary": [], "status": "incomplete"}
+    runner, _ = scripted_runner([], lambda turn: cut if turn.question == "hi" else "done")
+    result = await runner.run("hi")
+    assert result.status == "incomplete"
+    assert (await runner.run([*result.items, {"role": "user", "content": "go on"}])).text == "done"
+
+
+async def test_sdk_objects_gain_no_keys():
+    runner, model = scripted_runner([], ['{"price": 1}'])
+    request = {"reasoning": openai.types.Reasoning(effort="low"), "top_p": openai.omit}
+    await runner.run("hi", request=request)
+    assert model.requests[0]["reasoning"] == {"effort": "low"}
+    assert "top_p" not in model.requests[0]
+    parsed = await model.client().responses.parse(model="m", input="hi", text_format=Quote)
+    [item] = (await at.Executor([]).execute(parsed)).items
+    assert item["content"][0].keys() == {"type", "text", "annotations"}

@@ -292,3 +292,29 @@ async def test_what_operators_see_and_prune(journal):
     assert [record.run_id for record in await journal.approvals()] == ["paused"]
     assert await journal.prune(0, unresolved=True) == 2
     assert await journal.approvals() == await journal.unknown_outcomes() == []
+
+
+async def test_a_right_that_an_earlier_write_grants_is_honoured(journal):
+    def authorize(ctx, arguments):
+        return arguments["order"] == "A" or "A" in ran
+
+    runner, _, ran = till(journal, [refunds("a", "b"), "done"], authorize=authorize)
+    result = await runner.run("hi", user="ada")
+    for order in "AB":
+        assert [pending.arguments for pending in result.pending] == [{"order": order}]
+        result = await runner.resume(result.run_id, approve_all(result), user="ada")
+    assert statuses(result) == ["ok", "ok"]
+
+
+async def test_an_approval_covers_the_order_of_a_list_but_a_set_has_none(journal):
+    def runner_with(arrange):
+        @at.write_tool
+        async def route(stops: Annotated[list[str], AfterValidator(arrange)], tags: set[str]): ...
+
+        script = [[call("route", stops=["b", "a"], tags=list("zyxwv"))], "done"]
+        return scripted_runner([route], script, journal=journal)[0]
+
+    paused = await runner_with(list).run("hi", user="ada")
+    assert paused.pending[0].arguments == {"stops": ["b", "a"], "tags": list("vwxyz")}
+    result = await runner_with(sorted).resume(paused.run_id, approve_all(paused), user="ada")
+    assert statuses(result) == ["denied"]
