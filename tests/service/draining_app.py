@@ -1,0 +1,58 @@
+"""A mounted service whose tools go on until the server has been told to stop."""
+
+import asyncio
+import os
+import sys
+
+import httpx2
+from fastapi import FastAPI
+
+import async_tools as at
+from async_tools.asgi import create_app
+from async_tools.journal import SQLiteJournal
+from async_tools.testing import ScriptedModel
+
+from .support import script
+
+stuck_cancelled = asyncio.Event()
+
+
+@at.read_tool
+async def until_unready(text: str) -> str:
+    """Ask /healthz from inside, since the server no longer takes connections."""
+    async with httpx2.AsyncClient(transport=httpx2.ASGITransport(app)) as http:
+        print("started", file=sys.stderr, flush=True)
+        while (response := await http.get("http://app/api/healthz")).is_success:
+            await asyncio.sleep(0.05)
+    await asyncio.sleep(1)  # outlast sse-starlette's own look at the signal
+    return response.json()["error"]["code"]
+
+
+@at.read_tool
+async def stuck(text: str) -> str:
+    """Never ends by itself."""
+    print("started", file=sys.stderr, flush=True)
+    try:
+        await asyncio.Event().wait()
+    finally:
+        stuck_cancelled.set()
+
+
+@at.write_tool(approval=False)
+async def late_write(text: str) -> str:
+    """Still going when the time to drain is up."""
+    print("started", file=sys.stderr, flush=True)
+    await stuck_cancelled.wait()
+    await asyncio.sleep(1)
+    return "written"
+
+
+async def lifespan(app):
+    async with SQLiteJournal(os.environ["JOURNAL"]) as journal:
+        executor = at.Executor([until_unready, stuck, late_write])
+        runner = at.Runner(ScriptedModel(script).client(), executor, model="m", journal=journal)
+        app.mount("/api", create_app(runner, authenticate=lambda request: "ada", drain_timeout=3))
+        yield
+
+
+app = FastAPI(lifespan=lifespan)

@@ -1,0 +1,129 @@
+"""Real servers on loopback, and a desk whose tools a test can hold and release."""
+
+import asyncio
+import json
+import os
+import re
+import socket
+import sys
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import httpx2
+import uvicorn
+
+import async_tools as at
+from async_tools.testing import call
+
+COMMAND = str(Path(sys.executable).with_name("async-tools"))
+STREAM = {"Accept": "text/event-stream"}
+SECRET = "hunter2-internal-detail"
+
+
+class Desk:
+    def __init__(self):
+        self.entered, self.released, self.cancelled = (asyncio.Event() for _ in range(3))
+        self.payments = []
+
+    async def hold(self):
+        self.entered.set()
+        try:
+            await self.released.wait()
+        except asyncio.CancelledError:
+            self.cancelled.set()
+            raise
+
+
+@at.read_tool
+async def echo(text: str) -> str:
+    """Say it back."""
+    return text
+
+
+@at.read_tool
+async def slow_read(ctx: at.Context[Desk], text: str) -> str:
+    """Wait to be released."""
+    await ctx.deps.hold()
+    return "read"
+
+
+@at.read_tool
+async def abort(text: str) -> str:
+    """Stop the run."""
+    raise at.Abort(SECRET)
+
+
+@at.write_tool
+async def pay(ctx: at.Context[Desk], text: str) -> str:
+    """Needs approval."""
+    ctx.deps.payments.append((ctx.user, text))
+    return "paid"
+
+
+@at.write_tool(approval=False)
+async def slow_pay(ctx: at.Context[Desk], text: str) -> str:
+    """Wait to be released, then pay."""
+    await ctx.deps.hold()
+    ctx.deps.payments.append((ctx.user, text))
+    return "paid"
+
+
+TOOLS = [echo, slow_read, abort, pay, slow_pay]
+
+
+def script(turn):
+    """`pay 5; echo hi` makes those two calls, and the answer lists what they gave."""
+    if turn.round == 1:
+        steps = (step.strip().partition(" ") for step in turn.question.split(";"))
+        return [call(name, text=text) for name, _, text in steps]
+    if "then fail" in turn.question:
+        raise RuntimeError(SECRET)
+    return ", ".join(output.get("data") or output["code"] for output in turn.outputs)
+
+
+def client_for(url, **headers):
+    return httpx2.AsyncClient(base_url=url, headers=headers, timeout=20, trust_env=False)
+
+
+def events_of(response):
+    found = re.findall(r"^event: (\w+)\ndata: (.*)\n\n", response.text, re.MULTILINE)
+    return [(name, json.loads(data)) for name, data in found]
+
+
+async def until(check):
+    async with asyncio.timeout(20):
+        while not (value := await check()):
+            await asyncio.sleep(0.02)
+    return value
+
+
+@asynccontextmanager
+async def serving(app):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        config = uvicorn.Config(app, lifespan="off", log_config=None, timeout_graceful_shutdown=5)
+        server = uvicorn.Server(config)
+        task = asyncio.create_task(server.serve([listener]))
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            await task
+
+
+@asynccontextmanager
+async def launched(*command, cwd=None, **environment):
+    """A server's process, and the URL that it announces on stderr."""
+    process = await asyncio.create_subprocess_exec(
+        *map(str, command), stderr=asyncio.subprocess.PIPE, cwd=cwd, env=os.environ | environment
+    )
+    try:
+        said = ""
+        while not (url := re.search(r"on (http://127\S+)", said)):
+            line = await process.stderr.readline()
+            assert line, said
+            said += line.decode()
+        yield process, url[1]
+    finally:
+        if process.returncode is None:
+            process.terminate()
+        await process.communicate()

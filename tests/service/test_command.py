@@ -1,0 +1,142 @@
+"""`async-tools serve`. Nothing here listens anywhere but on loopback."""
+
+import signal
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from async_tools.shop.cli import main
+from async_tools.shop.cli.errors import CommandError
+from async_tools.shop.cli.serve import check_host
+from async_tools.shop.scripted import shop_script
+from async_tools.shop.web.tokens import Tokens
+from async_tools.testing import ScriptedModel
+
+from .support import COMMAND, STREAM, client_for, launched
+
+TOKEN_A, TOKEN_B = "a" * 20, "b" * 20 + "=="
+CROSS_SITE = [
+    {"Origin": "https://elsewhere.example"},
+    {"Origin": "http://127.0.0.1:1"},
+    {"Origin": "null"},
+    {"Sec-Fetch-Site": "cross-site"},
+    {"Sec-Fetch-Site": "same-site", "Sec-Fetch-Dest": "document"},
+    {"Host": "rebound.example", "Origin": "http://rebound.example"},
+    {"Host": "127.0.0.1.rebound.example"},
+]
+
+
+async def test_the_demo_refuses_other_sites_and_drains_on_ctrl_c(tmp_path):
+    command = [COMMAND, "serve", "--demo", "--port", "０", "--host", " LocalHost"]
+    async with launched(*command, TMPDIR=str(tmp_path)) as (process, url), client_for(url) as http:
+        for headers in CROSS_SITE:
+            response = await http.post("/runs", json={"input": "hi"}, headers=headers)
+            assert response.status_code == 403, headers
+        link = {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "document", "Host": "[::1]:80"}
+        page = await http.get("/", headers=link)
+        assert page.status_code == 200
+        assert "default-src 'none'" in page.headers["content-security-policy"]
+        notice = (await http.get("/about")).json()["notice"]
+        assert "scripted" in notice and "Added delays" in notice
+
+        body, ours = {"input": "Stock of BOOK-001?"}, STREAM | {"Origin": url}
+        async with http.stream("POST", "/runs", json=body, headers=ours) as response:
+            process.send_signal(signal.SIGINT)
+            assert b'"text":"BOOK-001 has 12 in stock."' in await response.aread()
+        assert await process.wait() == 0
+    assert list(tmp_path.iterdir()) == []
+
+
+async def test_tokens_choose_the_customer_on_an_endpoint(tmp_path):
+    tokens = tmp_path / "tokens"
+    tokens.write_text(f"# customers\nSample-A = {TOKEN_A}\r\n\nsample-b={TOKEN_B}\n")
+    command = [COMMAND, "serve", "--port", "0", "--tokens", tokens, "--journal", tmp_path / "runs"]
+    async with (
+        ScriptedModel(shop_script).serve() as endpoint,
+        launched(*command, OPENAI_API_KEY="scripted", OPENAI_BASE_URL=endpoint) as (process, url),
+        client_for(url, Host="shop.example") as http,
+    ):
+
+        async def ask(authorization):
+            headers = {"Authorization": authorization}
+            return await http.post("/runs", json={"input": "Check ORD-1002"}, headers=headers)
+
+        assert (await ask(f"Bearer {TOKEN_A}")).json()["calls"][0]["status"] == "ok"
+        assert (await ask(f"bearer  {TOKEN_B}")).json()["calls"][0]["status"] == "tool_error"
+        for wrong in ["", "Bearer", f"Basic {TOKEN_A}", f"Bearer {TOKEN_A}a", b"Bearer \xff"]:
+            assert (await ask(wrong)).status_code == 401
+        process.terminate()
+        assert TOKEN_A.encode() not in (await process.communicate())[1]
+        assert process.returncode == 0
+    assert (tmp_path / "runs.shop").exists()
+
+
+def test_only_loopback_goes_without_tokens():
+    for host in ["127.0.0.1", "127.8.8.8", "::1", "localhost"]:
+        check_host(host, None)
+    for host in ["0.0.0.0", "::", "0", "192.0.2.1", "localhost.example"]:
+        check_host(host, Tokens(f"sample-a={TOKEN_A}"))
+        with pytest.raises(CommandError, match="needs bearer tokens"):
+            check_host(host, None)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "tokens", "message"),
+    [
+        (["--demo", "--host", "192.0.2.1"], None, "needs bearer tokens"),
+        (["--demo"], " ", "no CUSTOMER=TOKEN entry"),
+        (["--demo"], "sample-a=short", "entry 1 is not"),
+        (["--demo"], TOKEN_A, "entry 1 is not"),
+        (["--demo"], f"sample-a={TOKEN_A},sample-b={TOKEN_A}", "entry 2 repeats"),
+        (["--demo"], f"{TOKEN_A}={TOKEN_B}", "no customer for token entry 1"),
+        (["--demo", "--tokens", f"sample-a={TOKEN_A}"], None, "cannot read the --tokens file"),
+        (["--demo", "--user", "nobody"], None, "no customer 'nobody'"),
+        ([], None, "OPENAI_API_KEY is not set"),
+    ],
+)
+def test_a_bad_start_ends_with_one_line(refusal, monkeypatch, arguments, tokens, message):
+    if tokens:
+        monkeypatch.setenv("ASYNC_TOOLS_TOKENS", tokens)
+    line = refusal("--port", "0", *arguments)
+    assert message in line
+    assert TOKEN_A not in line
+
+
+def test_a_taken_port_is_named(refusal):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = str(taken.getsockname()[1])
+        assert f"cannot listen on 127.0.0.1 port {port}" in refusal("--demo", "--port", port)
+
+
+@pytest.fixture
+def refusal(monkeypatch, capsys):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    monkeypatch.delenv("ASYNC_TOOLS_TOKENS", raising=False)
+    monkeypatch.setattr("structlog.configure", lambda **settings: None)  # it is process-wide
+
+    def run(*arguments):
+        assert main(["serve", *arguments]) == 1
+        [line] = capsys.readouterr().err.splitlines()
+        return line
+
+    return run
+
+
+def test_a_missing_extra_is_named():
+    code = """
+import sys
+sys.modules["starlette"] = None
+try:
+    import async_tools.asgi
+except ImportError as error:
+    print(error)
+from async_tools.shop.cli import main
+sys.exit(main(["serve", "--demo", "--port", "0"]))
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    [line] = done.stderr.splitlines()
+    assert done.returncode == 1
+    assert 'pip install ".[serve]"' in line
+    assert 'pip install ".[serve]"' in done.stdout

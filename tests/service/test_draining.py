@@ -1,0 +1,35 @@
+import asyncio
+import sys
+from pathlib import Path
+
+from async_tools.journal import SQLiteJournal
+
+from .support import STREAM, client_for, events_of, launched
+
+
+async def test_sigterm_lets_runs_finish_then_cancels_all_but_started_writes(tmp_path):
+    command = [sys.executable, "-m", "uvicorn", "tests.service.draining_app:app", "--port", "0"]
+    path, root = tmp_path / "journal.db", Path(__file__).parents[2]
+    async with (
+        launched(*command, cwd=root, JOURNAL=str(path)) as (process, url),
+        client_for(url) as http,
+    ):
+        asks = [("until_unready", {}), ("until_unready", STREAM), ("stuck", {})]
+        requests = asyncio.gather(
+            *(
+                http.post("/api/runs", json={"input": text}, headers=headers)
+                for text, headers in [*asks, ("late_write", STREAM)]
+            )
+        )
+        for _ in range(4):
+            await process.stderr.readuntil(b"started")
+        process.terminate()
+        whole, streamed, stuck, written = await requests
+        assert b"Traceback" not in (await process.communicate())[1]
+
+    assert whole.json()["text"] == events_of(streamed)[-1][1]["text"] == "shutting_down"
+    assert (stuck.status_code, stuck.json()["error"]["code"]) == (503, "shutting_down")
+    assert events_of(written)[-1][1]["error"]["code"] == "shutting_down"
+    async with SQLiteJournal(path) as journal:
+        run = await journal.result(written.headers["run-id"], user="ada")
+    assert (run.status, run.calls[0].status) == ("interrupted", "ok")

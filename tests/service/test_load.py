@@ -1,0 +1,11 @@
+from benchmarks.service_load import measure
+
+
+async def test_a_small_load_is_answered_and_leaves_nothing_behind():
+    rest, waves = await measure(streams=30, waves=2)
+    for wave in waves:
+        assert (wave["right"], wave["dropped"], wave["failed"]) == (20, 10, {})
+        assert wave["peak"]["sockets"] >= rest["sockets"] + 30
+        assert wave["after"]["tasks"] == rest["tasks"]
+        assert wave["after"]["sockets"] == rest["sockets"]
+        assert wave["after"]["heap_blocks"] < rest["heap_blocks"] * 1.02
