@@ -94,7 +94,7 @@ async def be_service(model_url: str) -> None:
     executor = at.Executor([square], limits=at.Limits(timeout=WAVE_SECONDS))
     with tempfile.TemporaryDirectory() as folder, socket.create_server(("127.0.0.1", 0)) as sock:
         # A wave arrives in one burst, and its last run can queue for longer than the default 10 s.
-        journal = SQLiteJournal(Path(folder, "journal.db"), timeout=60)
+        journal = SQLiteJournal(Path(folder, "journal.db"))
         async with client, journal:
             runner = at.Runner(client, executor, model="scripted", journal=journal)
             app = create_app(runner, authenticate=lambda request: "load", deps=gate)

@@ -13,6 +13,7 @@ from .._progress import Progress
 from .._result import Result
 from ._lease import Lease
 from ._leases import Leases, is_name, unknown_run
+from ._queue import Queue
 from ._records import CALL, PROGRESS, RESULT, Approval, PausedRun, UnknownOutcome
 from ._store import THIS_RUN, Store
 
@@ -23,11 +24,11 @@ class BaseJournal:
     def __init__(self, store: Store, lease: float, approval_timeout: float) -> None:
         require_positive("lease", lease)
         require_positive("approval_timeout", approval_timeout)
-        self._store = store
-        self._leases = Leases(store, float(lease), float(approval_timeout))
+        self._queue = Queue(store)
+        self._leases = Leases(self._queue, float(lease), float(approval_timeout))
 
     async def __aenter__(self) -> Self:
-        await self._store.open()
+        await self._queue.open()
         # Not in a task group, so that another task may close the journal, as lifespans do.
         self._renewing = asyncio.create_task(self._leases.renew_for_ever())
         return self
@@ -38,7 +39,7 @@ class BaseJournal:
             try:
                 await asyncio.wait([self._renewing])
             finally:
-                await self._store.close()
+                await self._queue.store.close()
 
     async def result(self, run_id: str, *, user: str) -> Result[Any]:
         """A run as it stands. One under way is `running`, and one to resume is `interrupted`."""
@@ -123,7 +124,7 @@ class BaseJournal:
             "WHERE c.user_id = async_tools_runs.user_id AND c.run_id = async_tools_runs.run_id "
             "AND c.status IN ('started', 'outcome_unknown'))"
         )
-        async with self._store.transaction() as sql:
+        async with self._queue.transaction() as sql:
             deleted = await sql.run(
                 "DELETE FROM async_tools_runs WHERE updated_at <= :now - :age "
                 f"AND lease_until <= :now AND {'TRUE' if unresolved else is_resolved} RETURNING 1",
@@ -132,7 +133,7 @@ class BaseJournal:
         return len(deleted)
 
     async def _read(self, statement: str, values: Json) -> list[Any]:
-        async with self._store.transaction(write=False) as sql:
+        async with self._queue.transaction(write=False) as sql:
             return await sql.run(statement, values)
 
     async def _start(self, user: str | None, run_id: str, progress: Progress) -> Lease:

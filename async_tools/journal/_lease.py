@@ -14,19 +14,20 @@ from .._json import Json, canonical
 from .._outputs import outcome_unknown
 from .._progress import Progress
 from .._result import Call, Pending, Result
+from ._queue import Queue
 from ._records import CALL, PROGRESS, RESULT
-from ._store import THIS_RUN, Sql, Store
+from ._store import THIS_RUN, Sql
 
 _CHANGED = "its arguments are no longer the ones that were put up for approval"
 
 
 class Lease:
-    def __init__(self, store: Store, user: str, run_id: str, approval_timeout: float) -> None:
+    def __init__(self, queue: Queue, user: str, run_id: str, approval_timeout: float) -> None:
         self.names = {"user": user, "run_id": run_id, "holder": uuid4().hex}
         self.progress = Progress(request={"model": None}, tools=[])
         self.stored: Result[Any] | None = None
         self.is_held = False
-        self._store = store
+        self._queue = queue
         self._approval_timeout = approval_timeout
         self._unsaved: list[Job] = []
         self._earlier_calls: list[Any] = []
@@ -137,7 +138,7 @@ class Lease:
     async def _transaction(self, *, must_be_current: bool = False) -> AsyncIterator[Sql]:
         """Locks the run, and refuses if another process has taken it over."""
         with anyio.CancelScope(shield=True):
-            async with self._store.transaction() as sql:
+            async with self._queue.transaction() as sql:
                 ours = await sql.run(
                     f"UPDATE async_tools_runs SET updated_at = :now WHERE {THIS_RUN} "
                     "AND holder = :holder RETURNING lease_until > :now",

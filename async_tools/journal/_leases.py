@@ -12,16 +12,17 @@ from .._json import clip
 from .._log import Log
 from .._progress import Progress
 from ._lease import Lease
+from ._queue import Queue
 from ._records import PROGRESS, RESULT
-from ._store import THIS_RUN, JournalError, Sql, Store
+from ._store import THIS_RUN, JournalError, Sql
 
 _MAX_NAME_LENGTH = 255
 _LAPSED = json.dumps("the request for approval was left undecided for too long")
 
 
 class Leases:
-    def __init__(self, store: Store, seconds: float, approval_timeout: float) -> None:
-        self._store = store
+    def __init__(self, queue: Queue, seconds: float, approval_timeout: float) -> None:
+        self._queue = queue
         self._seconds = seconds
         self._approval_timeout = approval_timeout
         self._leases: WeakSet[Lease] = WeakSet()
@@ -31,7 +32,7 @@ class Leases:
         input_hash = sha256(json.dumps(progress.items, sort_keys=True).encode()).hexdigest()
         values = {"hash": input_hash, "progress": PROGRESS.dump_json(progress).decode()}
         with anyio.CancelScope(shield=True):  # a run that is taken must reach its release
-            async with self._store.transaction() as sql:
+            async with self._queue.transaction() as sql:
                 if await sql.run(
                     "INSERT INTO async_tools_runs VALUES (:user, :run_id, :hash, 'running', "
                     ":progress, NULL, :holder, :now + :lease, :now) "
@@ -51,7 +52,7 @@ class Leases:
         if not is_name(run_id):
             raise unknown_run(run_id)
         with anyio.CancelScope(shield=True):
-            async with self._store.transaction() as sql:
+            async with self._queue.transaction() as sql:
                 await self._take_over(sql, lease, None, verdicts, by)
         return lease
 
@@ -63,7 +64,7 @@ class Leases:
             if not held:
                 continue
             try:
-                async with self._store.transaction() as sql:
+                async with self._queue.store.transaction() as sql:  # ahead of the queue
                     await sql.run_each(
                         f"UPDATE async_tools_runs SET lease_until = :now + :lease WHERE {THIS_RUN} "
                         "AND holder = :holder AND lease_until > :now",
@@ -76,7 +77,7 @@ class Leases:
     def _new_lease(self, user: str | None, run_id: str) -> Lease:
         if user is None:
             raise ValueError("a journalled run needs a user, who owns it: pass user=...")
-        lease = Lease(self._store, require_name("user", user), run_id, self._approval_timeout)
+        lease = Lease(self._queue, require_name("user", user), run_id, self._approval_timeout)
         self._leases.add(lease)
         return lease
 

@@ -50,8 +50,8 @@ class _Transaction:
 
 class Server:
     def __init__(self, dsn: str, timeout: float, connections: int) -> None:
-        self._timeout = timeout
-        self._connections = connections
+        self.timeout = timeout
+        self.connections = connections
         self._pool: AsyncConnectionPool[Connection] | None = None
         self._options: Json = {
             "connect_timeout": math.ceil(timeout),
@@ -73,11 +73,11 @@ class Server:
         self._pool = AsyncConnectionPool(
             kwargs=self._options,
             min_size=1,
-            max_size=self._connections,
-            timeout=self._timeout,
+            max_size=self.connections,
+            timeout=self.timeout,
             configure=self._configure,
             check=self._check,
-            reconnect_timeout=self._timeout,
+            reconnect_timeout=self.timeout,
             open=False,
         )
         await self._pool.open()
@@ -99,7 +99,7 @@ class Server:
             raise self._failure("written" if write else "read", error) from None
 
     async def _configure(self, connection: Connection) -> None:
-        await connection.execute(_SETTINGS, {"ms": str(math.ceil(self._timeout * 1000))})
+        await connection.execute(_SETTINGS, {"ms": str(math.ceil(self.timeout * 1000))})
         await connection.commit()
 
     async def _check(self, connection: Connection) -> None:

@@ -54,9 +54,11 @@ class _Transaction:
 
 
 class _File:
+    connections = 1
+
     def __init__(self, path: Path, timeout: float) -> None:
         self._path = path
-        self._timeout = timeout
+        self.timeout = timeout
         self._connection: aiosqlite.Connection | None = None
 
     async def open(self) -> None:
@@ -67,7 +69,7 @@ class _File:
             with suppress(FileExistsError):  # it will hold conversations: for the owner alone
                 self._path.touch(0o600, exist_ok=False)
             self._connection = await aiosqlite.connect(
-                self._path, timeout=self._timeout, isolation_level=None
+                self._path, timeout=self.timeout, isolation_level=None
             )
             await self._prepare(self._connection)
         except BaseException as error:
@@ -87,11 +89,7 @@ class _File:
         connection = self._connection
         if connection is None:
             raise JournalError("the journal is not open: use it in `async with`")
-        try:
-            async with asyncio.timeout(self._timeout):
-                await self._turn.acquire()
-        except TimeoutError:
-            raise JournalError(f"the journal stayed locked for {self._timeout:g} s") from None
+        await self._turn.acquire()
         try:
             await connection.execute_fetchall("BEGIN IMMEDIATE" if write else "BEGIN")
             yield _Transaction(connection)
@@ -123,7 +121,7 @@ class _File:
 
     async def _use_wal(self, connection: aiosqlite.Connection) -> None:
         """When processes race to switch a new file, SQLite fails the losers without waiting."""
-        deadline = time.monotonic() + self._timeout
+        deadline = time.monotonic() + self.timeout
         while True:
             try:
                 await connection.execute_fetchall("PRAGMA journal_mode = WAL")

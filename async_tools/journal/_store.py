@@ -80,6 +80,9 @@ class Sql(Protocol):
 class Store(Protocol):
     """A failure of the database is a `JournalError`."""
 
+    connections: int
+    timeout: float
+
     async def open(self) -> None: ...
 
     async def close(self) -> None: ...

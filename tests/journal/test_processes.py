@@ -90,7 +90,7 @@ async def die_at_step(address, ledger, run_id, fatal):
             die()
 
     async with open_journal(address, lease=LEASE) as journal:
-        transaction = journal._store.transaction
+        transaction = journal._queue.transaction
 
         @asynccontextmanager
         async def watched(**options):
@@ -99,7 +99,7 @@ async def die_at_step(address, ledger, run_id, fatal):
                 await step()
             await step()
 
-        journal._store.transaction = watched
+        journal._queue.transaction = watched
         runner = payment_runner(journal, ledger, step)
         await when_free(lambda: to_the_end(runner, run_id, on_event=step))
 

@@ -13,6 +13,7 @@ import pytest
 
 import async_tools as at
 from async_tools.journal import JournalError, PostgresJournal, SQLiteJournal
+from async_tools.testing import call
 from tests.journal.world import (
     Ledger,
     approve_all,
@@ -23,7 +24,7 @@ from tests.journal.world import (
     spawn,
     when_free,
 )
-from tests.support import statuses
+from tests.support import scripted_runner, statuses
 
 
 async def test_format_1_opens_whole(address, tmp_path):
@@ -182,3 +183,43 @@ async def test_a_crash_of_postgresql_in_mid_run_loses_nothing_acknowledged(postg
         assert await first.result(paused.run_id, user="ada") == result
         assert [record.approved for record in await first.approvals()] == [True, True]
     assert len(ledger.keys("pay")) == len(ledger.keys("ship")) == 1
+
+
+async def test_a_burst_may_queue_for_longer_than_the_timeout_and_the_lease(address):
+    async def slow_transaction():
+        async with journal._queue.transaction():
+            await anyio.sleep(0.1)
+
+    async def burst():
+        for _ in range(30):
+            group.start_soon(slow_transaction)
+
+    options = {"connections": 1} if address.startswith("postgres") else {}
+    async with (
+        open_journal(address, timeout=1, lease=2, **options) as journal,
+        anyio.create_task_group() as group,
+    ):
+        tools = [at.write_tool(burst, approval=False)]
+        runner, _ = scripted_runner(
+            tools, [[call("burst")], [call("burst")], "done"], journal=journal
+        )
+        assert statuses(await runner.run("hi", user="ada")) == ["ok", "ok"]
+
+
+async def test_runs_queued_on_a_locked_file_do_not_each_wait_out_the_timeout(tmp_path):
+    address, causes = str(tmp_path / "journal.db"), []
+
+    async def attempt():
+        with pytest.raises(JournalError, match="locked") as raised:
+            await runner.run("hi", user="ada")
+        causes.append(raised.value.__cause__)
+
+    async with SQLiteJournal(address, timeout=0.5) as journal:
+        runner = payment_runner(journal, None)
+        with database(address) as other:
+            other.execute("BEGIN IMMEDIATE")
+            async with anyio.create_task_group() as group:
+                for _ in range(20):
+                    group.start_soon(attempt)
+        assert (await runner.run("hi", user="ada")).status == "paused"
+    assert [type(cause) for cause in causes] == [sqlite3.OperationalError] + [type(None)] * 19
