@@ -112,7 +112,7 @@ def _parse(job: Job, max_bytes: int) -> str | None:
         if len(text) > max_bytes or (len(text) > max_bytes // 4 and len(text.encode()) > max_bytes):
             return f"The arguments are larger than the limit of {max_bytes} bytes."
         is_blank = not text or text.isspace()
-        value = {} if is_blank else from_json(text, allow_inf_nan=False)
+        value = {} if is_blank else from_json(text, allow_inf_nan=False, cache_strings="keys")
         if text.count("[") + text.count("{") > _MAX_DEPTH and _is_too_deep(value):
             return _TOO_DEEP
         replayable = not is_blank and len(text) <= _API_MAX_ARGUMENTS

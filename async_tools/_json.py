@@ -26,7 +26,7 @@ def scrub(value: Any) -> Any:
 
 def loads(data: bytes) -> Any:
     try:
-        return from_json(data)
+        return from_json(data, cache_strings="keys")  # values would linger in a global cache
     except ValueError:  # the fast parser refuses lone surrogates
         return scrub(json.loads(data))
 
