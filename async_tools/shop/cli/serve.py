@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import async_tools as at
-from async_tools._extras import needs_extra
 from async_tools.testing import ScriptedModel
 from async_tools_db import DEFAULT_CUSTOMER, Database, customers, seed
 
@@ -99,11 +98,11 @@ def check_host(host: str, tokens: Tokens | None) -> None:
 
 async def _serve(args: argparse.Namespace, tokens: Tokens | None) -> None:
     try:
-        with needs_extra("serve"):
-            from ..web.server import serve
-            from ..web.site import create_site
+        from ..web.server import serve
+        from ..web.site import create_site
     except ModuleNotFoundError as error:
-        raise CommandError(str(error)) from error
+        advice = 'run pip install ".[serve]" in a clone of the project'
+        raise CommandError(f"this needs the 'serve' extra of async-tools: {advice}") from error
 
     report = Report(as_json=False)
     report.show_logs("info")
