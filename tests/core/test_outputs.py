@@ -62,7 +62,7 @@ async def returning(value, kind=at.read_tool, limits=None):
         ({"a\ud800": "b\udfff"}, {"a\\ud800": "b\\udfff"}),
         (Model(note="\ud800"), {"weight": 0, "note": "\\ud800"}),
     ],
-    ids=ascii,
+    ids=["none", "model", "dataclass", "list", "uuid", "row", "surrogate", "surrogate in a model"],
 )
 async def test_values_serialise(value, expected):
     assert bodies(await returning(value)) == [{"ok": True, "data": expected}]
