@@ -61,7 +61,7 @@ def draw_workload(axes: Axes, workload: dict[str, Any]) -> None:
         error_kw={"elinewidth": 0.8},
     )
     axes.bar_label(bars, [number(each["median"]) for each in timings], padding=3, fontsize=9)
-    axes.set_title(f"{workload['title']} ({CLOCKS[workload['clock']]})", fontsize=11)
+    axes.set_title(f"{workload['title']} ({CLOCKS[workload['clock']]})", fontsize=11, loc="right")
     axes.tick_params(labelsize=9)
     axes.margins(x=0.18)
     axes.invert_yaxis()
