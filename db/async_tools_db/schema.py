@@ -99,7 +99,7 @@ def prepare(path: Path) -> None:
         if not path.is_file():
             raise DatabaseError(f"{path} is not a file")
         uri = existing_file_uri(path)
-        connection = sqlite3.connect(uri, OPEN_TIMEOUT, uri=True, isolation_level=None)
+        connection = sqlite3.connect(uri, timeout=OPEN_TIMEOUT, uri=True, isolation_level=None)
         with closing(connection):
             if _check_format(connection, path) < len(MIGRATIONS):
                 connection.execute("BEGIN IMMEDIATE")
