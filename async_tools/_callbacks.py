@@ -17,6 +17,22 @@ Listener = Callable[[Event], object]
 _GRACE_SECONDS = 5
 
 
+def require_callback(role: str, callback: Any, *parameters: str) -> None:
+    """Refuse at once a callback that could only fail later, where failures are just logged."""
+    try:
+        if callback is not None:
+            inspect.signature(callback, follow_wrapped=False).bind(*parameters)
+    except ValueError:
+        pass  # some built-in functions have no signature
+    except TypeError:
+        raise TypeError(f"{role} must be a function of ({', '.join(parameters)})") from None
+
+
+def require_run_callbacks(approve: object, on_event: object) -> None:
+    require_callback("approve", approve, "ctx", "call")
+    require_callback("on_event", on_event, "event")
+
+
 async def call_back(log: Log, role: str, callback: Callable[..., object], *args: Any) -> object:
     """What the callback returned, or None if it failed."""
     try:

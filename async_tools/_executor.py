@@ -3,7 +3,7 @@ from copy import deepcopy
 from typing import Any
 from uuid import uuid4
 
-from ._callbacks import Listener
+from ._callbacks import Listener, require_run_callbacks
 from ._conduct import Conductor
 from ._context import Context
 from ._dispatch import in_own_task
@@ -46,6 +46,7 @@ class Executor:
         run_id: str | None = None,
     ) -> Round:
         """Run the calls of a response, or of a list of items, and return one output for each."""
+        require_run_callbacks(approve, on_event)
         reply = Reply.given(response)
 
         async def fetch(on_call: object) -> Reply:

@@ -98,7 +98,7 @@ class WriteGate:
             if run.outbox:
                 await run.outbox.flush()  # the approver should have seen what came before
             answer = await call_back(run.log, "approve", ask)
-        job.verdict = answer if answer is True or isinstance(answer, str) else False
+        job.verdict = answer if isinstance(answer, bool | str) else "no decision was given"
         if run.lease:
             await run.lease.ask([job])
 

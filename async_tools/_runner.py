@@ -7,7 +7,7 @@ from openai import AsyncOpenAI, OpenAI
 from typing_extensions import TypeVar
 
 from ._answer import AnswerType, answer_type
-from ._callbacks import Listener
+from ._callbacks import Listener, require_run_callbacks
 from ._conduct import Conductor
 from ._context import Context
 from ._dispatch import in_own_task
@@ -42,6 +42,8 @@ class Runner:
             raise TypeError(f"client must be an AsyncOpenAI, not {type(client).__name__}")
         if not isinstance(executor, Executor):
             raise TypeError("executor must be an Executor: wrap the tools in Executor([...])")
+        if journal is not None and not hasattr(journal, "_start"):
+            raise TypeError("journal must be an open SQLiteJournal or PostgresJournal")
         self._client = client
         self._executor = executor
         self._stream = stream
@@ -62,6 +64,7 @@ class Runner:
         output: type[Output] | None = None,
     ) -> Result[Output]:
         """Answer a text or a list of items. With a journal, a known `run_id` is safe to retry."""
+        require_run_callbacks(approve, on_event)
         answer = answer_type(output) if output else None
         fields = {**self._request, **body_fields(request, shared=False)}
         if answer:
@@ -91,12 +94,10 @@ class Runner:
         output: type[Output] | None = None,
     ) -> Result[Output]:
         """Carry on a journalled run. A decision is True, False, or the reason for a refusal."""
-        journal, verdicts = self._journal, dict(decisions or {})
+        require_run_callbacks(None, on_event)
+        journal, verdicts = self._journal, _verdicts(decisions or {})
         if journal is None:
             raise RunError("only a Runner with a journal can resume a run", code="no_journal")
-        for pending_id, verdict in verdicts.items():
-            if not isinstance(verdict, bool | str):
-                raise TypeError(f"the decision on {pending_id!r} must be True, False or a string")
         answer = answer_type(output) if output else None
 
         async def work() -> Result[Output]:
@@ -128,9 +129,20 @@ class Runner:
             raise TypeError(f"tools is a list of names: write tools=[{names!r}]")
         chosen = list(dict.fromkeys(names))
         for name in chosen:
+            if not isinstance(name, str):
+                raise TypeError(f"tools is a list of names, from {list(known)}")
             if name not in known:
                 raise ValueError(f"there is no tool {name!r}; the tools are {list(known)}")
         return chosen
+
+
+def _verdicts(decisions: Mapping[str, bool | str]) -> dict[str, bool | str]:
+    if not isinstance(decisions, Mapping):
+        raise TypeError("decisions is a mapping: write {pending.id: True}")
+    for pending_id, verdict in decisions.items():
+        if not isinstance(verdict, bool | str):
+            raise TypeError(f"the decision on {pending_id!r} must be True, False or a string")
+    return dict(decisions)
 
 
 def _items(input: str | Iterable[Any]) -> list[Json]:

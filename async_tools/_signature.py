@@ -66,6 +66,8 @@ class Signature:
         name, default = parameter.name, parameter.default
         if parameter.kind == parameter.VAR_KEYWORD:
             raise TypeError(f"parameter **{name} has no schema; name each, or pass `parameters`")
+        if name == "ctx" and parameter.annotation is _EMPTY:
+            raise TypeError("parameter 'ctx' has no type; for the context, write ctx: Context")
         hint = Any if parameter.annotation is _EMPTY else self._evaluate(name, parameter.annotation)
         if batch:
             hint = _element(name, hint, default)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import wraps
 from typing import Any, Literal
 
+from ._callbacks import require_callback
 from ._context import Context
 from ._json import Json
 from ._limits import Limits, require_positive
@@ -115,11 +116,12 @@ def _check_options(options: Json, validator: Validator) -> None:
     for option in ("timeout", "max_concurrency", "max_batch"):
         if options.get(option) is not None:
             require_positive(option, options[option], whole=option != "timeout")
-    if not (options.get("authorize") is None or callable(options["authorize"])):
-        raise TypeError("authorize must be a function of (ctx, arguments)")
+    require_callback("authorize", options.get("authorize"), "ctx", "arguments")
     approval = options.get("approval", True)
     if not (isinstance(approval, bool) or callable(approval)):
         raise TypeError("approval must be True, False or a function of (ctx, arguments)")
+    if callable(approval):
+        require_callback("approval", approval, "ctx", "arguments")
     if not isinstance(options.get("idempotent", False), bool):
         raise TypeError("idempotent must be True or False")
     if (key := options.get("key")) is not None and key not in validator.names:

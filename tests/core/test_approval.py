@@ -45,6 +45,7 @@ async def test_only_true_permits(answer):
     denied = await execute([refund_tool(done)], calls, approve=answering(answer))
     forbidden = await execute([refund_tool(done, authorize=answering(answer))], calls, approve=yes)
     assert (statuses(denied), statuses(forbidden), done) == (["denied"], ["forbidden"], [])
+    assert ("no decision" in bodies(denied)[0]["error"]) != isinstance(answer, bool | str)
     for answered in (denied, forbidden):
         assert ("yes" in bodies(answered)[0]["error"]) == (answer == "yes")
         assert "hunter2" not in str(answered.items)
