@@ -14,7 +14,7 @@ from .._result import Result
 from ._lease import Lease
 from ._leases import Leases, is_name, unknown_run
 from ._queue import Queue
-from ._records import CALL, PROGRESS, RESULT, Approval, PausedRun, UnknownOutcome
+from ._records import CALL, PROGRESS, RESULT, Approval, InterruptedRun, PausedRun, UnknownOutcome
 from ._store import THIS_RUN, Store
 
 DAY = 86_400.0
@@ -81,6 +81,15 @@ class BaseJournal:
             PausedRun(owner, run_id, RESULT.validate_json(result).pending, _time(at))
             for owner, run_id, result, at in rows
         ]
+
+    async def interrupted(self, *, user: str | None = None) -> list[InterruptedRun]:
+        """The runs that stopped midway and wait to be resumed, oldest first."""
+        rows = await self._read(
+            "SELECT user_id, run_id, updated_at FROM async_tools_runs "
+            f"WHERE result IS NULL AND lease_until <= :now {_only(user=user)} ORDER BY updated_at",
+            {"user": user},
+        )
+        return [InterruptedRun(owner, run_id, _time(at)) for owner, run_id, at in rows]
 
     async def unknown_outcomes(self, *, user: str | None = None) -> list[UnknownOutcome]:
         """The writes that someone has to check, those of dead processes too, oldest first."""

@@ -23,6 +23,13 @@ class PausedRun:
 
 
 @dataclass(frozen=True)
+class InterruptedRun:
+    user: str
+    run_id: str
+    updated_at: datetime
+
+
+@dataclass(frozen=True)
 class UnknownOutcome:
     """A write that began and may or may not have taken effect."""
 

@@ -245,7 +245,10 @@ async def test_a_cancelled_run_records_its_write_and_can_be_resumed_at_once(jour
         await runner.run("hi", user="ada", run_id="r1", on_event=cancel_before_the_second)
     stored = await journal.result("r1", user="ada")
     assert (stored.status, statuses(stored), ran) == ("interrupted", ["ok"], ["A"])
+    assert [run.run_id for run in await journal.interrupted()] == [stored.run_id]
+    assert await journal.interrupted(user="bob") == []
     assert (statuses(await runner.resume("r1", {}, user="ada")), ran) == (["ok"] * 2, ["A", "B"])
+    assert await journal.interrupted() == []
 
 
 async def test_after_an_api_failure_a_retry_goes_on_from_the_write(journal):
