@@ -64,6 +64,12 @@ def test_the_command_names_a_fault_on_one_line(shop, flags, message):
     assert ended.returncode == 1 and message in line
 
 
+def test_the_command_names_an_unknown_namespace(shop, address):
+    command = [COMMAND, "worker", "--db", shop, "--temporal", address, "--namespace", "nope"]
+    [line] = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
+    assert line.endswith("Namespace nope is not found.")
+
+
 async def test_the_example_in_the_docs(address, capsys):
     [example] = examples("scaling.md")
     await run_example(example.replace("127.0.0.1:7233", address))

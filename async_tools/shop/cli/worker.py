@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import logging
 import signal
+from typing import TYPE_CHECKING
 
 from async_tools_db import Database
 
@@ -11,6 +12,9 @@ from ..tools import TOOLS
 from . import options
 from .errors import CommandError
 from .terminal import make_console, say
+
+if TYPE_CHECKING:
+    from temporalio.client import Client
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,12 +51,11 @@ async def _work(args: argparse.Namespace) -> None:
         from async_tools.temporal import worker
     except ImportError as error:  # it names the missing extra
         raise CommandError(str(error)) from error
-    from temporalio.client import Client
 
     console, stop = make_console(stderr=True), asyncio.Event()
     async with Database(args.db) as db:
         try:
-            client = await Client.connect(args.temporal, namespace=args.namespace)
+            client = await _connect(args.temporal, args.namespace)
             for number in (signal.SIGINT, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
             async with worker(
@@ -67,3 +70,19 @@ async def _work(args: argparse.Namespace) -> None:
                 say(console, "Stopping once the started calls have ended.")
         except (RuntimeError, ValueError) as error:  # the SDK's errors have no class of their own
             raise CommandError(f"cannot work for Temporal at {args.temporal}: {error}") from error
+
+
+async def _connect(address: str, namespace: str) -> "Client":
+    from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+    from temporalio.client import Client
+    from temporalio.service import RPCError
+
+    try:
+        client = await Client.connect(address, namespace=namespace)
+        request = DescribeNamespaceRequest(namespace=namespace)
+        await client.workflow_service.describe_namespace(request)
+    except RPCError as error:
+        raise RuntimeError(error.message) from error
+    except RuntimeError as error:  # its text is a dump of the transport's internals
+        raise RuntimeError("no answer; check --temporal and that the server is running") from error
+    return client
