@@ -1,6 +1,7 @@
 """The routes."""
 
 import inspect
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
@@ -39,11 +40,12 @@ def create_app(
     deps: Any = None,
     max_runs: int = 1000,
     drain_timeout: float = 25,
+    run_prefix: str = "",
 ) -> Starlette:
     """Serve `runner`. `authenticate(request)` returns the user, or None for a 401.
 
     Past `max_runs` at once, a request gets a 503. When uvicorn is told to stop, runs in flight
-    have `drain_timeout` seconds to finish.
+    have `drain_timeout` seconds to finish. Run ids begin with `run_prefix`, and others are unknown.
     """
     if not isinstance(runner, Runner):
         raise TypeError(f"runner must be a Runner, not {type(runner).__name__}")
@@ -51,8 +53,11 @@ def create_app(
         raise TypeError("authenticate must be a function that takes the request and gives the user")
     require_positive("max_runs", max_runs, whole=True)
     require_positive("drain_timeout", drain_timeout)
+    if not re.fullmatch(r"[a-zA-Z0-9_-]{0,64}", run_prefix):
+        raise ValueError("run_prefix has up to 64 letters, digits, '_' or '-'")
     journal = cast(BaseJournal | None, runner._journal)
-    service = _Service(runner, journal, authenticate, deps, Traffic(max_runs, drain_timeout))
+    traffic = Traffic(max_runs, drain_timeout)
+    service = _Service(runner, journal, authenticate, deps, traffic, run_prefix)
     routes = [
         Route("/runs", service.start, methods=["POST"]),
         Route("/runs/{run_id}", service.show),
@@ -69,11 +74,12 @@ class _Service:
     authenticate: Authenticate
     deps: Any
     traffic: Traffic
+    run_prefix: str
 
     async def start(self, request: Request) -> Response:
         user = await self._user(request)
         body = await read_body(request, NewRun)
-        run_id = self._run_id(request, user)
+        run_id = self.run_prefix + self._run_id(request, user)
         history = await self._history(body.previous_run_id, user) if body.previous_run_id else []
         items = [*history, {"role": "user", "content": body.input}]
         start = partial(self.runner.run, items, deps=self.deps, user=user, run_id=run_id)
@@ -83,6 +89,8 @@ class _Service:
         user = await self._user(request)
         body = await read_body(request, Resumption)
         run_id = request.path_params["run_id"]
+        if not run_id.startswith(self.run_prefix):
+            raise Problem("unknown_run")
         start = partial(self.runner.resume, run_id, body.decisions, deps=self.deps, user=user)
         return self._respond(request, run_id, start)
 
@@ -97,7 +105,8 @@ class _Service:
         if server_is_stopping():
             raise Problem("shutting_down")
         with anyio.move_on_after(_PROBE_SECONDS):
-            await self._stored("healthz", "healthz")  # any answer shows that the journal is there
+            # Any answer shows that the journal is there.
+            await self._stored(f"{self.run_prefix}healthz", "healthz")
             return json_response({"status": "ready"})
         raise Problem("journal")
 
@@ -135,8 +144,10 @@ class _Service:
         return result.items
 
     async def _stored(self, run_id: str, user: str) -> Result[Any] | None:
+        if not (self.journal and run_id.startswith(self.run_prefix)):
+            return None
         try:
-            return await self.journal.result(run_id, user=user) if self.journal else None
+            return await self.journal.result(run_id, user=user)
         except RunError as error:
             if error.code == "unknown_run":
                 return None

@@ -21,6 +21,8 @@ SECRET = "hunter2-internal-detail"
 
 
 class Desk:
+    id = "desk"
+
     def __init__(self):
         self.entered, self.released, self.cancelled = (asyncio.Event() for _ in range(3))
         self.payments = []

@@ -1,19 +1,24 @@
 """`async-tools serve`. Nothing here listens anywhere but on loopback."""
 
+import os
 import signal
 import socket
 import subprocess
 import sys
 
+import anyio
 import pytest
 
+from async_tools.asgi import create_app
 from async_tools.shop.cli import main
 from async_tools.shop.cli.errors import CommandError
 from async_tools.shop.cli.serve import check_host
 from async_tools.shop.scripted import shop_script
 from async_tools.shop.web.tokens import Tokens
 from async_tools.testing import ScriptedModel
+from async_tools_db import seed
 
+from ..shop.commands import stock
 from .support import COMMAND, STREAM, client_for, launched
 
 TOKEN_A, TOKEN_B = "a" * 20, "b" * 20 + "=="
@@ -71,6 +76,33 @@ async def test_tokens_choose_the_customer_on_an_endpoint(tmp_path):
         assert TOKEN_A.encode() not in (await process.communicate())[1]
         assert process.returncode == 0
     assert (tmp_path / "runs.shop").exists()
+
+
+async def test_a_run_stays_with_its_shop_whichever_command_continues_it(tmp_path):
+    journal, home, other = (tmp_path / name for name in ("runs.db", "home.db", "other.db"))
+    seed(home)
+    seed(other)
+    serve = [COMMAND, "serve", "--demo", "--no-delay", "--port", "0", "--journal", journal, "--db"]
+    async with launched(*serve, home) as (_, url), client_for(url) as http:
+        paused = (await http.post("/runs", json={"input": "Reserve 2 BOOK-001"})).json()
+    run_id, approval = paused["run_id"], {"decisions": {paused["pending"][0]["id"]: True}}
+    async with launched(*serve, other) as (_, url), client_for(url) as http:
+        assert (await http.post(f"/runs/{run_id}/resume", json=approval)).status_code == 404
+        assert (await http.get(f"/runs/{run_id}")).status_code == 404
+        chat = {"input": "hi", "previous_run_id": run_id}
+        assert (await http.post("/runs", json=chat)).status_code == 404
+        assert (await http.get("/healthz")).status_code == 200
+    async with ScriptedModel(shop_script).serve() as endpoint:
+        await anyio.run_process(
+            [COMMAND, "resume", run_id, "--journal", journal, "--db", home, "--yes"],
+            env=os.environ | {"OPENAI_API_KEY": "scripted", "OPENAI_BASE_URL": endpoint},
+        )
+    assert (stock(home, "BOOK-001"), stock(other, "BOOK-001")) == (10, 12)
+
+
+async def test_a_run_prefix_must_fit_a_url(runner):
+    with pytest.raises(ValueError, match="run_prefix"):
+        create_app(runner, authenticate=lambda request: "ada", run_prefix="a/b")
 
 
 def test_only_loopback_goes_without_tokens():

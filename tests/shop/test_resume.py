@@ -78,6 +78,28 @@ async def test_a_run_resumes_only_in_its_own_shop_and_for_its_own_user(cli, paus
     assert (left(), stock(shop_path, "BOOK-001")) == ([12, 3], 12)
 
 
+async def test_the_end_of_input_decides_nothing(cli, paused):
+    async with on_terminal("resume", paused["run_id"], *JOURNAL) as terminal:
+        await terminal.expect("Run reserve_stock")
+        terminal.type("\x04")
+        assert await terminal.exit_status() == 3
+    assert (await cli("resume", paused["run_id"], *JOURNAL, "--yes")).returncode == 0
+    assert left() == [10, 2]
+
+
+async def test_a_decision_that_comes_too_late_is_pointed_out(cli, paused):
+    resume, book = ("resume", paused["run_id"], *JOURNAL), paused["pending"][0]["id"]
+    assert "already" not in (await cli(*resume, "--approve", book, "--yes")).stderr
+    assert f"{book} was already approved" in (await cli(*resume, "--deny", book)).stderr
+
+
+async def test_a_forgotten_flag_is_named(cli, model, shop_path):
+    flags = (*JOURNAL, "--db", shop_path, "--user", "sample-b", "--json")
+    run_id = json.loads((await cli("ask", "Reserve 2 BOOK-001", *flags)).stdout)["run_id"]
+    assert "--user" in (await cli("resume", run_id, *JOURNAL, "--db", shop_path)).stderr
+    assert "--db" in (await cli("resume", run_id, *JOURNAL, "--user", "sample-b")).stderr
+
+
 async def test_a_run_keeps_its_model(cli, model):
     asked = await cli("ask", "Cancel A100", *JOURNAL, "--model", "first", "--json")
     await cli("resume", json.loads(asked.stdout)["run_id"], *JOURNAL, "--yes")
@@ -135,6 +157,9 @@ async def test_a_run_that_lost_its_endpoint_resumes_without_a_second_write(cli, 
     model.reply = lambda turn: shop_script(turn) if turn.round == 1 else 1 / 0
     failed = await cli("ask", "Reserve 2 BOOK-001", *JOURNAL, "--yes")
     assert (failed.returncode, left()) == (1, [10, 3])
+    run_id = re.search(r"^Run (\S+)", failed.stderr, re.M)[1]
+    assert f"async-tools resume {run_id} --journal runs.db" in failed.stderr
+    assert (await cli("resume", *JOURNAL)).stdout == f"{run_id}  user sample-a  interrupted\n"
     model.reply = shop_script
-    done = await cli("resume", re.search(r"^Run (\S+)", failed.stderr, re.M)[1], *JOURNAL)
+    done = await cli("resume", run_id, *JOURNAL)
     assert (done.stdout, left()) == ("Reserved 2 of BOOK-001, which leaves 10.\n", [10, 3])

@@ -8,6 +8,7 @@ import argparse
 import io
 import sys
 from importlib import import_module
+from importlib.metadata import version
 from typing import NoReturn
 
 from .errors import CommandError
@@ -44,6 +45,7 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
     parser = _Parser(
         prog="async-tools", description="Run a model's function calls against a sample shop."
     )
+    parser.add_argument("--version", action="version", version=version("async-tools"))
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)

@@ -3,11 +3,12 @@
 import argparse
 import asyncio
 from collections.abc import Awaitable, Callable
-from pathlib import Path
+from contextlib import nullcontext
 
 from async_tools import Call, Result
-from async_tools_db import DEFAULT_CUSTOMER, seed
+from async_tools_db import DEFAULT_CUSTOMER
 
+from ..run_ids import new_run_id
 from . import endpoint, journals, options
 from .conversation import add_shared_arguments, finish, open_runner
 from .report import Report
@@ -48,12 +49,14 @@ def run(args: argparse.Namespace) -> int:
 
 async def _ask(args: argparse.Namespace) -> int:
     client = endpoint.make_client()
+    model = args.model or endpoint.default_model()
     report = Report(as_json=args.json)
     async with (
-        open_runner(args, client, args.model or endpoint.default_model(), report) as runner,
-        open_shop(_shop_path(args, report), args.user) as db,
+        journals.open_journal(args.journal) if args.journal else nullcontext() as journal,
+        open_runner(args, client, model, journal, report) as runner,
+        open_shop(journals.shop_to_begin_in(args.db, args.journal, report), args.user) as db,
     ):
-        run_id = journals.new_run_id(db) if args.journal else None
+        run_id = new_run_id(db) if args.journal else None
         if run_id:
             report.note(f"Run {run_id}")  # first, so that it can be resumed after a crash
         result: Result[None] = await runner.run(
@@ -68,20 +71,10 @@ async def _ask(args: argparse.Namespace) -> int:
     return finish(args, result, report)
 
 
-def _shop_path(args: argparse.Namespace, report: Report) -> Path | None:
-    path: Path | None = args.db
-    if args.journal and not path:
-        path = journals.default_shop(args.journal)
-        if not path.exists():
-            seed(path)
-            report.note(f"Made the sample shop {path}, which stays with the journal.")
-    return path
-
-
 def _approver(
     args: argparse.Namespace, report: Report
-) -> Callable[[object, Call], Awaitable[bool]] | None:
-    async def approve(ctx: object, call: Call) -> bool:
+) -> Callable[[object, Call], Awaitable[bool | None]] | None:
+    async def approve(ctx: object, call: Call) -> bool | None:
         question = f"Run {signature(call.name, call.arguments)}?"
         return args.yes or await confirm(report.console, question)
 

@@ -3,7 +3,7 @@
 import argparse
 import shlex
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
 import async_tools as at
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
 PAUSED = 3
+_RESUMABLE = ("api", "lease_lost")
 
 
 def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,12 +37,15 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
 
 @asynccontextmanager
 async def open_runner(
-    args: argparse.Namespace, client: "AsyncOpenAI", model: str, report: Report
+    args: argparse.Namespace,
+    client: "AsyncOpenAI",
+    model: str,
+    journal: journals.Journal | None,
+    report: Report,
 ) -> AsyncIterator[at.Runner]:
     """The shop's runner. A run that fails in the block is reported, and ends the command."""
     report.show_logs(args.log_level)
-    opening = journals.open_journal(args.journal) if args.journal else nullcontext()
-    async with client, opening as journal:
+    async with client:
         try:
             yield at.Runner(
                 client,
@@ -53,6 +57,9 @@ async def open_runner(
             )
         except at.RunError as error:
             report.result(error.result)
+            if journal and error.result.run_id and error.code in _RESUMABLE:
+                report.note("The run is kept, with the writes that it made. To continue it:")
+                _show_resume_command(args, error.result.run_id, report)
             raise CommandError(endpoint.explain(error, client)) from error
 
 
@@ -64,9 +71,7 @@ def finish(args: argparse.Namespace, result: at.Result[Any], report: Report) -> 
         for pending in result.pending:
             report.note(f"  {pending.id}  {signature(pending.name, pending.arguments)}")
         report.note("To decide, run this on a terminal, or add --yes, --approve ID or --deny ID:")
-        report.note(f"  {_resume_command(args, result.run_id)}")
-        if journals.without_password(args.journal) != str(args.journal):
-            report.note("The journal's password is left out: put it back, or set PGPASSWORD.")
+        _show_resume_command(args, result.run_id, report)
         return PAUSED
     if result.status != "completed":
         reason = f": {result.reason}" if result.reason else ""
@@ -74,8 +79,10 @@ def finish(args: argparse.Namespace, result: at.Result[Any], report: Report) -> 
     return 0
 
 
-def _resume_command(args: argparse.Namespace, run_id: str) -> str:
+def _show_resume_command(args: argparse.Namespace, run_id: str, report: Report) -> None:
     words = ["async-tools", "resume", run_id, "--journal", journals.without_password(args.journal)]
     if args.db:
         words += ["--db", str(args.db)]
-    return shlex.join([*words, "--user", args.user])
+    report.note("  " + shlex.join([*words, "--user", args.user]))
+    if journals.without_password(args.journal) != str(args.journal):
+        report.note("The journal's password is left out: put it back, or set PGPASSWORD.")

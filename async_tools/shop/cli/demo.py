@@ -138,7 +138,7 @@ class _Demo:
         question = f"Run {signature(call.name, call.arguments)}?"
         timeline.begin(call.call_id, "waiting for approval", WAITING)
         if self.asks:
-            approved = await confirm(self.console, question)
+            approved = bool(await confirm(self.console, question))
         else:
             wait, approved = self._delay(_APPROVAL), True
             say(self.console, f"{question} The script says yes, after {ms(wait)}.", "yellow")

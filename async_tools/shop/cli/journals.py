@@ -1,7 +1,6 @@
-"""The `--journal` option, and what ties a journalled run to its shop."""
+"""The `--journal` option, and the shop that goes with a journal."""
 
 import re
-import secrets
 from argparse import ArgumentTypeError
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -9,12 +8,14 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from async_tools.journal import JournalError, PostgresJournal, SQLiteJournal
-from async_tools_db import Database
+from async_tools_db import seed
 
 from .errors import CommandError
 from .options import file_path
+from .report import Report
 from .safe_text import keep_secret
 
+Journal = SQLiteJournal | PostgresJournal
 Location = Path | str
 """An SQLite file, or a PostgreSQL URL."""
 
@@ -47,7 +48,7 @@ def without_password(journal: Location) -> str:
 
 
 @asynccontextmanager
-async def open_journal(where: Location) -> AsyncIterator[SQLiteJournal | PostgresJournal]:
+async def open_journal(where: Location) -> AsyncIterator[Journal]:
     try:
         journal = SQLiteJournal(where) if isinstance(where, Path) else PostgresJournal(where)
         async with journal:
@@ -63,13 +64,12 @@ def default_shop(journal: Location) -> Path:
     return Path(f"{journal}.shop")
 
 
-def new_run_id(db: Database) -> str:
-    return f"{db.id}-{secrets.token_hex(6)}"
-
-
-def check_same_shop(run_id: str, db: Database) -> None:
-    if not run_id.startswith(f"{db.id}-"):
-        raise CommandError(
-            f"run {run_id} did not begin in the shop {db.path}; check the id, and pass "
-            "the --db that the run began with"
-        )
+def shop_to_begin_in(db: Path | None, journal: Location | None, report: Report) -> Path | None:
+    """None stands for a temporary shop."""
+    if db or not journal:
+        return db
+    path = default_shop(journal)
+    if not path.exists():
+        seed(path)
+        report.note(f"Made the sample shop {path}, which stays with the journal.")
+    return path

@@ -2,12 +2,15 @@
 
 import argparse
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import asdict
 from pathlib import Path
 
-from async_tools import Pending, Result
-from async_tools_db import DEFAULT_CUSTOMER
+from async_tools import Pending, Result, RunError
+from async_tools_db import DEFAULT_CUSTOMER, Database
 
+from ..run_ids import run_prefix
 from . import endpoint, journals, options
 from .conversation import add_shared_arguments, finish, open_runner
 from .errors import CommandError
@@ -59,19 +62,27 @@ def run(args: argparse.Namespace) -> int:
 
 async def _list(args: argparse.Namespace) -> int:
     async with journals.open_journal(args.journal) as journal:
-        runs = await journal.paused(user=args.user)
+        paused = await journal.paused(user=args.user)
+        interrupted = await journal.interrupted(user=args.user)
+    runs = [(run.run_id, run.user, "paused", run.pending) for run in paused]
+    runs += [(run.run_id, run.user, "interrupted", []) for run in interrupted]
     if args.json:
         Report(as_json=True).json(
             [
-                {"run_id": run.run_id, "user": run.user, "pending": list(map(asdict, run.pending))}
-                for run in runs
+                {
+                    "run_id": run_id,
+                    "user": user,
+                    "status": status,
+                    "pending": [*map(asdict, waiting)],
+                }
+                for run_id, user, status, waiting in runs
             ]
         )
         return 0
     console = make_console()
-    for run in runs:
-        say(console, f"{run.run_id}  user {run.user}", "bold")
-        for pending in run.pending:
+    for run_id, user, status, waiting in runs:
+        say(console, f"{run_id}  user {user}  {status}", "bold")
+        for pending in waiting:
             say(console, f"  {pending.id}  {signature(pending.name, pending.arguments)}")
     if not runs:
         say(console, "No paused runs.")
@@ -82,11 +93,12 @@ async def _resume(args: argparse.Namespace) -> int:
     client = endpoint.make_client()
     report = Report(as_json=args.json)
     async with (
-        open_runner(args, client, endpoint.default_model(), report) as runner,
-        open_shop(args.db or journals.default_shop(args.journal), args.user) as db,
+        journals.open_journal(args.journal) as journal,
+        _open_its_shop(args, journal) as db,
+        open_runner(args, client, endpoint.default_model(), journal, report) as runner,
     ):
-        journals.check_same_shop(args.run_id, db)
-        decisions = dict.fromkeys(args.approve, True) | dict.fromkeys(args.deny, False)
+        by_flags = dict.fromkeys(args.approve, True) | dict.fromkeys(args.deny, False)
+        decisions = by_flags
         while True:
             result: Result[None] = await runner.resume(
                 args.run_id, decisions, deps=db, user=args.user, on_event=report.on_event
@@ -94,16 +106,43 @@ async def _resume(args: argparse.Namespace) -> int:
             decisions = await _decide(args, result.pending, report)
             if not decisions:
                 break
+        for each in await journal.approvals(user=args.user, run_id=args.run_id):
+            if by_flags.get(each.id, each.approved) != each.approved:
+                first = "approved" if each.approved else "denied"
+                report.note(f"{each.id} was already {first}, and that stands.", "bold yellow")
     return finish(args, result, report)
+
+
+@asynccontextmanager
+async def _open_its_shop(
+    args: argparse.Namespace, journal: journals.Journal
+) -> AsyncIterator[Database]:
+    try:
+        await journal.result(args.run_id, user=args.user)
+    except RunError as error:
+        if error.code != "unknown_run":
+            raise
+        advice = "check the id and --user; without an id, `resume` lists the runs"
+        raise CommandError(f"{error} of {args.user}: {advice}") from error
+    path = args.db or journals.default_shop(args.journal)
+    if args.db or path.exists():
+        async with open_shop(path, args.user) as db:
+            if args.run_id.startswith(run_prefix(db)):
+                yield db
+                return
+    raise CommandError(
+        f"run {args.run_id} did not begin in the shop {path}; pass the --db that it began with"
+    )
 
 
 async def _decide(
     args: argparse.Namespace, waiting: list[Pending], report: Report
 ) -> dict[str, bool]:
-    if not (args.yes or can_ask(report.console)):
-        return {}
-    return {
-        pending.id: args.yes
-        or await confirm(report.console, f"Run {signature(pending.name, pending.arguments)}?")
-        for pending in waiting
-    }
+    decisions = {}
+    for pending in waiting if args.yes or can_ask(report.console) else []:
+        question = f"Run {signature(pending.name, pending.arguments)}?"
+        answer = args.yes or await confirm(report.console, question)
+        if answer is None:
+            break
+        decisions[pending.id] = answer
+    return decisions

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import async_tools as at
 from async_tools.testing import ScriptedModel
-from async_tools_db import DEFAULT_CUSTOMER, Database, customers, seed
+from async_tools_db import DEFAULT_CUSTOMER, Database, customers
 
 from ..scripted import shop_script
 from ..tools import INSTRUCTIONS, TOOLS
@@ -111,7 +111,7 @@ async def _serve(args: argparse.Namespace, tokens: Tokens | None) -> None:
         async with (
             client,
             journals.open_journal(args.journal or sample.with_name("journal.db")) as journal,
-            SlowShop(_shop_path(args) or sample) as db,
+            SlowShop(journals.shop_to_begin_in(args.db, args.journal, report) or sample) as db,
         ):
             await _check_customers(db, args.user, tokens)
             db.delay = _PER_READ if args.demo and not args.no_delay else 0
@@ -161,15 +161,6 @@ async def _check_customers(db: Database, user: str, tokens: Tokens | None) -> No
             raise CommandError(
                 f"the shop has no customer {which}; the samples are sample-a and sample-b"
             )
-
-
-def _shop_path(args: argparse.Namespace) -> Path | None:
-    path: Path | None = args.db
-    if args.journal and not path:
-        path = journals.default_shop(args.journal)
-        if not path.exists():
-            seed(path)
-    return path
 
 
 def _listen(host: str, port: int) -> socket.socket:

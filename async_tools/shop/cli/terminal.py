@@ -30,7 +30,8 @@ def can_ask(console: Console) -> bool:
     return os.isatty(0) and console.file.isatty()
 
 
-async def confirm(console: Console, question: str) -> bool:
+async def confirm(console: Console, question: str) -> bool | None:
+    """None if the input ended with no answer."""
     say(console, f"{question} [y/N] ", "bold yellow", end="")
     line = ""
     try:
@@ -38,7 +39,7 @@ async def confirm(console: Console, question: str) -> bool:
     finally:
         if not line.endswith("\n"):
             console.print()
-    return fold(line) in _YES
+    return fold(line) in _YES if line else None
 
 
 async def _read_line() -> str:
@@ -49,7 +50,7 @@ async def _read_line() -> str:
         try:
             line.set_result(os.read(0, 4096))
         except OSError:
-            line.set_result(b"")  # the terminal has gone, which is a no
+            line.set_result(b"")  # the terminal has gone
 
     # A daemon thread that holds no lock on sys.stdin, so Ctrl-C need not wait for Enter.
     threading.Thread(target=read, daemon=True).start()

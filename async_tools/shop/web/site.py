@@ -11,6 +11,7 @@ import async_tools as at
 from async_tools.asgi import create_app
 from async_tools_db import Database
 
+from ..run_ids import run_prefix
 from .guard import Guard
 from .tokens import Tokens
 
@@ -31,7 +32,7 @@ def create_site(
     async def about(request: Request) -> Response:
         return JSONResponse({"notice": notice, "user": await authenticate(request)})
 
-    app = create_app(runner, authenticate=authenticate, deps=db)
+    app = create_app(runner, authenticate=authenticate, deps=db, run_prefix=run_prefix(db))
     app.add_route("/", page)
     app.add_route("/about", about)
     app.mount("/static", StaticFiles(directory=_STATIC))
