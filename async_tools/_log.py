@@ -1,11 +1,10 @@
 """A run's log: through the application's structlog, or else the standard logger `async_tools`."""
 
-import json
 import logging
 import sys
 from typing import Any
 
-from ._mask import mask_json, printable
+from ._mask import mask_json, mask_output, printable
 from ._result import Call
 
 _standard = logging.getLogger("async_tools")
@@ -41,8 +40,7 @@ class Log:
             level, "tool_call", error, **label, duration_ms=call.duration_ms, status=call.status
         )
         if self._level <= logging.DEBUG:
-            output = json.loads(call.output) if isinstance(call.output, str) else call.output
-            data = {"arguments": mask_json(call.arguments), "result": mask_json(output)}
+            data = {"arguments": mask_json(call.arguments), "result": mask_output(call.output)}
             self._emit(logging.DEBUG, "tool_call_data", None, **label, **data)
 
     def failure(self, event: str, error: BaseException) -> None:

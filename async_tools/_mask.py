@@ -5,7 +5,7 @@ import re
 from itertools import islice
 from typing import Any
 
-from ._json import clip
+from ._json import Json, clip
 
 _NAMES = (
     "passw(?:or)?d|passphrase|pwd|secret|token|credential|authorization|cookie|dsn"
@@ -32,6 +32,11 @@ def mask_text(text: str, length: int = 500) -> str:
 
 def mask_json(value: Any, length: int = 1000) -> str:
     return printable(json.dumps(_mask(value), ensure_ascii=False), length)
+
+
+def mask_output(output: str | list[Json]) -> str:
+    """Parsed first, so that secrets are found by the names of their fields."""
+    return mask_json(json.loads(output) if isinstance(output, str) else output)
 
 
 def printable(text: str, length: int = 100) -> str:

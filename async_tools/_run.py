@@ -82,9 +82,9 @@ class Run:
 
     def settle(self, job: Job, outcome: Outcome) -> None:
         """Give a call its output, unless it has one."""
-        call = job.call
-        if call.status != "pending":
+        if job.done:
             return
+        call = job.call
         if job.began:
             call.duration_ms = round((time.perf_counter() - job.began) * 1000, 3)
         elif job.is_retry:

@@ -13,13 +13,13 @@ from ._context import Context
 from ._dispatch import in_own_task
 from ._errors import RunError
 from ._executor import Executor
-from ._hooks import Journal, Lease
+from ._hooks import Journal
 from ._json import Json, plain_items
 from ._model import ask_model
 from ._progress import Progress
 from ._request import body_fields, first_request
 from ._result import Result
-from ._run import Approver
+from ._run import Approver, Run
 
 Output = TypeVar("Output", default=Any)
 
@@ -78,7 +78,8 @@ class Runner:
             lease = await self._journal._start(user, known_as, progress) if self._journal else None
             ctx = Context(deps, user)
             so_far = lease.progress if lease else progress
-            return await self._converse(known_as, so_far, ctx, approve, on_event, lease, answer)
+            run = self._executor._new_run(known_as, so_far, ctx, approve, on_event, lease)
+            return await self._converse(run, answer)
 
         return await in_own_task(work)
 
@@ -103,21 +104,12 @@ class Runner:
         async def work() -> Result[Output]:
             lease = await journal._resume(user, run_id, verdicts, by)
             ctx = Context(deps, user)
-            return await self._converse(run_id, lease.progress, ctx, None, on_event, lease, answer)
+            run = self._executor._new_run(run_id, lease.progress, ctx, None, on_event, lease)
+            return await self._converse(run, answer)
 
         return await in_own_task(work)
 
-    async def _converse(
-        self,
-        run_id: str,
-        progress: Progress,
-        ctx: Context[Any],
-        approve: Approver | None,
-        on_event: Listener | None,
-        lease: Lease | None,
-        answer: AnswerType | None,
-    ) -> Result[Any]:
-        run = self._executor._new_run(run_id, progress, ctx, approve, on_event, lease)
+    async def _converse(self, run: Run, answer: AnswerType | None) -> Result[Any]:
         fetch = partial(ask_model, self._client, self._stream, run)
         return await Conductor(run).converse(fetch, answer.read if answer else lambda result: None)
 

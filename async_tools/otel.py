@@ -1,6 +1,5 @@
 """Spans and metrics for runs, model requests and calls, by OpenTelemetry's GenAI conventions."""
 
-import json
 import time
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ from ._executor import Executor
 from ._extras import needs_extra
 from ._hooks import Trace
 from ._json import Json
-from ._mask import mask_json, mask_text, printable
+from ._mask import mask_json, mask_output, mask_text, printable
 from ._reply import Reply
 from ._result import Call, Result
 
@@ -190,9 +189,8 @@ class _RunTrace(Trace):
             }
         )
         if self._capture and operation.span.is_recording():
-            output = json.loads(call.output) if isinstance(call.output, str) else call.output
             operation.span.set_attribute("gen_ai.tool.call.arguments", mask_json(call.arguments))
-            operation.span.set_attribute("gen_ai.tool.call.result", mask_json(output))
+            operation.span.set_attribute("gen_ai.tool.call.result", mask_output(call.output))
         if call.status not in ("ok", "cancelled"):
             operation.fail(call.status)
         operation.end()

@@ -155,9 +155,8 @@ class BaseJournal:
 
 
 def _only(user: str | None, run_id: str | None = None) -> str:
-    return "AND user_id = :user " * (user is not None) + "AND run_id = :run_id" * (
-        run_id is not None
-    )
+    of_user = "" if user is None else "AND user_id = :user "
+    return of_user if run_id is None else f"{of_user}AND run_id = :run_id"
 
 
 def _time(seconds: float) -> datetime:

@@ -8,7 +8,7 @@ from weakref import WeakSet
 import anyio
 
 from .._errors import RunError
-from .._json import clip
+from .._json import canonical, clip
 from .._log import Log
 from .._progress import Progress
 from ._lease import Lease
@@ -29,7 +29,7 @@ class Leases:
 
     async def start(self, user: str | None, run_id: str, progress: Progress) -> Lease:
         lease = self._new_lease(user, require_name("run_id", run_id))
-        input_hash = sha256(json.dumps(progress.items, sort_keys=True).encode()).hexdigest()
+        input_hash = sha256(canonical(progress.items).encode()).hexdigest()
         values = {"hash": input_hash, "progress": PROGRESS.dump_json(progress).decode()}
         with anyio.CancelScope(shield=True):  # a run that is taken must reach its release
             async with self._queue.transaction() as sql:
