@@ -13,7 +13,7 @@ from . import endpoint, journals, options
 from .conversation import add_shared_arguments, finish, open_runner
 from .report import Report
 from .safe_text import signature
-from .shops import open_shop
+from .shops import add_shop_argument, open_shop
 from .terminal import can_ask, confirm
 
 
@@ -21,19 +21,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "The endpoint comes from OPENAI_API_KEY and OPENAI_BASE_URL."
     add = parser.add_argument
     add("question", metavar="QUESTION", type=options.some_text, help="in quotes")
-    add(
-        "--db",
-        metavar="PATH",
-        type=options.file_path,
-        help="the shop (default: a fresh temporary one, or JOURNAL.shop with --journal)",
-    )
+    add_shop_argument(parser)
     add(
         "--user",
         type=options.folded,
         default=DEFAULT_CUSTOMER,
         help="the customer (default: %(default)s)",
     )
-    add("--model", type=options.some_text, help="default: MODEL_NAME, or gpt-4o-mini")
+    add("--model", type=options.some_text, help=endpoint.MODEL_HELP)
     add("--temperature", metavar="T", type=options.temperature, help="from 0 to 2")
     add(
         "--journal",

@@ -1,10 +1,12 @@
-"""What `ask` and `resume` share: their options, the runner, and how a run ends."""
+"""The shop's runner, and what `ask` and `resume` share: their options, and how a run ends."""
 
 import argparse
 import shlex
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from openai import AsyncOpenAI
 
 import async_tools as at
 
@@ -13,9 +15,6 @@ from . import endpoint, journals, options
 from .errors import CommandError
 from .report import Report
 from .safe_text import signature
-
-if TYPE_CHECKING:
-    from openai import AsyncOpenAI
 
 PAUSED = 3
 _RESUMABLE = ("api", "lease_lost")
@@ -35,10 +34,18 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def shop_runner(
+    client: AsyncOpenAI, model: str, journal: journals.Journal | None, *, stream: bool = True
+) -> at.Runner:
+    request = {"instructions": INSTRUCTIONS, "parallel_tool_calls": True}
+    executor = at.Executor(TOOLS)
+    return at.Runner(client, executor, model=model, stream=stream, request=request, journal=journal)
+
+
 @asynccontextmanager
 async def open_runner(
     args: argparse.Namespace,
-    client: "AsyncOpenAI",
+    client: AsyncOpenAI,
     model: str,
     journal: journals.Journal | None,
     report: Report,
@@ -47,14 +54,7 @@ async def open_runner(
     report.show_logs(args.log_level)
     async with client:
         try:
-            yield at.Runner(
-                client,
-                at.Executor(TOOLS),
-                model=model,
-                stream=not args.no_stream,
-                request={"instructions": INSTRUCTIONS, "parallel_tool_calls": True},
-                journal=journal,
-            )
+            yield shop_runner(client, model, journal, stream=not args.no_stream)
         except at.RunError as error:
             report.result(error.result)
             if journal and error.result.run_id and error.code in _RESUMABLE:

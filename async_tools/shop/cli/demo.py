@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 import re
-import sqlite3
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,9 +10,10 @@ from rich.console import Console
 
 import async_tools as at
 from async_tools.testing import ScriptedModel
-from async_tools_db import DEFAULT_CUSTOMER, Database
+from async_tools_db import DEFAULT_CUSTOMER
 
 from ..scripted import shop_script
+from ..slow_shop import SlowShop
 from ..tools import INSTRUCTIONS, TOOLS
 from . import options
 from .errors import CommandError
@@ -56,18 +56,6 @@ async def _warm_up() -> None:
     """The SDK loads much of itself at its first request. Keep that out of the first timeline."""
     async with ScriptedModel(["Hello."]).client() as client:
         await at.Runner(client, at.Executor(TOOLS), model="scripted").run("Hello.")
-
-
-class _DistantDatabase(Database):
-    """Counts its reads, and delays them as a network would."""
-
-    delay = 0.0
-    reads = 0
-
-    async def read(self, sql: str, *parameters: object) -> list[sqlite3.Row]:
-        self.reads += 1
-        await asyncio.sleep(self.delay)
-        return await super().read(sql, *parameters)
 
 
 @dataclass
@@ -120,7 +108,7 @@ class _Demo:
         )
         limits = at.Limits(max_concurrency=1) if in_series else at.Limits()
         with temporary_shop() as path:
-            async with _DistantDatabase(path) as db, model.client() as client:
+            async with SlowShop(path) as db, model.client() as client:
                 db.delay, db.reads = self._delay(_PER_READ), 0
                 executor = at.Executor(TOOLS, limits=limits)
                 runner = at.Runner(client, executor, model="scripted", stream=not in_series)

@@ -2,24 +2,24 @@
 
 import os
 import textwrap
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
+
+import openai
 
 from .errors import CommandError
 from .safe_text import keep_secret, redact
 
-if TYPE_CHECKING:
-    from openai import AsyncOpenAI
-
+_DEFAULT_MODEL = "gpt-4o-mini"
+MODEL_HELP = f"default: MODEL_NAME, or {_DEFAULT_MODEL}"
 _OPENAI_URL = "https://api.openai.com/v1"
 _MESSAGE_LENGTH = 400
 
 
 def default_model() -> str:
-    return os.environ.get("MODEL_NAME", "").strip() or "gpt-4o-mini"
+    return os.environ.get("MODEL_NAME", "").strip() or _DEFAULT_MODEL
 
 
-def make_client() -> "AsyncOpenAI":
+def make_client() -> openai.AsyncOpenAI:
     key = os.environ.get("OPENAI_API_KEY", "").strip()
     if not key:
         raise CommandError("OPENAI_API_KEY is not set; `async-tools demo` needs no key")
@@ -29,16 +29,11 @@ def make_client() -> "AsyncOpenAI":
     url = os.environ.get("OPENAI_BASE_URL", "").strip() or _OPENAI_URL
     if not _is_http_url(url):
         raise CommandError("OPENAI_BASE_URL must be a URL such as http://127.0.0.1:8080/v1")
-
-    from openai import AsyncOpenAI
-
-    return AsyncOpenAI(api_key=key, base_url=url)
+    return openai.AsyncOpenAI(api_key=key, base_url=url)
 
 
-def explain(error: Exception, client: "AsyncOpenAI") -> str:
+def explain(error: Exception, client: openai.AsyncOpenAI) -> str:
     """Why a run failed."""
-    import openai
-
     cause = error.__cause__
     where = client.base_url.copy_with(userinfo=b"", query=None)
     if isinstance(cause, openai.AuthenticationError):

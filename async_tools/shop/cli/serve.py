@@ -5,24 +5,21 @@ import asyncio
 import os
 import socket
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-import async_tools as at
+from openai import AsyncOpenAI
+
 from async_tools.testing import ScriptedModel
-from async_tools_db import DEFAULT_CUSTOMER, Database, customers
+from async_tools_db import DEFAULT_CUSTOMER, Database
 
 from ..scripted import shop_script
-from ..tools import INSTRUCTIONS, TOOLS
+from ..slow_shop import SlowShop
 from ..web.hosts import is_loopback
-from ..web.slow_shop import SlowShop
 from ..web.tokens import Tokens
 from . import endpoint, journals, options
+from .conversation import shop_runner
 from .errors import CommandError
 from .report import Report
-from .shops import temporary_shop
-
-if TYPE_CHECKING:
-    from openai import AsyncOpenAI
+from .shops import add_shop_argument, require_customer, temporary_shop
 
 _TOKENS_VARIABLE = "ASYNC_TOOLS_TOKENS"
 # Seconds that --demo adds, so that the bars can be seen to grow.
@@ -34,9 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     models = parser.add_mutually_exclusive_group()
     models.add_argument("--demo", action="store_true", help="use a scripted model; needs no key")
-    models.add_argument(
-        "--model", type=options.some_text, help="default: MODEL_NAME, or gpt-4o-mini"
-    )
+    models.add_argument("--model", type=options.some_text, help=endpoint.MODEL_HELP)
     add("--no-delay", action="store_true", help="with --demo, add no delays")
     add(
         "--host",
@@ -57,12 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=DEFAULT_CUSTOMER,
         help="the customer, when there are no tokens (default: %(default)s)",
     )
-    add(
-        "--db",
-        metavar="PATH",
-        type=options.file_path,
-        help="the shop (default: a fresh temporary one, or JOURNAL.shop with --journal)",
-    )
+    add_shop_argument(parser)
     add(
         "--journal",
         type=journals.location,
@@ -115,16 +105,14 @@ async def _serve(args: argparse.Namespace, tokens: Tokens | None) -> None:
         ):
             await _check_customers(db, args.user, tokens)
             db.delay = _PER_READ if args.demo and not args.no_delay else 0
-            request = {"instructions": INSTRUCTIONS, "parallel_tool_calls": True}
-            executor = at.Executor(TOOLS)
-            runner = at.Runner(client, executor, model=model, request=request, journal=journal)
+            runner = shop_runner(client, model, journal)
             site = create_site(runner, db, user=args.user, tokens=tokens, notice=notice)
             report.note(notice)
             ready = f"Serving on {_url(listener)} (Ctrl-C stops it)"
             await serve(site, listener, on_ready=lambda: report.note(ready, "bold"))
 
 
-def _model(args: argparse.Namespace) -> tuple["AsyncOpenAI", str, str]:
+def _model(args: argparse.Namespace) -> tuple[AsyncOpenAI, str, str]:
     """The client, the model's name, and what to tell people about them."""
     if not args.demo:
         model = args.model or endpoint.default_model()
@@ -155,12 +143,8 @@ def _read_tokens(path: Path | None) -> Tokens | None:
 
 async def _check_customers(db: Database, user: str, tokens: Tokens | None) -> None:
     for number, customer in enumerate(tokens.users if tokens else [user], 1):
-        if not await customers.exists(db.read, customer):
-            # An entry that is the wrong way round has its token where the customer belongs.
-            which = f"for token entry {number}" if tokens else repr(customer)
-            raise CommandError(
-                f"the shop has no customer {which}; the samples are sample-a and sample-b"
-            )
+        # An entry that is the wrong way round has its token where the customer belongs.
+        await require_customer(db, customer, f"for token entry {number}" if tokens else repr(user))
 
 
 def _listen(host: str, port: int) -> socket.socket:

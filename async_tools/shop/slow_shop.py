@@ -5,11 +5,13 @@ from async_tools_db import Database
 
 
 class SlowShop(Database):
-    """Real queries take under a millisecond, which no timeline could show."""
+    """Counts its reads and delays them: no timeline could show a query of under a millisecond."""
 
     delay = 0.0
+    reads = 0
 
     async def read(self, sql: str, *parameters: object) -> list[sqlite3.Row]:
+        self.reads += 1
         if self.delay:
             await asyncio.sleep(self.delay)
         return await super().read(sql, *parameters)
