@@ -22,6 +22,7 @@ from benchmarks.script import ANSWER, MODEL, Script, call_id
 from benchmarks.suite import ratios, run_suite
 from benchmarks.tools import Tools
 from benchmarks.workloads import WORKLOADS, doublings, given
+from tests.examples import examples
 
 PAGE = command.PAGE.read_text("utf-8")
 OPTIONAL_PEERS = [name for name, contender in CONTENDERS.items() if contender.needs]
@@ -144,7 +145,7 @@ async def test_every_growth_measure_runs_and_the_page_is_filled(tmp_path):
 
 def test_the_documented_tools_file_is_measured(tmp_path, capsys):
     tools = tmp_path / "my_tools.py"
-    tools.write_text(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], "utf-8")
+    tools.write_text(examples("docs/performance.md")[0], "utf-8")
     contenders = ["ours", "sdk-runner", "floor"]
     command.main(
         ["--tools", str(tools), "--quick", "--out", str(tmp_path), "--contenders", *contenders]

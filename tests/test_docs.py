@@ -1,7 +1,5 @@
 """Run the Python examples of the README and the library's pages, and follow all the links."""
 
-import ast
-import inspect
 import re
 import sys
 from dataclasses import fields
@@ -11,6 +9,7 @@ import pytest
 
 import async_tools as at
 from async_tools.testing import ScriptedModel, call
+from tests.examples import examples, run_examples
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -20,24 +19,14 @@ def stock_model():
     return ScriptedModel([[call("get_stock", sku="BOOK-001")], lambda turn: str(turn.outputs)])
 
 
-async def run_examples(page, **names):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    assert blocks
-    for block in blocks:
-        running = eval(compile(block, page, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
-        if inspect.isawaitable(running):
-            await running
-    return names
-
-
 @pytest.mark.parametrize("page", ["running", "limits", "testing", "journal"])
 async def test_examples_that_check_themselves(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    await run_examples(f"docs/{page}.md")
+    await run_examples(*examples(f"docs/{page}.md"))
 
 
 async def test_the_tools_page():
-    executor = (await run_examples("docs/tools.md"))["executor"]
+    executor = (await run_examples(*examples("docs/tools.md")))["executor"]
     calls = [call("list_skus"), call("take", sku=" pen"), call("get_stock", sku="Pen")]
     answered = await executor.execute(calls, deps={"PEN": 2}, user="ada", approve=lambda *_: True)
     assert [each.output for each in answered.calls] == [
@@ -46,7 +35,7 @@ async def test_the_tools_page():
 
 
 async def test_each_step_of_the_port_gives_the_answer(capsys):
-    await run_examples("docs/porting.md", client=stock_model().client())
+    await run_examples(*examples("docs/porting.md"), client=stock_model().client())
     assert ["12" in line for line in capsys.readouterr().out.splitlines()] == [True] * 3
 
 
@@ -54,7 +43,7 @@ async def test_the_readme(monkeypatch):
     async with stock_model().serve() as url:
         monkeypatch.setenv("OPENAI_BASE_URL", url)
         monkeypatch.setenv("OPENAI_API_KEY", "scripted")
-        [example] = re.findall(r"```python\n(.*?)```", PAGES[0].read_text("utf-8"), re.DOTALL)
+        [example] = examples("README.md")
         ran = await anyio.run_process([sys.executable, "-c", example])
     assert len(example.splitlines()) < 15
     assert b"'data': 12" in ran.stdout

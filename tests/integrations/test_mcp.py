@@ -10,9 +10,9 @@ import async_tools as at
 from async_tools.mcp import tools
 from async_tools.testing import ScriptedModel, call
 
+from ..examples import examples, run_examples
 from ..support import bodies, data, execute, statuses, yes
 from . import mcp_server
-from .docs import examples, run_example
 
 PNG = {"type": "image", "mimeType": "image/png", "data": "aGk="}
 IMAGE_PART = {"type": "input_image", "image_url": "data:image/png;base64,aGk="}
@@ -215,9 +215,9 @@ async def test_the_server_dies_in_mid_write_and_the_run_goes_on():
 
 
 async def test_the_example_in_the_docs(tmp_path, monkeypatch, capfd):
-    server, client = examples("mcp.md")
+    server, client = examples("docs/mcp.md")
     (tmp_path / "notes.py").write_text(server)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
-    await run_example(client)
+    await run_examples(client)
     assert json.loads(capfd.readouterr().out) == {"ok": True, "data": {"result": ["Call Ada"]}}

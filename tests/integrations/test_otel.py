@@ -14,8 +14,8 @@ import async_tools as at
 from async_tools.otel import instrument
 from async_tools.testing import ScriptedModel, call
 
+from ..examples import examples, run_examples
 from ..support import client_for, completed, done, statuses, streaming_runner, written
-from .docs import examples, run_example
 
 SECRET = "s3cret-text"
 
@@ -260,8 +260,8 @@ def test_instrument_names_a_wrong_argument(spans):
 
 
 async def test_the_example_in_the_docs(capsys):
-    [example] = examples("tracing.md")
-    await run_example(example)
+    [example] = examples("docs/tracing.md")
+    await run_examples(example)
     assert sorted(capsys.readouterr().out.splitlines()) == [
         "chat scripted",
         "chat scripted",

@@ -16,10 +16,10 @@ from async_tools.testing import call
 from async_tools_db import DEFAULT_CUSTOMER, seed
 from benchmarks.workers import check, cost_of_the_journal
 
+from ..examples import examples, run_examples
 from ..journal.conftest import postgres  # noqa: F401
 from ..shop.commands import closed_port, stock
 from ..support import ROOT, data, execute, statuses, yes
-from .docs import examples, run_example
 
 COMMAND = Path(sys.executable).with_name("async-tools")
 
@@ -71,8 +71,8 @@ def test_the_command_names_an_unknown_namespace(shop, address):
 
 
 async def test_the_example_in_the_docs(address, capsys):
-    [example] = examples("scaling.md")
-    await run_example(example.replace("127.0.0.1:7233", address))
+    [example] = examples("docs/scaling.md")
+    await run_examples(example.replace("127.0.0.1:7233", address))
     assert json.loads(capsys.readouterr().out)["data"] == "page 1 for ada, on the worker"
 
 

@@ -11,10 +11,11 @@ import pytest
 
 from async_tools.testing import ScriptedModel, call
 
+from ..examples import examples
 from .support import launched
 
 PAGE = (Path(__file__).parents[2] / "docs" / "service.md").read_text("utf-8")
-[EXAMPLE] = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+[EXAMPLE] = examples("docs/service.md")
 
 
 def test_the_example_takes_under_15_lines_besides_its_tool():
