@@ -12,7 +12,7 @@ from ..run_ids import new_run_id
 from . import endpoint, journals, options
 from .conversation import add_shared_arguments, finish, open_runner
 from .report import Report
-from .safe_text import signature
+from .safe_text import approval_question
 from .shops import add_shop_argument, open_shop
 from .terminal import can_ask, confirm
 
@@ -70,7 +70,7 @@ def _approver(
     args: argparse.Namespace, report: Report
 ) -> Callable[[object, Call], Awaitable[bool | None]] | None:
     async def approve(ctx: object, call: Call) -> bool | None:
-        question = f"Run {signature(call.name, call.arguments)}?"
+        question = approval_question(call.name, call.arguments)
         return args.yes or await confirm(report.console, question)
 
     # With nobody to ask, the library refuses the write, or pauses if it has a journal.

@@ -80,9 +80,10 @@ def finish(args: argparse.Namespace, result: at.Result[Any], report: Report) -> 
 
 
 def _show_resume_command(args: argparse.Namespace, run_id: str, report: Report) -> None:
-    words = ["async-tools", "resume", run_id, "--journal", journals.without_password(args.journal)]
+    journal = journals.without_password(args.journal)
+    words = ["async-tools", "resume", run_id, "--journal", journal]
     if args.db:
         words += ["--db", str(args.db)]
     report.note("  " + shlex.join([*words, "--user", args.user]))
-    if journals.without_password(args.journal) != str(args.journal):
+    if journal != str(args.journal):
         report.note("The journal's password is left out: put it back, or set PGPASSWORD.")

@@ -17,7 +17,7 @@ from ..slow_shop import SlowShop
 from ..tools import INSTRUCTIONS, TOOLS
 from . import options
 from .errors import CommandError
-from .safe_text import signature
+from .safe_text import approval_question
 from .scenes import SCENES, Scene
 from .shops import temporary_shop
 from .terminal import can_ask, confirm, make_console, say
@@ -123,7 +123,7 @@ class _Demo:
         return _Take(timeline, result, db.reads)
 
     async def _approve(self, call: at.Call, timeline: Timeline) -> bool:
-        question = f"Run {signature(call.name, call.arguments)}?"
+        question = approval_question(call.name, call.arguments)
         timeline.begin(call.call_id, "waiting for approval", WAITING)
         if self.asks:
             approved = bool(await confirm(self.console, question))

@@ -15,7 +15,7 @@ from . import endpoint, journals, options
 from .conversation import add_shared_arguments, finish, open_runner
 from .errors import CommandError
 from .report import Report
-from .safe_text import signature
+from .safe_text import approval_question, signature
 from .shops import open_shop
 from .terminal import can_ask, confirm, make_console, say
 
@@ -138,9 +138,11 @@ async def _open_its_shop(
 async def _decide(
     args: argparse.Namespace, waiting: list[Pending], report: Report
 ) -> dict[str, bool]:
+    if not (args.yes or can_ask(report.console)):
+        return {}
     decisions = {}
-    for pending in waiting if args.yes or can_ask(report.console) else []:
-        question = f"Run {signature(pending.name, pending.arguments)}?"
+    for pending in waiting:
+        question = approval_question(pending.name, pending.arguments)
         answer = args.yes or await confirm(report.console, question)
         if answer is None:
             break

@@ -26,6 +26,10 @@ def signature(name: str, arguments: object) -> str:
     return one_line(f"{name}({', '.join(pairs)})")
 
 
+def approval_question(name: str, arguments: object) -> str:
+    return f"Run {signature(name, arguments)}?"
+
+
 def keep_secret(secret: str) -> None:
     """Have `redact` remove this text from now on."""
     if secret:
