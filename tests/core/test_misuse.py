@@ -3,7 +3,8 @@
 import pytest
 
 import async_tools as at
-from async_tools.testing import ScriptedModel
+
+from ..support import scripted_runner
 
 
 @at.read_tool
@@ -11,16 +12,12 @@ async def ping() -> str:
     return "pong"
 
 
-def runner_for(model, **options):
-    return at.Runner(model.client(), at.Executor([ping]), model="scripted", **options)
-
-
 @pytest.mark.parametrize("callback", [True, lambda: True], ids=["no function", "too few"])
 @pytest.mark.parametrize("role", ["approve", "on_event"])
 async def test_a_runs_callback_that_cannot_be_called(role, callback):
-    model = ScriptedModel(["hi"])
+    runner, model = scripted_runner([ping], ["hi"])
     with pytest.raises(TypeError, match=f"{role} must be a function of"):
-        await runner_for(model).run("hi", **{role: callback})
+        await runner.run("hi", **{role: callback})
     with pytest.raises(TypeError, match=f"{role} must be a function of"):
         await at.Executor([ping]).execute([], **{role: callback})
     assert not model.requests
@@ -39,10 +36,10 @@ def test_a_ctx_with_no_type_is_not_left_to_the_model(strict):
 
 
 async def test_arguments_of_the_wrong_type():
-    model = ScriptedModel(["hi"])
+    runner, _ = scripted_runner([ping], ["hi"])
     with pytest.raises(TypeError, match="SQLiteJournal"):
-        runner_for(model, journal="runs.db")
+        scripted_runner([ping], ["hi"], journal="runs.db")
     with pytest.raises(TypeError, match="list of names"):
-        await runner_for(model).run("hi", tools=[ping])
+        await runner.run("hi", tools=[ping])
     with pytest.raises(TypeError, match=r"pending\.id: True"):
-        await runner_for(model).resume("r1", ["an id"], user="ada")
+        await runner.resume("r1", ["an id"], user="ada")

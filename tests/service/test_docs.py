@@ -5,16 +5,16 @@ import json
 import re
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 
 from async_tools.testing import ScriptedModel, call
 
 from ..examples import examples
+from ..support import ROOT
 from .support import launched
 
-PAGE = (Path(__file__).parents[2] / "docs" / "service.md").read_text("utf-8")
+PAGE = (ROOT / "docs" / "service.md").read_text("utf-8")
 [EXAMPLE] = examples("docs/service.md")
 
 

@@ -1,17 +1,17 @@
 import asyncio
 import sys
-from pathlib import Path
 
 from async_tools.journal import SQLiteJournal
 
+from ..support import ROOT
 from .support import STREAM, client_for, events_of, launched
 
 
 async def test_sigterm_lets_runs_finish_then_cancels_all_but_started_writes(tmp_path):
     command = [sys.executable, "-m", "uvicorn", "tests.service.draining_app:app", "--port", "0"]
-    path, root = tmp_path / "journal.db", Path(__file__).parents[2]
+    path = tmp_path / "journal.db"
     async with (
-        launched(*command, cwd=root, JOURNAL=str(path)) as (process, url),
+        launched(*command, cwd=ROOT, JOURNAL=str(path)) as (process, url),
         client_for(url) as http,
     ):
         asks = [("until_unready", {}), ("until_unready", STREAM), ("stuck", {})]

@@ -4,7 +4,6 @@ import asyncio
 import re
 import signal
 import sys
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -15,9 +14,10 @@ from async_tools.shop.cli.scenes import SCENES
 from async_tools.shop.cli.terminal import make_console
 from async_tools.shop.cli.timeline import Timeline
 
+from ..support import ROOT
 from .commands import on_terminal, shell, stock
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "cli.md").read_text("utf-8")
+MANUAL = (ROOT / "docs" / "cli.md").read_text("utf-8")
 
 
 async def run_in_order(commands):
