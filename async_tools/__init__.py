@@ -1,14 +1,14 @@
 """A fast, safe executor for OpenAI Responses function calls."""
 
 from . import events
-from ._context import Context
-from ._decorators import batch_tool, read_tool, write_tool
-from ._errors import Abort, RunError, ToolError
-from ._executor import Executor
-from ._limits import Limits
-from ._outputs import Content
-from ._result import Call, Pending, Result, Round
-from ._runner import Runner
+from ._base.context import Context
+from ._base.errors import Abort, RunError, ToolError
+from ._base.limits import Limits
+from ._base.outcomes import Content
+from ._base.records import Call, Pending, Result, Round
+from ._round.executor import Executor
+from ._run.runner import Runner
+from ._tools.decorators import batch_tool, read_tool, write_tool
 
 __all__ = [
     "Abort",

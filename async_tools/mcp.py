@@ -7,13 +7,13 @@ from zlib import crc32
 
 from pydantic_core import to_json
 
-from ._decorators import WriteOptions, read_tool, write_tool
-from ._errors import ToolError
-from ._extras import needs_extra
-from ._json import Json
-from ._mask import mask_text
-from ._outputs import Content
-from ._tool import Check
+from ._base.errors import ToolError
+from ._base.extras import needs_extra
+from ._base.json import Json
+from ._base.mask import mask_text
+from ._base.outcomes import Content
+from ._tools.decorators import WriteOptions, read_tool, write_tool
+from ._tools.tool import Check
 
 with needs_extra("mcp"):
     from mcp import Client, ClientSession, types

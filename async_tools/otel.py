@@ -6,14 +6,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from ._errors import RunError
-from ._executor import Executor
-from ._extras import needs_extra
-from ._hooks import Trace
-from ._json import Json
-from ._mask import mask_json, mask_output, mask_text, printable
-from ._reply import Reply
-from ._result import Call, Result
+from ._base.errors import RunError
+from ._base.extras import needs_extra
+from ._base.json import Json
+from ._base.lease import Trace
+from ._base.mask import mask_json, mask_output, mask_text, printable
+from ._base.records import Call, Result
+from ._base.reply import Reply
+from ._round.executor import Executor
 
 with needs_extra("otel"):
     from opentelemetry import context, metrics, trace

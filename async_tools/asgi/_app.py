@@ -15,11 +15,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from .._errors import RunError
-from .._json import Json
-from .._limits import require_positive
-from .._result import Result
-from .._runner import Runner
+from .._base.errors import RunError
+from .._base.json import Json
+from .._base.limits import require_positive
+from .._base.records import Result
+from .._run.runner import Runner
 from ..journal._journal import BaseJournal
 from ..journal._leases import is_name
 from ._bodies import NewRun, Resumption, read_body

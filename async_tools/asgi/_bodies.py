@@ -6,7 +6,7 @@ from typing import Annotated, TypeVar
 from pydantic import BaseModel, PlainValidator, StringConstraints, ValidationError
 from starlette.requests import Request
 
-from .._json import clip
+from .._base.json import clip
 from ._problems import Problem
 
 _MAX_BYTES = 1 << 20

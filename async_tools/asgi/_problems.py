@@ -6,10 +6,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from .._errors import RunError
-from .._json import Json
-from .._log import Log
-from .._result import Result
+from .._base.errors import RunError
+from .._base.json import Json
+from .._base.log import Log
+from .._base.records import Result
 from ._public import json_response, public_result
 
 _KINDS = {

@@ -7,8 +7,8 @@ from sse_starlette import ServerSentEvent
 from starlette.responses import JSONResponse
 
 from .. import events
-from .._json import Json, snapshot
-from .._result import Result
+from .._base.json import Json, snapshot
+from .._base.records import Result
 
 # Listed one by one, so that a new kind of event stays private until it is added here.
 EVENT_NAMES: dict[type[events.Event], str] = {

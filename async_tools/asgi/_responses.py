@@ -12,7 +12,7 @@ from sse_starlette.sse import SendTimeoutError
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from .._result import Result
+from .._base.records import Result
 from ..events import Event
 from ._problems import Problem
 from ._public import EVENT_NAMES, json_response, public_event, public_result, stream_event

@@ -6,9 +6,9 @@ from typing import Any
 
 import anyio
 
-from .._callbacks import Listener
-from .._errors import RunError
-from .._result import Result
+from .._base.callbacks import Listener
+from .._base.errors import RunError
+from .._base.records import Result
 from ..events import Event, RunEnded
 from ._problems import Problem
 

@@ -7,10 +7,10 @@ from typing import Any, Self
 
 import anyio
 
-from .._json import Json
-from .._limits import require_positive
-from .._progress import Progress
-from .._result import Result
+from .._base.json import Json
+from .._base.limits import require_positive
+from .._base.progress import Progress
+from .._base.records import Result
 from ._lease import Lease
 from ._leases import Leases, is_name, unknown_run
 from ._queue import Queue

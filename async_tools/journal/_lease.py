@@ -8,12 +8,12 @@ from uuid import uuid4
 
 import anyio
 
-from .._errors import RunError
-from .._job import Job
-from .._json import Json, canonical
-from .._outputs import outcome_unknown
-from .._progress import Progress
-from .._result import Call, Pending, Result
+from .._base.errors import RunError
+from .._base.json import Json, canonical
+from .._base.outcomes import outcome_unknown
+from .._base.progress import Progress
+from .._base.records import Call, Pending, Result
+from .._round.check import Job
 from ._queue import Queue
 from ._records import CALL, PROGRESS, RESULT
 from ._store import THIS_RUN, Sql

@@ -7,10 +7,10 @@ from weakref import WeakSet
 
 import anyio
 
-from .._errors import RunError
-from .._json import canonical, clip
-from .._log import Log
-from .._progress import Progress
+from .._base.errors import RunError
+from .._base.json import canonical, clip
+from .._base.log import Log
+from .._base.progress import Progress
 from ._lease import Lease
 from ._queue import Queue
 from ._records import PROGRESS, RESULT

@@ -1,4 +1,4 @@
-from .._limits import require_positive
+from .._base.limits import require_positive
 from ._journal import DAY, BaseJournal
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import anyio
 
-from .._extras import needs_extra
-from .._json import Json
+from .._base.extras import needs_extra
+from .._base.json import Json
 from ._store import MIGRATIONS, JournalError, Sql, migrate, stored_version
 
 with needs_extra("postgres"):

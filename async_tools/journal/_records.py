@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from .._progress import Progress
-from .._result import Call, Pending, Result
+from .._base.progress import Progress
+from .._base.records import Call, Pending, Result
 
 PROGRESS = TypeAdapter(Progress)
 RESULT = TypeAdapter(Result[Any])

@@ -10,8 +10,8 @@ from typing import Any
 import aiosqlite
 import anyio
 
-from .._json import Json
-from .._limits import require_positive
+from .._base.json import Json
+from .._base.limits import require_positive
 from ._journal import DAY, BaseJournal
 from ._store import MIGRATIONS, JournalError, Sql, migrate, stored_version
 

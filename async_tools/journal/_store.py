@@ -3,8 +3,8 @@
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol
 
-from .._errors import RunError
-from .._json import Json
+from .._base.errors import RunError
+from .._base.json import Json
 
 THIS_RUN = "user_id = :user AND run_id = :run_id"
 

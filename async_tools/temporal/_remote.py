@@ -11,13 +11,13 @@ from uuid import uuid4
 import anyio
 from pydantic_core import from_json, to_json
 
-from .._context import Context
-from .._extras import needs_extra
-from .._invoke import timed_out
-from .._json import Json
-from .._limits import Limits, require_positive
-from .._outputs import Outcome, failure, outcome_unknown
-from .._tool import Tool, as_function, tool_of
+from .._base.context import Context
+from .._base.extras import needs_extra
+from .._base.json import Json
+from .._base.limits import Limits, require_positive
+from .._base.outcomes import Outcome, failure, outcome_unknown
+from .._round.invoke import timed_out
+from .._tools.tool import Tool, as_function, tool_of
 from ._wire import ACTIVITY, REQUEST, UNAVAILABLE, Request, kind_of, overflow, unavailable, unpack
 
 with needs_extra("temporal"):

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
 
-from .._errors import Abort
-from .._json import Json, clip, scrub
-from .._outputs import Outcome, failure, too_large
-from .._tool import Tool
+from .._base.errors import Abort
+from .._base.json import Json, clip, scrub
+from .._base.outcomes import Outcome, failure, too_large
+from .._tools.tool import Tool
 
 ACTIVITY = "async_tools.call.v1"
 UNAVAILABLE = "unavailable"

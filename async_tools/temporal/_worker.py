@@ -8,17 +8,17 @@ from typing import Any
 
 import anyio
 
-from .._context import Context
-from .._dispatch import in_own_task
-from .._errors import Abort
-from .._executor import Executor
-from .._extras import needs_extra
-from .._invoke import invoke, timed_out
-from .._job import validate
-from .._limits import Limits
-from .._log import Log
-from .._outputs import Outcome
-from .._tool import Tool
+from .._base.context import Context
+from .._base.errors import Abort
+from .._base.extras import needs_extra
+from .._base.limits import Limits
+from .._base.log import Log
+from .._base.outcomes import Outcome
+from .._round.answer import in_own_task
+from .._round.check import validate
+from .._round.executor import Executor
+from .._round.invoke import invoke, timed_out
+from .._tools.tool import Tool
 from ._wire import ACTIVITY, REQUEST, Request, kind_of, pack, pack_abort, unavailable
 
 with needs_extra("temporal"):

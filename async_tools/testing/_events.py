@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .._json import Json
+from .._base.json import Json
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import anyio
 import httpx2
 from openai import AsyncOpenAI
 
-from .._json import Json
+from .._base.json import Json
 from ._events import Pace, events_of
 from ._http import serve
 from ._rules import faults

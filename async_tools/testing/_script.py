@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
-from .._json import Json
+from .._base.json import Json
 
 Said = str | Json | Sequence[str | Json]
 Script = Sequence[Any] | Callable[["Turn"], Said]

@@ -1,0 +1,1 @@
+"""What every layer shares: JSON, errors, limits, records, and the observer and lease seams."""

@@ -1,0 +1,65 @@
+"""What `on_event` receives. Rounds count from 1, and a round's calls from 0."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from .records import Result
+
+
+class Event:
+    """The base of all events. Later versions may add kinds: ignore those you don't know."""
+
+    __slots__ = ()
+
+
+@dataclass(frozen=True, slots=True)
+class RoundStarted(Event):
+    """A request is about to go to the model."""
+
+    round: int
+
+
+@dataclass(frozen=True, slots=True)
+class TextDelta(Event):
+    """More of the model's text; all of it at once when the response is not streamed."""
+
+    round: int
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class ResponseEnded(Event):
+    """The model has finished this round's response. Its calls may still be running."""
+
+    round: int
+
+
+@dataclass(frozen=True, slots=True)
+class CallStarted(Event):
+    """A tool is starting. A call that is refused never starts."""
+
+    round: int
+    index: int
+    call_id: str
+    name: str
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class CallEnded(Event):
+    """A call has its output, whether or not its tool ran."""
+
+    round: int
+    index: int
+    call_id: str
+    name: str
+    status: str
+    output: str | list[dict[str, Any]]
+    duration_ms: float
+
+
+@dataclass(frozen=True, slots=True)
+class RunEnded(Event):
+    """The last event, however the run ended."""
+
+    result: Result[Any]

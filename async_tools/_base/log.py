@@ -1,0 +1,70 @@
+"""A run's log: through the application's structlog, or else the standard logger `async_tools`."""
+
+import logging
+import sys
+from typing import Any
+
+from .mask import mask_json, mask_output, printable
+from .records import Call
+
+_standard = logging.getLogger("async_tools")
+
+
+class Log:
+    def __init__(self, run_id: str) -> None:
+        self._run_id = printable(run_id)
+        # Importing structlog is slow, and an application that has not done so has not set it up.
+        structlog = sys.modules.get("structlog")
+        self._structlog = structlog if structlog and structlog.is_configured() else None
+        if self._structlog:
+            self._logger = self._structlog.get_logger("async_tools").bind()
+            self._level = _level_of(self._logger)
+        else:
+            # With no handler at all, logging would print to stderr.
+            self._level = _standard.getEffectiveLevel() if _standard.hasHandlers() else sys.maxsize
+
+    def bind(self, calls: list[Call]) -> None:
+        """Label what the tool itself logs. Call it in the tool's task, where the label stays."""
+        if self._structlog:
+            label = self._label(calls[0])
+            if len(calls) > 1:
+                del label["call_id"]
+            self._structlog.contextvars.bind_contextvars(**label)
+
+    def call(self, call: Call, error: BaseException | None) -> None:
+        level = logging.ERROR if error else logging.INFO if call.status == "ok" else logging.WARNING
+        if level < self._level:
+            return
+        label = self._label(call)
+        self._emit(
+            level, "tool_call", error, **label, duration_ms=call.duration_ms, status=call.status
+        )
+        if self._level <= logging.DEBUG:
+            data = {"arguments": mask_json(call.arguments), "result": mask_output(call.output)}
+            self._emit(logging.DEBUG, "tool_call_data", None, **label, **data)
+
+    def failure(self, event: str, error: BaseException) -> None:
+        if self._level <= logging.ERROR:
+            self._emit(logging.ERROR, event, error, run_id=self._run_id)
+
+    def _label(self, call: Call) -> dict[str, Any]:
+        call_id, tool = printable(str(call.call_id)), printable(call.name)
+        return {"run_id": self._run_id, "round": call.round, "call_id": call_id, "tool": tool}
+
+    def _emit(self, level: int, event: str, error: BaseException | None, **fields: Any) -> None:
+        if self._structlog:
+            method = getattr(self._logger, logging.getLevelName(level).lower())
+            method(event, **fields, **({"exc_info": error} if error else {}))
+        else:
+            text = " ".join(f"{name}={value}" for name, value in fields.items())
+            _standard.log(level, "%s %s", event, text, exc_info=error, extra=fields)
+
+
+def _level_of(logger: Any) -> int:
+    """Masking is costly, so it is skipped unless the logger is known to want debug events."""
+    if hasattr(type(logger), "get_effective_level"):
+        try:
+            return int(logger.get_effective_level())
+        except AttributeError:  # structlog's stdlib wrapper around a logger that is not stdlib's
+            pass
+    return logging.INFO

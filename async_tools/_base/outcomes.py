@@ -1,0 +1,94 @@
+"""Values and failures, as the outputs that the model reads."""
+
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from pydantic_core import to_json, to_jsonable_python
+
+from .json import Json, clip, plain_items, scrub
+
+_API_MAX_OUTPUT = 10_485_760
+_MAX_ERROR_LENGTH = 8000
+
+
+class Content:
+    """Return it from a tool to send `input_text`, `input_image` or `input_file` parts."""
+
+    __slots__ = ("parts",)
+
+    def __init__(self, parts: Iterable[Mapping[str, Any]]) -> None:
+        given = list(parts)
+        if not all(
+            isinstance(part, Mapping) and str(part.get("type")).startswith("input_")
+            for part in given
+        ):
+            raise ValueError('Content takes a list of parts like {"type": "input_text", ...}')
+        self.parts = plain_items(map(dict, given))
+
+
+class Outcome(NamedTuple):
+    status: str
+    output: str | list[Json]
+    error: BaseException | None = None
+    """For the log alone."""
+
+
+def failure(code: str, message: str, error: BaseException | None = None) -> Outcome:
+    text = scrub(clip(message, _MAX_ERROR_LENGTH))
+    return Outcome(code, to_json({"ok": False, "error": text, "code": code}).decode(), error)
+
+
+def internal_error(error: BaseException | None = None) -> Outcome:
+    return failure("internal_error", "The tool failed because of an internal error.", error)
+
+
+def outcome_unknown(why: str, error: BaseException | None = None) -> Outcome:
+    advice = "It may or may not have taken effect. Do not repeat it; check, or tell the user."
+    return failure("outcome_unknown", f"{why} {advice}", error)
+
+
+def success(value: Any, max_bytes: int, *, is_write: bool) -> Outcome:
+    """A write that returned has happened, so it is `ok` even if its value cannot be sent."""
+    is_content = isinstance(value, Content)
+    try:
+        encoded = _encode(value.parts if is_content else {"ok": True, "data": value})
+    except Exception as error:
+        if is_write:
+            return _without_data("its result cannot be written as JSON", error)
+        return internal_error(error)
+    limit = max_bytes if is_content else min(max_bytes, _API_MAX_OUTPUT)
+    if len(encoded) <= limit:
+        return Outcome("ok", value.parts if is_content else encoded.decode())
+    return too_large(len(encoded), limit, is_write=is_write)
+
+
+def too_large(size: int, limit: int, *, is_write: bool) -> Outcome:
+    why = f"result has {size} bytes and the limit is {limit}"
+    if is_write:
+        return _without_data(f"its {why}")
+    return failure("output_too_large", f"The {why}. Ask for less.")
+
+
+def _without_data(why: str, error: BaseException | None = None) -> Outcome:
+    note = f"The write succeeded, but {why}."
+    return Outcome("ok", to_json({"ok": True, "data": None, "note": note}).decode(), error)
+
+
+def _encode(value: Any) -> bytes:
+    # In two steps, because a value that holds an iterator can be read only once.
+    try:
+        plain = to_jsonable_python(value, inf_nan_mode="null", fallback=_as_mapping)
+    except UnicodeEncodeError:  # a lone surrogate in a key
+        plain = to_jsonable_python(scrub(value), inf_nan_mode="null", fallback=_as_mapping)
+    try:
+        return to_json(plain, inf_nan_mode="null")
+    except ValueError:  # a lone surrogate
+        return to_json(scrub(plain), inf_nan_mode="null")
+
+
+def _as_mapping(value: Any) -> Json:
+    sqlite3 = sys.modules.get("sqlite3")  # there are no rows unless someone has imported it
+    if isinstance(value, Mapping) or (sqlite3 and isinstance(value, sqlite3.Row)):
+        return dict(value)
+    raise TypeError(f"a tool returned a {type(value).__name__}, which has no JSON form")

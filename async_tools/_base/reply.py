@@ -1,0 +1,85 @@
+"""One response from the model, reduced to what the loop needs."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from .json import Json, plain_items
+
+_FOR_THE_CLIENT = {
+    "apply_patch_call",
+    "computer_call",
+    "custom_tool_call",
+    "local_shell_call",
+    "mcp_approval_request",
+    "shell_call",
+}
+
+
+@dataclass(slots=True)
+class Reply:
+    items: list[Json]
+    id: str | None = None
+    usage: Json = field(default_factory=dict)
+    cut_short: str | None = None
+    """Why the response is not complete; None if it is."""
+
+    @classmethod
+    def of(cls, response: Json, items: list[Json]) -> "Reply":
+        status = response.get("status") or "completed"
+        cut_short = None
+        if status != "completed":
+            cut_short = (response.get("incomplete_details") or {}).get("reason") or status
+        elif any(_is_cut_short(item) for item in items):
+            cut_short = "an item of the response is incomplete"
+        return cls(items, response.get("id"), response.get("usage") or {}, cut_short)
+
+    @classmethod
+    def given(cls, response: Any) -> "Reply":
+        """From a response or a list of items, as SDK objects or dicts."""
+        if isinstance(response, list | tuple):
+            return cls.of({}, plain_items(response))
+        if not isinstance(response, dict) and hasattr(response, "output"):
+            details = getattr(response, "incomplete_details", None)
+            response = {
+                **{name: getattr(response, name, None) for name in ("id", "status", "output")},
+                "incomplete_details": {"reason": getattr(details, "reason", None)},
+            }
+        if not isinstance(response, dict) or not isinstance(response.get("output"), list):
+            raise TypeError("expected a response, with its `output`, or a list of items")
+        return cls.of(response, plain_items(response["output"]))
+
+    def calls(self) -> list[Json]:
+        return [item for item in self.items if item.get("type") == "function_call"]
+
+    def text(self) -> str:
+        """The answer, without the commentary that led up to it."""
+        messages = [item for item in self.items if item.get("type") == "message"]
+        answers = [item for item in messages if item.get("phase") != "commentary"]
+        return text_of(answers or messages)
+
+    def is_refusal(self) -> bool:
+        return any(part.get("type") == "refusal" for part in _parts(self.items))
+
+    def left_for_the_client(self) -> str | None:
+        """The type of an item, other than a function call, that the caller has to answer."""
+        outputs = (item for item in self.items if str(item.get("type")).endswith("_output"))
+        answered = {item.get("call_id") for item in outputs} - {None}
+        for item in self.items:
+            asks = item.get("type") in _FOR_THE_CLIENT or item.get("execution") == "client"
+            if asks and item.get("call_id") not in answered:
+                return str(item["type"])
+        return None
+
+
+def text_of(items: list[Json]) -> str:
+    return "".join(part.get("text") or part.get("refusal") or "" for part in _parts(items))
+
+
+def _parts(items: list[Json]) -> list[Json]:
+    messages = (item for item in items if item.get("type") == "message")
+    return [part for message in messages for part in message.get("content") or ()]
+
+
+def _is_cut_short(item: Json) -> bool:
+    # A hosted tool can end as incomplete while the model goes on.
+    return item.get("status") == "incomplete" and item.get("type") in ("function_call", "message")

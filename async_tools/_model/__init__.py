@@ -1,0 +1,1 @@
+"""Get one response: the request, the stream, and one file a wire."""

@@ -1,0 +1,42 @@
+"""The wire seam: a request in, a reply out. Both are spelled as the Responses API spells them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Container
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+from openai import AsyncOpenAI, OpenAI
+
+from .._base.json import Json
+from .._base.limits import Limits
+from .._base.reply import Reply
+
+
+@dataclass(slots=True, kw_only=True)
+class Request:
+    body: Json
+    """Not the wire's to change. Unless a hook has touched it, `input` is one list that grows."""
+    stream: bool
+    limits: Limits
+    writes: Container[str]
+    """The names of the write tools: no call after one of them starts early."""
+    on_call: Callable[[int, Json], None]
+    """Takes a call that could start before the response ends, and its place among the calls."""
+    on_text: Callable[[str], None]
+    flush: Callable[[], Awaitable[None]] | None
+    """Waits for the run's listener, if it has one. Await it between chunks."""
+
+
+Ask = Callable[[Request], Awaitable[Reply]]
+
+
+class Wire(ABC):
+    def __init__(self, client: AsyncOpenAI) -> None:
+        # This also has the SDK load its Responses modules now, not on the first run's event loop.
+        if isinstance(client, OpenAI) or not hasattr(client, "responses"):
+            raise TypeError(f"client must be an AsyncOpenAI, not {type(client).__name__}")
+        self._client = client
+
+    @abstractmethod
+    def _for_run(self) -> AbstractContextManager[Ask]:
+        """How one run asks, a request at a time. It may remember, and hold on to, what it likes."""

@@ -1,0 +1,1 @@
+"""Answer one response: check, plan, gate, perform."""

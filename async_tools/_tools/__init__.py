@@ -1,0 +1,1 @@
+"""Declare a tool: decorators, signature, schema, validation."""

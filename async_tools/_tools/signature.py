@@ -1,0 +1,148 @@
+"""Read a tool's parameters and descriptions from its function."""
+
+import inspect
+import re
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from types import SimpleNamespace, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+
+from pydantic import Field
+from pydantic.fields import FieldInfo
+
+from .._base.context import Context
+
+_EMPTY = inspect.Parameter.empty
+_ARGUMENTS_SECTION = re.compile(
+    r"^(?:Args|Arguments|Parameters|Params):\n(?:\n*[ \t]+.*\n?)+"  # Google
+    r"|^Parameters\n-+\n(?:.+\n?|\n(?=[ \t]))+"  # NumPy
+    r"|^:(?:param|type) .*\n?(?:[ \t]+.*\n?)*",  # Sphinx
+    re.MULTILINE,
+)
+_CONTEXT_AS_TEXT = re.compile(r"['\"]?((?:\w+\.)*Context)\[")
+
+
+class Signature:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        origin = _origin(function)
+        self._globals = getattr(origin, "__globals__", {})
+        self.description, self._descriptions = _read_docstring(inspect.getdoc(origin))
+        parameters = dict(inspect.signature(function).parameters)
+        first = next(iter(parameters), None)
+        owner = getattr(origin, "__qualname__", "").rpartition(".")[0]
+        self.needs_instance = first in ("self", "cls") and bool(owner) and owner[-1] != ">"
+        if first and self.needs_instance:
+            del parameters[first]
+        for name in function.keywords if isinstance(function, partial) else ():
+            parameters.pop(name, None)  # fixed by the application, so not the model's to set
+        contexts = [name for name, each in parameters.items() if self._is_context(each)]
+        if len(contexts) > 1:
+            raise TypeError(f"parameter {contexts[1]!r} is a second Context; keep one")
+        self.context = contexts[0] if contexts else None
+        for each in parameters.values():
+            if each.kind in (each.POSITIONAL_ONLY, each.VAR_POSITIONAL):
+                raise TypeError(f"parameter {each.name!r} is positional; let it take a keyword")
+        self._parameters = [each for each in parameters.values() if each.name != self.context]
+
+    def fields(self, *, batch: bool) -> dict[str, Any]:
+        """Each argument of one call, as an annotated type."""
+        return {each.name: self._field(each, batch) for each in self._parameters}
+
+    def without_default(self) -> list[str]:
+        named = (each for each in self._parameters if each.kind != each.VAR_KEYWORD)
+        return [each.name for each in named if each.default is _EMPTY]
+
+    def check_takes(self, names: Collection[str]) -> None:
+        """The function can be called with the properties of a schema given in its place."""
+        named = {each.name for each in self._parameters if each.kind != each.VAR_KEYWORD}
+        for name in self.without_default():
+            if name not in names:
+                raise TypeError(f"parameter {name!r} is not in `parameters`; add it there")
+        for name in names:
+            if name not in named and len(named) == len(self._parameters):
+                raise TypeError(f"the function has no parameter {name!r}; add it, or **kwargs")
+
+    def _field(self, parameter: inspect.Parameter, batch: bool) -> Any:
+        name, default = parameter.name, parameter.default
+        if parameter.kind == parameter.VAR_KEYWORD:
+            raise TypeError(f"parameter **{name} has no schema; name each, or pass `parameters`")
+        if name == "ctx" and parameter.annotation is _EMPTY:
+            raise TypeError("parameter 'ctx' has no type; for the context, write ctx: Context")
+        hint = Any if parameter.annotation is _EMPTY else self._evaluate(name, parameter.annotation)
+        if batch:
+            hint = _element(name, hint, default)
+        elif default is not _EMPTY:
+            hint = Annotated[hint, default if isinstance(default, FieldInfo) else Field(default)]
+        if name in self._descriptions and not FieldInfo.from_annotation(hint).description:
+            hint = Annotated[hint, Field(description=self._descriptions[name])]
+        return hint
+
+    def _is_context(self, parameter: inspect.Parameter) -> bool:
+        hint = parameter.annotation
+        if isinstance(hint, str) and (match := _CONTEXT_AS_TEXT.match(hint)):
+            hint = match[1]  # the type of `deps` may exist for type checkers alone
+        try:
+            return _names_context(self._evaluate(parameter.name, hint))
+        except TypeError:
+            return False  # reported later, if the type is needed
+
+    def _evaluate(self, name: str, annotation: Any) -> Any:
+        holder = SimpleNamespace(__annotations__={name: annotation})
+        try:
+            return get_type_hints(holder, self._globals, include_extras=True)[name]
+        except (NameError, AttributeError) as error:
+            fix = "define or import it at the top of the module"
+            raise TypeError(f"parameter {name!r} has an unknown type ({error}); {fix}") from None
+
+
+def _origin(function: Any) -> Any:
+    """The plain function behind decorators, partials and callable objects."""
+    function = inspect.unwrap(function)
+    if isinstance(function, partial):
+        return _origin(function.func)
+    return function if inspect.isroutine(function) else type(function).__call__
+
+
+def is_async(function: Any) -> bool:
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+def _without_alias(hint: Any) -> Any:
+    """See through `type Name = ...`."""
+    while hasattr(hint, "__value__"):
+        hint = hint.__value__[get_args(hint)] if get_args(hint) else hint.__value__
+    return hint
+
+
+def _names_context(hint: Any) -> bool:
+    hint = _without_alias(hint)
+    if get_origin(hint) in (Annotated, Union, UnionType):
+        return any(map(_names_context, get_args(hint)))
+    return (get_origin(hint) or hint) is Context
+
+
+def _element(name: str, hint: Any, default: Any) -> Any:
+    """The type of one call's value, from a batch tool's `list[...]`."""
+    hint = _without_alias(hint)
+    hint, *notes = get_args(hint) if get_origin(hint) is Annotated else (hint,)
+    if get_origin(hint := _without_alias(hint)) not in (list, Sequence) or not get_args(hint):
+        raise TypeError(f"parameter {name!r} of a batch tool must be a list[...], one item a call")
+    if default is not _EMPTY or any(getattr(note, "metadata", True) for note in notes):
+        raise TypeError(
+            f"parameter {name!r} has a default or a constraint on the whole batch; put it on "
+            "the element, as in list[Annotated[int, Field(default=1, gt=0)]]"
+        )
+    return Annotated[get_args(hint)[0], *notes] if notes else get_args(hint)[0]
+
+
+def _read_docstring(text: str | None) -> tuple[str, dict[str, str]]:
+    """The tool's description and its arguments', from Google, NumPy or Sphinx style."""
+    section = "".join(_ARGUMENTS_SECTION.findall(text or ""))
+    if not text or not section:
+        return text or "", {}
+    import docstring_parser
+
+    described = docstring_parser.parse(f"Summary.\n\n{section}").params
+    arguments = {each.arg_name: each.description for each in described if each.description}
+    rest = re.sub(r"\n{3,}", "\n\n", _ARGUMENTS_SECTION.sub("", text)).strip()
+    return rest if arguments else text, arguments

@@ -1,0 +1,155 @@
+"""Rewrite a JSON Schema into the subset that the API's strict mode accepts."""
+
+from collections import Counter
+from typing import Any
+
+from .._base.json import Json
+
+_REFUSED = (
+    *("allOf", "not", "if", "then", "else", "dependentRequired", "dependentSchemas"),
+    *("prefixItems", "patternProperties"),
+)
+# Any other keyword is left out of what the model sees. The arguments are still held to it.
+_KEPT = {
+    *("type", "description", "enum", "const", "anyOf", "$ref", "format", "pattern"),
+    *("properties", "required", "additionalProperties", "items", "minItems", "maxItems"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+    *("minLength", "maxLength"),
+}
+# pydantic uses its own names for a bound that follows a validator or a union.
+_RENAMED = {
+    "oneOf": "anyOf",
+    "ge": "minimum",
+    "le": "maximum",
+    "gt": "exclusiveMinimum",
+    "lt": "exclusiveMaximum",
+}
+_TYPE_NAMES = {bool: "boolean", int: "integer", float: "number", str: "string", type(None): "null"}
+_FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
+_LOOKAROUNDS = ("(?=", "(?!", "(?<=", "(?<!")
+_LIMITS = {"properties": 5000, "enum values": 1000, "characters of names and values": 120_000}
+_MAX_DEPTH = 10
+
+
+class NotStrict(TypeError):
+    def __init__(self, path: str, what: str) -> None:
+        super().__init__(f"{f'parameter {path!r}' if path else 'the schema'} {what}")
+
+
+def strict_schema(schema: Json) -> Json:
+    """Every object closed, every property required, and the optional ones nullable."""
+    root = resolve(schema, schema["$ref"]) if "$ref" in schema else schema
+    if root.get("type") != "object" or "anyOf" in root or "oneOf" in root:
+        raise NotStrict("", "is not a single object")
+    no_fields: Json = {} if root.get("additionalProperties") else {"properties": {}}
+    return _Rewriter(schema).rewrite({**no_fields, **root})
+
+
+def resolve(root: Json, reference: str) -> Any:
+    """The target of a local `$ref`, or an empty schema for any other."""
+    node: Any = root if reference == "#" or reference.startswith("#/") else {}
+    for step in reference.split("/")[1:]:
+        node = (
+            node.get(step.replace("~1", "/").replace("~0", "~"), {}) if type(node) is dict else {}
+        )
+    return node
+
+
+def types_of(schema: Json) -> list[str]:
+    """The JSON types that a schema names, or that its listed values have."""
+    if "type" in schema:
+        return [schema["type"]] if isinstance(schema["type"], str) else schema["type"]
+    values = [schema["const"]] if "const" in schema else schema.get("enum", ())
+    return sorted({_TYPE_NAMES.get(type(value), "object") for value in values})
+
+
+class _Rewriter:
+    def __init__(self, root: Json) -> None:
+        self._root = root
+        self._definitions: dict[str, Json] = {}
+        self._counts: Counter[str] = Counter()
+
+    def rewrite(self, schema: Json) -> Json:
+        strict = self._node(schema, "", 0)
+        if self._definitions:
+            strict["$defs"] = self._definitions
+        for what, limit in _LIMITS.items():
+            if self._counts[what] > limit:
+                raise NotStrict("", f"has more than {limit} {what}")
+        return strict
+
+    def _node(self, schema: Any, path: str, depth: int) -> Json:
+        if not isinstance(schema, dict):
+            raise NotStrict(path, "can be anything")
+        for keyword in _REFUSED:
+            if keyword in schema:
+                raise NotStrict(
+                    path, "is a tuple" if keyword == "prefixItems" else f"uses {keyword}"
+                )
+        renamed: Json = {_RENAMED.get(key) or key: value for key, value in schema.items()}
+        node = {key: value for key, value in renamed.items() if _is_kept(key, value)}
+        if "type" not in node and (implied := types_of(node)):
+            node["type"] = implied if len(implied) > 1 else implied[0]
+        if not node.keys() & {"type", "anyOf", "$ref", "properties"}:
+            raise NotStrict(path, "can be anything")
+        if "anyOf" in node:
+            node["anyOf"] = [self._node(branch, path, depth) for branch in node["anyOf"]]
+        if "$ref" in node:
+            reference = self._reference(node.pop("$ref"), path, depth)
+            return {"anyOf": [reference], **node} if node else reference  # $ref takes no siblings
+        types = node.get("type", ())
+        if "object" in types or "properties" in node:
+            self._close(node, path, depth + 1)
+        if "array" in types:
+            node["items"] = self._node(node.get("items"), f"{path}[]", depth)
+        self._count_values(node, path)
+        return node
+
+    def _reference(self, reference: str, path: str, depth: int) -> Json:
+        if reference == "#":
+            return {"$ref": "#"}
+        name = reference.removeprefix("#/").removeprefix("$defs/").replace("/", ".")
+        if name not in self._definitions:
+            self._definitions[name] = {}  # a recursive type meets itself here
+            self._definitions[name] = self._node(resolve(self._root, reference), path, depth)
+        return {"$ref": f"#/$defs/{name}"}
+
+    def _close(self, node: Json, path: str, depth: int) -> None:
+        if "properties" not in node and node.get("additionalProperties") is not False:
+            raise NotStrict(path, "is a mapping with free keys")
+        if depth > _MAX_DEPTH:
+            raise NotStrict(path, f"is nested more than {_MAX_DEPTH} levels deep")
+        properties = {}
+        for name, each in node.get("properties", {}).items():
+            strict = self._node(each, f"{path}.{name}" if path else name, depth)
+            properties[name] = strict if name in node.get("required", ()) else _nullable(strict)
+        node.update(properties=properties, required=list(properties), additionalProperties=False)
+        node.setdefault("type", "object")
+        self._counts["properties"] += len(properties)
+        self._counts["characters of names and values"] += sum(map(len, properties))
+
+    def _count_values(self, node: Json, path: str) -> None:
+        values = node.get("enum", ())
+        length = sum(len(str(value)) for value in values) + len(str(node.get("const", "")))
+        if len(values) > 250 and length > 15_000:
+            raise NotStrict(path, "has over 250 enum values with over 15000 characters")
+        self._counts["enum values"] += len(values)
+        self._counts["characters of names and values"] += length
+
+
+def _is_kept(key: str, value: Any) -> bool:
+    if key == "format":
+        return value in _FORMATS
+    if key == "pattern":  # the API's regular expressions cannot look around
+        return not any(mark in value for mark in _LOOKAROUNDS)
+    return key in _KEPT
+
+
+def _nullable(node: Json) -> Json:
+    null = {"type": "null"}
+    # A constant is often a union's tag, which null would lose.
+    if "const" in node or "null" in node.get("type", ()) or null in node.get("anyOf", ()):
+        return node
+    described = {"description": node.pop("description")} if "description" in node else {}
+    branches = node["anyOf"] if node.keys() == {"anyOf"} else [node]
+    return {"anyOf": [*branches, null], **described}

@@ -1,0 +1,134 @@
+"""Validate a call's arguments: against Python types, or against a JSON Schema."""
+
+from collections.abc import Collection
+from copy import deepcopy
+from typing import Any, NoReturn, Protocol
+
+from pydantic import PydanticInvalidForJsonSchema, PydanticUserError, TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import to_json
+from typing_extensions import TypedDict
+
+from .._base.json import Json, clip
+from .tidy import Invalid, Tidier
+
+_MAX_PROBLEMS = 5
+
+
+class Validator(Protocol):
+    schema: Json
+    names: Collection[str]
+
+    def validate(self, arguments: Json) -> Json:
+        """The tool's keywords, which share nothing with `arguments`. Raises `Invalid`."""
+
+    def normalise(self, name: str, arguments: Json) -> Any:
+        """One argument as the tool would see it, though the others may be wrong."""
+
+
+class ToolSchema(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False  # titles repeat the names, and cost tokens in every request
+
+    def generator_schema(self, schema: Any) -> NoReturn:
+        raise PydanticInvalidForJsonSchema("An Iterable can be read only once, unlike a list")
+
+
+class TypeValidator:
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self.names: Collection[str] = fields.keys()
+        self._fields = fields
+        try:
+            self._adapter, self.schema = _adapt(fields)
+        except PydanticUserError:
+            raise _blame(fields) from None
+        self._tidier = Tidier(self.schema, closed=True)
+        self._alone: dict[str, TypeValidator] = {}
+
+    def validate(self, arguments: Json) -> Json:
+        try:
+            # JSON mode, so that even strict types take dates and tuples as JSON spells them.
+            return self._adapter.validate_json(to_json(self._tidier.tidy(arguments, self.schema)))
+        except ValidationError as error:
+            raise Invalid(describe(error)) from None
+
+    def normalise(self, name: str, arguments: Json) -> Any:
+        if name not in self._alone:
+            self._alone[name] = TypeValidator({name: self._fields[name]})
+        alone = self._alone[name]
+        spellings = alone.schema["properties"].keys() & arguments.keys()  # it may have an alias
+        return alone.validate({each: arguments[each] for each in spellings})[name]
+
+
+def describe(error: ValidationError) -> str:
+    problems = error.errors(include_url=False, include_context=False, include_input=False)
+    return "; ".join(
+        str(Invalid(clip(problem["msg"], 300), *problem["loc"]))
+        for problem in problems[:_MAX_PROBLEMS]
+    )
+
+
+def _adapt(fields: dict[str, Any]) -> tuple[TypeAdapter[Json], Json]:
+    adapter: TypeAdapter[Json] = TypeAdapter(TypedDict("Arguments", fields))  # type: ignore[operator]
+    schema = adapter.json_schema(schema_generator=ToolSchema)
+    schema.pop("title", None)
+    return adapter, {**schema, "additionalProperties": False}
+
+
+def _blame(fields: dict[str, Any]) -> TypeError:
+    for name, hint in fields.items():
+        try:
+            _adapt({name: hint})
+        except PydanticUserError as error:
+            return TypeError(
+                f"parameter {name!r} cannot come from the model ({error.message.split('. ')[0]}); "
+                "use a plain type or a pydantic model, or pass the object in `deps`"
+            )
+    return TypeError("the parameters have no JSON Schema")
+
+
+class SchemaValidator:
+    def __init__(self, schema: Json, *, strict: bool, reserved: str | None) -> None:
+        """`reserved` is the name of the function's `Context` parameter."""
+        import jsonschema
+        from referencing import Registry
+
+        kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+        try:
+            kind.check_schema(schema)
+        except jsonschema.SchemaError as error:
+            raise ValueError(
+                f"`parameters` is wrong at {error.json_path}: {error.message}"
+            ) from None
+        if not isinstance(schema, dict) or schema.get("type", "object") != "object":
+            raise ValueError('`parameters` must describe an object: give it "type": "object"')
+        self.schema: Json = {"type": "object", **deepcopy(schema)}
+        self.names: Collection[str] = self.schema.get("properties", {}).keys()
+        if reserved in self.names:
+            raise ValueError(f"parameter {reserved!r} is the Context; rename it or the property")
+        self._reserved = reserved
+        self._defaults: Json = {}
+        self._enforced = dict(self.schema)
+        if not schema.keys() & {"allOf", "anyOf", "oneOf", "$ref", "if"}:
+            # Arguments become keywords, so an undeclared one could set a hidden parameter.
+            self._enforced.setdefault("additionalProperties", False)
+        self._tidier = Tidier(self._enforced, closed=strict)
+        # An empty registry: a remote $ref is never fetched.
+        self._validator = kind(self._enforced, registry=Registry())
+
+    def validate(self, arguments: Json) -> Json:
+        if self._reserved in arguments:
+            raise Invalid("unknown field", self._reserved)
+        tidied: Json = self._tidier.tidy(arguments, self._enforced)
+        for error in self._validator.iter_errors(tidied):
+            raise Invalid(clip(error.message, 300), *error.absolute_path)
+        return {**deepcopy(self._defaults), **tidied} if self._defaults else tidied
+
+    def always_pass(self, names: Collection[str]) -> None:
+        """When the model leaves one of these out, the tool gets the schema's default, or None."""
+        for name in set(names).difference(self.schema.get("required", ())):
+            field = self.schema["properties"][name]
+            self._defaults[name] = field.get("default") if isinstance(field, dict) else None
+
+    def normalise(self, name: str, arguments: Json) -> Any:
+        return self._tidier.tidy(arguments[name], self.schema["properties"][name])
