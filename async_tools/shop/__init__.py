@@ -1,1 +1,1 @@
-"""A sample shop and the `async-tools` command. The Python names here are internal."""
+"""A sample shop: tools, a scripted model and scenes. The Python names here are internal."""

@@ -21,7 +21,7 @@ def schema_of(tool):
 
 def test_the_public_names():
     public = {name for name in vars(at) if not name.startswith("_")}
-    extras = {"asgi", "journal", "mcp", "otel", "shop", "temporal", "testing"}
+    extras = {"asgi", "cli", "journal", "mcp", "otel", "shop", "temporal", "testing"}
     assert public - extras == set(at.__all__)
     assert " ".join(at.__all__) == (
         "Abort Call Content Context Executor Limits Pending Result Round RunError Runner "

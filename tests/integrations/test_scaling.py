@@ -16,9 +16,9 @@ from async_tools.testing import call
 from async_tools_db import DEFAULT_CUSTOMER, seed
 from benchmarks.workers import check, cost_of_the_journal
 
+from ..cli.commands import closed_port, stock
 from ..examples import examples, run_examples
 from ..journal.conftest import postgres  # noqa: F401
-from ..shop.commands import closed_port, stock
 from ..support import ROOT, data, execute, statuses, yes
 
 COMMAND = Path(sys.executable).with_name("async-tools")

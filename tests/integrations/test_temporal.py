@@ -18,7 +18,7 @@ import async_tools as at
 from async_tools.temporal import remote, worker
 from async_tools.testing import call
 
-from ..shop.commands import closed_port
+from ..cli.commands import closed_port
 from ..support import bodies, data, execute, statuses, yes
 
 SECRET = "s3cret-text"

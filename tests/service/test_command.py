@@ -10,15 +10,15 @@ import anyio
 import pytest
 
 from async_tools.asgi import create_app
-from async_tools.shop.cli import main
-from async_tools.shop.cli.errors import CommandError
-from async_tools.shop.cli.serve import check_host
+from async_tools.cli import main
+from async_tools.cli.errors import CommandError
+from async_tools.cli.serve import check_host
+from async_tools.cli.web.tokens import Tokens
 from async_tools.shop.scripted import shop_script
-from async_tools.shop.web.tokens import Tokens
 from async_tools.testing import ScriptedModel
 from async_tools_db import seed
 
-from ..shop.commands import stock
+from ..cli.commands import stock
 from .support import COMMAND, STREAM, client_for, launched
 
 TOKEN_A, TOKEN_B = "a" * 20, "b" * 20 + "=="
@@ -164,7 +164,7 @@ try:
     import async_tools.asgi
 except ImportError as error:
     print(error)
-from async_tools.shop.cli import main
+from async_tools.cli import main
 sys.exit(main(["serve", "--demo", "--port", "0"]))
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)

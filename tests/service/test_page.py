@@ -6,8 +6,8 @@ from contextlib import AsyncExitStack
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from async_tools.shop.web.site import create_site
-from async_tools.shop.web.tokens import Tokens
+from async_tools.cli.web.site import create_site
+from async_tools.cli.web.tokens import Tokens
 
 from .support import COMMAND, launched, serving, until
 

@@ -13,7 +13,7 @@ from async_tools.shop.scripted import shop_script
 from async_tools.testing import ScriptedModel
 from async_tools_db import Database
 
-from .commands import stock
+from ..cli.commands import stock
 from .test_pool import ENDLESS
 
 EXECUTOR = at.Executor(tools.TOOLS)

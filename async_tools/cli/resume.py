@@ -10,7 +10,7 @@ from pathlib import Path
 from async_tools import Pending, Result, RunError
 from async_tools_db import DEFAULT_CUSTOMER, Database
 
-from ..run_ids import run_prefix
+from ..shop.run_ids import run_prefix
 from . import endpoint, journals, options
 from .conversation import add_shared_arguments, finish, open_runner
 from .errors import CommandError

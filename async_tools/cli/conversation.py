@@ -10,7 +10,7 @@ from openai import AsyncOpenAI
 
 import async_tools as at
 
-from ..tools import INSTRUCTIONS, TOOLS
+from ..shop.tools import INSTRUCTIONS, TOOLS
 from . import endpoint, journals, options
 from .errors import CommandError
 from .report import Report

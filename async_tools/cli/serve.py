@@ -11,15 +11,15 @@ from openai import AsyncOpenAI
 from async_tools.testing import ScriptedModel
 from async_tools_db import DEFAULT_CUSTOMER, Database
 
-from ..scripted import shop_script
-from ..slow_shop import SlowShop
-from ..web.hosts import is_loopback
-from ..web.tokens import Tokens
+from ..shop.scripted import shop_script
+from ..shop.slow_shop import SlowShop
 from . import endpoint, journals, options
 from .conversation import shop_runner
 from .errors import CommandError
 from .report import Report
 from .shops import add_shop_argument, require_customer, temporary_shop
+from .web.hosts import is_loopback
+from .web.tokens import Tokens
 
 _TOKENS_VARIABLE = "ASYNC_TOOLS_TOKENS"
 # Seconds that --demo adds, so that the bars can be seen to grow.
@@ -88,8 +88,8 @@ def check_host(host: str, tokens: Tokens | None) -> None:
 
 async def _serve(args: argparse.Namespace, tokens: Tokens | None) -> None:
     try:
-        from ..web.server import serve
-        from ..web.site import create_site
+        from .web.server import serve
+        from .web.site import create_site
     except ModuleNotFoundError as error:
         advice = 'run pip install ".[serve]" in a clone of the project'
         raise CommandError(f"this needs the 'serve' extra of async-tools: {advice}") from error

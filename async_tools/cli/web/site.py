@@ -11,11 +11,11 @@ import async_tools as at
 from async_tools.asgi import create_app
 from async_tools_db import Database
 
-from ..run_ids import run_prefix
+from ...shop.run_ids import run_prefix
 from .guard import Guard
 from .tokens import Tokens
 
-_STATIC = Path(__file__).with_name("static")
+_STATIC = Path(__file__).parents[2] / "asgi" / "static"
 
 
 def create_site(

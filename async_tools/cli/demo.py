@@ -12,13 +12,13 @@ import async_tools as at
 from async_tools.testing import ScriptedModel
 from async_tools_db import DEFAULT_CUSTOMER
 
-from ..scripted import shop_script
-from ..slow_shop import SlowShop
-from ..tools import INSTRUCTIONS, TOOLS
+from ..shop.scenes import SCENES, Scene
+from ..shop.scripted import shop_script
+from ..shop.slow_shop import SlowShop
+from ..shop.tools import INSTRUCTIONS, TOOLS
 from . import options
 from .errors import CommandError
 from .safe_text import approval_question
-from .scenes import SCENES, Scene
 from .shops import temporary_shop
 from .terminal import can_ask, confirm, make_console, say
 from .timeline import WAITING, Timeline, ms

@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from async_tools.shop.cli import journals
+from async_tools.cli import journals
 from async_tools.shop.scripted import shop_script
 from async_tools_db import seed
 

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from async_tools import Call, Result
 from async_tools_db import DEFAULT_CUSTOMER
 
-from ..run_ids import new_run_id
+from ..shop.run_ids import new_run_id
 from . import endpoint, journals, options
 from .conversation import add_shared_arguments, finish, open_runner
 from .report import Report

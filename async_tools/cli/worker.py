@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from async_tools_db import Database
 
-from ..tools import TOOLS
+from ..shop.tools import TOOLS
 from . import options
 from .errors import CommandError
 from .terminal import make_console, say

@@ -9,10 +9,10 @@ from xml.etree import ElementTree
 import pytest
 
 from async_tools import events
-from async_tools.shop.cli import COMMANDS
-from async_tools.shop.cli.scenes import SCENES
-from async_tools.shop.cli.terminal import make_console
-from async_tools.shop.cli.timeline import Timeline
+from async_tools.cli import COMMANDS
+from async_tools.cli.terminal import make_console
+from async_tools.cli.timeline import Timeline
+from async_tools.shop.scenes import SCENES
 
 from ..support import ROOT
 from .commands import on_terminal, shell, stock
