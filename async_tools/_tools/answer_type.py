@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -10,19 +11,22 @@ from pydantic_core import from_json, to_json
 
 from .._base.json import Json
 from .._base.records import Result
-from .strict import NotStrict, strict_schema
-from .tidy import Tidier
-from .validators import ToolSchema, describe
+from .strict import NotStrict, resolve, strict_schema
+from .tidy import Invalid, Tidier
+from .validators import ToolSchema, TypeValidator, describe
 
 
 class AnswerType:
-    def __init__(self, kind: type) -> None:
+    def __init__(self, kind: Any) -> None:
         self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
-        self._schema = self._adapter.json_schema(schema_generator=ToolSchema)
+        self._schema = schema = self._adapter.json_schema(schema_generator=ToolSchema)
+        self._wraps = resolve(schema, schema.get("$ref", "#")).get("type") != "object"
+        if self._wraps:  # the API takes only an object at the root
+            schema = TypeValidator({"value": kind}).schema
         self._tidier = Tidier(self._schema, closed=True)
-        name = re.sub(r"[^a-zA-Z0-9_-]", "_", kind.__name__)[:64]
+        name = re.sub(r"[^a-zA-Z0-9_-]", "_", getattr(kind, "__name__", "answer"))[:64]
         try:
-            schema = strict_schema(self._schema)
+            schema = strict_schema(schema)
         except NotStrict as error:
             fix = "use a model whose fields all have precise types"
             raise TypeError(
@@ -34,12 +38,25 @@ class AnswerType:
         if result.status not in ("completed", "round_limit"):
             return
         try:
-            tidied = self._tidier.tidy(from_json(result.text, allow_inf_nan=False), self._schema)
-            result.output = self._adapter.validate_json(to_json(tidied))
+            result.output = self._unwrap(from_json(result.text, allow_inf_nan=False))
         except ValidationError as error:
             result.status, result.reason = "invalid_output", describe(error)
         except Exception as error:  # not JSON, not tidy, or refused by the type's own code
             result.status, result.reason = "invalid_output", f"the answer does not fit: {error}"
 
+    def _unwrap(self, answer: Any) -> Any:
+        """The model's answer comes wrapped. A final tool's does not, though it may look so."""
+        if self._wraps and type(answer) is dict and answer.keys() == {"value"}:
+            try:
+                return self._validate(answer["value"])
+            except (ValidationError, Invalid):
+                with suppress(ValidationError, Invalid):
+                    return self._validate(answer)
+                raise
+        return self._validate(answer)
 
-answer_type: Callable[[type], AnswerType] = lru_cache(maxsize=128)(AnswerType)
+    def _validate(self, value: Any) -> Any:
+        return self._adapter.validate_json(to_json(self._tidier.tidy(value, self._schema)))
+
+
+answer_type: Callable[[Any], AnswerType] = lru_cache(maxsize=128)(AnswerType)

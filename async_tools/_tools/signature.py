@@ -24,42 +24,46 @@ _CONTEXT_AS_TEXT = re.compile(r"['\"]?((?:\w+\.)*Context)\[")
 
 class Signature:
     def __init__(self, function: Callable[..., Any]) -> None:
-        origin = _origin(function)
+        target = _target(function)
+        origin = target if inspect.isroutine(target) else type(target).__call__
         self._globals = getattr(origin, "__globals__", {})
-        self.description, self._descriptions = _read_docstring(inspect.getdoc(origin))
+        self.description, self._descriptions = _read_docstring(_docstring(target, origin))
         parameters = dict(inspect.signature(function).parameters)
         first = next(iter(parameters), None)
         owner = getattr(origin, "__qualname__", "").rpartition(".")[0]
         self.needs_instance = first in ("self", "cls") and bool(owner) and owner[-1] != ">"
         if first and self.needs_instance:
             del parameters[first]
-        for name in function.keywords if isinstance(function, partial) else ():
+        self.hidden = set(function.keywords if isinstance(function, partial) else ())
+        for name in self.hidden:
             parameters.pop(name, None)  # fixed by the application, so not the model's to set
         contexts = [name for name, each in parameters.items() if self._is_context(each)]
         if len(contexts) > 1:
             raise TypeError(f"parameter {contexts[1]!r} is a second Context; keep one")
         self.context = contexts[0] if contexts else None
+        self.hidden.update(contexts)
         for each in parameters.values():
             if each.kind in (each.POSITIONAL_ONLY, each.VAR_POSITIONAL):
                 raise TypeError(f"parameter {each.name!r} is positional; let it take a keyword")
         self._parameters = [each for each in parameters.values() if each.name != self.context]
+        self.named = {each.name for each in self._parameters if each.kind != each.VAR_KEYWORD}
+        self.takes_any = len(self.named) < len(self._parameters)
 
     def fields(self, *, batch: bool) -> dict[str, Any]:
         """Each argument of one call, as an annotated type."""
         return {each.name: self._field(each, batch) for each in self._parameters}
 
     def without_default(self) -> list[str]:
-        named = (each for each in self._parameters if each.kind != each.VAR_KEYWORD)
+        named = (each for each in self._parameters if each.name in self.named)
         return [each.name for each in named if each.default is _EMPTY]
 
     def check_takes(self, names: Collection[str]) -> None:
         """The function can be called with the properties of a schema given in its place."""
-        named = {each.name for each in self._parameters if each.kind != each.VAR_KEYWORD}
         for name in self.without_default():
             if name not in names:
                 raise TypeError(f"parameter {name!r} is not in `parameters`; add it there")
         for name in names:
-            if name not in named and len(named) == len(self._parameters):
+            if name not in self.named and not self.takes_any:
                 raise TypeError(f"the function has no parameter {name!r}; add it, or **kwargs")
 
     def _field(self, parameter: inspect.Parameter, batch: bool) -> Any:
@@ -95,12 +99,19 @@ class Signature:
             raise TypeError(f"parameter {name!r} has an unknown type ({error}); {fix}") from None
 
 
-def _origin(function: Any) -> Any:
-    """The plain function behind decorators, partials and callable objects."""
+def _target(function: Any) -> Any:
+    """The function or callable object behind decorators and partials."""
     function = inspect.unwrap(function)
-    if isinstance(function, partial):
-        return _origin(function.func)
-    return function if inspect.isroutine(function) else type(function).__call__
+    return _target(function.func) if isinstance(function, partial) else function
+
+
+def _docstring(target: Any, origin: Any) -> str | None:
+    """A callable object is described by its class, and then by its `__call__`."""
+    if target is origin:
+        return inspect.getdoc(origin)
+    made_up = f"{type(target).__name__}("  # a dataclass's, which lists its fields' defaults
+    texts = (each for each in (target.__doc__, origin.__doc__) if each)
+    return "\n\n".join(inspect.cleandoc(each) for each in texts if not each.startswith(made_up))
 
 
 def is_async(function: Any) -> bool:

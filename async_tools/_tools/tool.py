@@ -106,7 +106,7 @@ def _validator(
 ) -> Validator:
     if schema is None:
         return TypeValidator(signature.fields(batch=batch))
-    validator = SchemaValidator(schema, strict=strict, reserved=signature.context)
+    validator = SchemaValidator(schema, strict=strict, signature=signature)
     signature.check_takes(validator.names)
     validator.always_pass(validator.names if batch else signature.without_default())
     return validator

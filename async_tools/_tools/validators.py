@@ -10,6 +10,7 @@ from pydantic_core import to_json
 from typing_extensions import TypedDict
 
 from .._base.json import Json, clip
+from .signature import Signature
 from .tidy import Invalid, Tidier
 
 _MAX_PROBLEMS = 5
@@ -88,8 +89,7 @@ def _blame(fields: dict[str, Any]) -> TypeError:
 
 
 class SchemaValidator:
-    def __init__(self, schema: Json, *, strict: bool, reserved: str | None) -> None:
-        """`reserved` is the name of the function's `Context` parameter."""
+    def __init__(self, schema: Json, *, strict: bool, signature: Signature) -> None:
         import jsonschema
         from referencing import Registry
 
@@ -104,21 +104,24 @@ class SchemaValidator:
             raise ValueError('`parameters` must describe an object: give it "type": "object"')
         self.schema: Json = {"type": "object", **deepcopy(schema)}
         self.names: Collection[str] = self.schema.get("properties", {}).keys()
-        if reserved in self.names:
-            raise ValueError(f"parameter {reserved!r} is the Context; rename it or the property")
-        self._reserved = reserved
+        for name in signature.hidden.intersection(self.names):
+            raise ValueError(f"parameter {name!r} is the Context, or fixed; rename the property")
+        self._reserved = signature.hidden
         self._defaults: Json = {}
         self._enforced = dict(self.schema)
         if not schema.keys() & {"allOf", "anyOf", "oneOf", "$ref", "if"}:
             # Arguments become keywords, so an undeclared one could set a hidden parameter.
-            self._enforced.setdefault("additionalProperties", False)
+            is_open = not strict and signature.takes_any and "properties" not in schema
+            self._enforced.setdefault("additionalProperties", is_open)
+            if is_open and "additionalProperties" not in schema:
+                self._reserved = signature.hidden | signature.named
         self._tidier = Tidier(self._enforced, closed=strict)
         # An empty registry: a remote $ref is never fetched.
         self._validator = kind(self._enforced, registry=Registry())
 
     def validate(self, arguments: Json) -> Json:
-        if self._reserved in arguments:
-            raise Invalid("unknown field", self._reserved)
+        for name in self._reserved.intersection(arguments):
+            raise Invalid("unknown field", name)
         tidied: Json = self._tidier.tidy(arguments, self._enforced)
         for error in self._validator.iter_errors(tidied):
             raise Invalid(clip(error.message, 300), *error.absolute_path)

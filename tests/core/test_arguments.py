@@ -1,5 +1,6 @@
 import json
 from datetime import date
+from functools import partial
 from typing import Annotated, Literal
 
 import pytest
@@ -157,3 +158,19 @@ async def test_a_schemas_default_stands_in_where_the_function_has_none():
     many = at.batch_tool(lambda **columns: columns["n"], name="many", parameters=schema)
     calls = [call("one", n=None), call("one", n=2.0, q="a"), call("many"), call("many", n=1)]
     assert data(await execute([one, many], calls)) == [["10", None], ["2", "a"], 10, 1]
+
+
+async def test_a_schema_that_lists_nothing_takes_anything_but_what_is_hidden():
+    def echo(ctx: at.Context, admin=False, **rest):
+        return rest
+
+    options = {"parameters": {"type": "object"}, "strict": False}
+    tools = [
+        at.read_tool(partial(echo, tenant="ours"), name="echo", **options),
+        at.read_tool(lambda admin=False: admin, name="closed", **options),
+    ]
+    hidden = [call("echo", **{name: 1}) for name in ("ctx", "admin", "tenant")]
+    calls = [call("echo", a=[1], b=None), *hidden, call("closed", admin=True), call("closed", a=1)]
+    answered = await execute(tools, calls)
+    assert statuses(answered) == ["ok"] + ["invalid_arguments"] * 5
+    assert data(answered)[0] == {"a": [1], "b": None, "tenant": "ours"}

@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 import inspect
 import subprocess
@@ -274,3 +275,33 @@ def test_a_strict_schema_is_plain_json_schema():
     assert parameters(Literal["a", None])["properties"]["thing"]["type"] == ["null", "string"]
     tag = parameters(Tagged)["$defs"]["Tagged"]["properties"]["kind"]
     assert tag == {"const": "tagged", "type": "string"}
+
+
+def test_a_callable_object_is_described_by_its_class_and_its_call():
+    class Find:
+        """Find an order."""
+
+        def __call__(self, id: int, shop: str = ""): ...
+
+    class FindOpen(Find):
+        """Find an open order."""
+
+        def __call__(self, id: int):
+            """Only one.
+
+            Args:
+                id: Its number.
+            """
+
+    @dataclasses.dataclass
+    class Bare:
+        token: str = "secret"
+
+        def __call__(self): ...
+
+    def described(function):
+        return schema_of(at.read_tool(function, name="t"))["description"]
+
+    assert described(Find()) == described(functools.partial(Find(), shop="a")) == "Find an order."
+    assert described(FindOpen()) == "Find an open order.\n\nOnly one."
+    assert described(Bare()) == ""
