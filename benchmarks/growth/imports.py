@@ -1,4 +1,4 @@
-"""What `import async_tools` adds to `import openai`, in fresh interpreters."""
+"""What loading every name of `async_tools` adds to `import openai`, in fresh interpreters."""
 
 import compileall
 import statistics
@@ -15,7 +15,7 @@ from time import perf_counter
 start = perf_counter()
 import openai
 middle = perf_counter()
-import async_tools
+from async_tools import *
 print(middle - start, perf_counter() - middle)
 """
 

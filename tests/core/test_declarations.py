@@ -21,7 +21,7 @@ def schema_of(tool):
 
 
 def test_the_public_names():
-    public = {name for name in vars(at) if not name.startswith("_")}
+    public = {name for name in dir(at) if not name.startswith("_")}
     extras = {"asgi", "cli", "journal", "mcp", "otel", "shop", "temporal", "testing"}
     assert public - extras == set(at.__all__)
     assert " ".join(at.__all__) == (
@@ -31,7 +31,7 @@ def test_the_public_names():
 
 
 def test_importing_loads_nothing_optional():
-    code = "import sys, async_tools; print(*sys.modules)"
+    code = "import sys; from async_tools import *; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     heavy = "aiosqlite jsonschema rich structlog starlette opentelemetry mcp psycopg temporalio"
     assert not set(heavy.split()) & set(loaded)
