@@ -12,6 +12,12 @@ from anyio.abc import SocketAttribute, SocketStream
 from .._base.errors import first_leaf
 
 Handler = Callable[[httpx2.Request], Awaitable[httpx2.Response]]
+_GONE = (
+    anyio.BrokenResourceError,
+    anyio.EndOfStream,
+    h11.RemoteProtocolError,
+    httpx2.RemoteProtocolError,  # the script breaks the connection
+)
 
 
 @asynccontextmanager
@@ -20,9 +26,8 @@ async def serve(handler: Handler, port: int) -> AsyncIterator[str]:
     origin = f"http://127.0.0.1:{listener.extra(SocketAttribute.local_port)}"
 
     async def converse(stream: SocketStream) -> None:
-        gone = (anyio.BrokenResourceError, anyio.EndOfStream, h11.RemoteProtocolError)
         async with stream:
-            with suppress(*gone):
+            with suppress(*_GONE):
                 await _answer_requests(stream, handler, origin)
 
     try:

@@ -2,24 +2,19 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
-from uuid import uuid4
 
 from .._base.json import Json
+from ._steps import BROKEN, ERROR, USAGE, message, new_id
 
 Said = str | Json | Sequence[str | Json]
 Script = Sequence[Any] | Callable[["Turn"], Said]
 
-
-def call(name: str, text: str | None = None, /, **arguments: Any) -> Json:
-    """A `function_call` item. Give `text` to send those exact characters as the arguments."""
-    text = json.dumps(arguments, ensure_ascii=False) if text is None else text
-    return {"type": "function_call", "call_id": new_id("call"), "name": name, "arguments": text}
-
-
-def new_id(prefix: str) -> str:
-    return f"{prefix}_{uuid4().hex[:24]}"
+CALLS = ("function_call", "custom_tool_call")
+OUTPUTS = ("function_call_output", "custom_tool_call_output")
+# Only its id tells commentary that was a whole response from commentary that led up to a call.
+_WHOLE_RESPONSE = "msg_alone"
 
 
 @dataclass(frozen=True)
@@ -31,50 +26,78 @@ class Turn:
     round: int
     """Counts the responses to that message, from 1."""
     calls: list[Json]
-    """The `function_call` items of the round before."""
+    """The call items of the round before."""
     outputs: list[Any]
     """Their outputs, parsed where they are JSON."""
     request: Json
+    """The body, as it was sent."""
+    attempt: int = 1
+    """Counts the requests at this point of the conversation, since the last good response."""
+    model: str = ""
+
+
+@dataclass
+class Played:
+    """A reply, up to the step that cuts it off."""
+
+    output: list[Json] = field(default_factory=list)
+    usage: Json | None = None
+    mishap: Json | None = None
 
 
 def read_turn(request: Json, history: list[Json]) -> Turn:
-    question, round, previous = "", 1, None
+    question, round, answering = "", 1, False
     calls: list[Json] = []
     outputs: list[Any] = []
     for item in history:
         kind = item.get("type")
         if item.get("role") == "user":
             question, round, calls, outputs = _text(item["content"]), 1, [], []
-        elif kind == "function_call":
+        elif kind in CALLS:
             if outputs:
                 calls, outputs = [], []
             calls.append(item)
-        elif kind == "function_call_output":
-            round += previous != kind
+        elif kind in OUTPUTS:
+            round += not answering
             outputs.append(_parsed(item["output"]))
-        previous = kind
-    return Turn(question, round, calls, outputs, request)
+        elif str(item.get("id")).startswith(_WHOLE_RESPONSE):
+            round += 1
+        answering = kind in OUTPUTS
+    return Turn(question, round, calls, outputs, request, model=request["model"])
 
 
-def play(script: Script, turn: Turn) -> list[Json]:
+def play(script: Script, turn: Turn) -> Played:
     if not callable(script) and turn.round > len(script):
         raise LookupError(f"the script has {len(script)} replies and this is round {turn.round}")
     step = script if callable(script) else script[turn.round - 1]
     said = step(turn) if callable(step) else step
-    return [_item(each) for each in ([said] if isinstance(said, str | dict) else said)]
+    played = Played()
+    for each in [said] if isinstance(said, str | dict) else said:
+        item = message(each) if isinstance(each, str) else each
+        if item["type"] == USAGE:
+            played.usage = item
+        elif played.mishap:
+            continue
+        elif item["type"] in (BROKEN, ERROR):
+            played.mishap = item
+        else:
+            played.output.append(finished(item))
+    spoken = [item for item in played.output if item["type"] in ("message", *CALLS)]
+    if spoken and all(item.get("phase") == "commentary" for item in spoken):
+        spoken[-1]["id"] = new_id(_WHOLE_RESPONSE)
+    return played
 
 
-def _item(said: str | Json) -> Json:
-    if isinstance(said, str):
-        content = [{"type": "output_text", "text": said, "annotations": []}]
-        said = {"type": "message", "role": "assistant", "content": content}
-    if said["type"] not in ("function_call", "message"):
-        return said
-    return {
-        "id": new_id("msg" if said["type"] == "message" else "fc"),
-        "status": "completed",
-        **said,
-    }
+def finished(item: Json) -> Json:
+    """With an id and a status. A call's id follows from its `call_id`, which every wire has."""
+    if item["type"] == "message":
+        return {"id": new_id("msg"), "status": "completed", **item}
+    if item["type"] in CALLS:
+        prefix = "fc" if item["type"] == "function_call" else "ctc"
+        tail = str(item.get("call_id")).rpartition("_")[2]
+        own_id = f"{prefix}_{tail}" if len(tail) == 24 else new_id(prefix)
+        return {"id": own_id, "status": "completed", **item}
+    return item
 
 
 def _text(content: str | list[Json]) -> str:
