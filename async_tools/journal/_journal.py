@@ -139,6 +139,7 @@ class BaseJournal:
                 f"AND lease_until <= :now AND {'TRUE' if unresolved else is_resolved} RETURNING 1",
                 {"age": age},
             )
+        await self._queue.store.reclaim()
         return len(deleted)
 
     async def _read(self, statement: str, values: Json) -> list[Any]:

@@ -1,6 +1,5 @@
 """Who may take a run, and keeping hold of those that this process has."""
 
-import asyncio
 import json
 from hashlib import sha256
 from weakref import WeakSet
@@ -9,12 +8,12 @@ import anyio
 
 from .._base.errors import RunError
 from .._base.json import canonical, clip
-from .._base.log import Log
 from .._base.progress import Progress
 from ._lease import Lease
 from ._queue import Queue
 from ._records import PROGRESS, RESULT
-from ._store import THIS_RUN, JournalError, Sql
+from ._renewal import renew_for_ever
+from ._store import THIS_RUN, Sql
 
 _MAX_NAME_LENGTH = 255
 _LAPSED = json.dumps("the request for approval was left undecided for too long")
@@ -57,22 +56,11 @@ class Leases:
         return lease
 
     async def renew_for_ever(self) -> None:
-        """A lease that has lapsed stays lapsed, even if nobody has taken the run."""
-        while True:
-            await asyncio.sleep(self._seconds / 4)
-            held = [{**each.names, "lease": self._seconds} for each in self._leases if each.is_held]
-            if not held:
-                continue
-            try:
-                async with self._queue.store.transaction() as sql:  # ahead of the queue
-                    await sql.run_each(
-                        f"UPDATE async_tools_runs SET lease_until = :now + :lease WHERE {THIS_RUN} "
-                        "AND holder = :holder AND lease_until > :now",
-                        held,
-                    )
-            except JournalError as error:
-                for names in held:
-                    Log(str(names["run_id"])).failure("lease_renewal_failed", error)
+        await renew_for_ever(
+            self._queue.store,
+            self._seconds,
+            lambda: [each.names for each in self._leases if each.is_held],
+        )
 
     def _new_lease(self, user: str | None, run_id: str) -> Lease:
         if user is None:

@@ -22,4 +22,5 @@ class PostgresJournal(BaseJournal):
 
         require_positive("timeout", timeout)
         require_positive("connections", connections, whole=True)
-        super().__init__(Server(dsn, timeout, connections), lease, approval_timeout)
+        require_positive("lease", lease)
+        super().__init__(Server(dsn, timeout, connections, lease), lease, approval_timeout)

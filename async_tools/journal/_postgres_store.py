@@ -1,63 +1,64 @@
 import math
-import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import cache
-from typing import Any
 
 import anyio
 
 from .._base.extras import needs_extra
 from .._base.json import Json
-from ._store import MIGRATIONS, JournalError, Sql, migrate, stored_version
+from ._store import (
+    LONGEST_WAIT,
+    MIGRATIONS,
+    CommitInDoubt,
+    JournalError,
+    Sql,
+    migrate,
+    stored_version,
+)
 
 with needs_extra("postgres"):
     import psycopg
     from psycopg.conninfo import conninfo_to_dict
     from psycopg_pool import AsyncConnectionPool
 
-Connection = psycopg.AsyncConnection[Any]
+    from ._postgres_transaction import Connection, InDoubt, Transaction, describe
 
-_NOW = "extract(epoch FROM clock_timestamp())::float8"
 _MIGRATION_LOCK = 0x6173796E635F746F  # "async_to"
-# A frozen replica must not keep a run's row locked, and an acknowledged commit must be on disk.
-_SETTINGS = """SELECT
-    set_config('lock_timeout', %(ms)s, false),
-    set_config('idle_in_transaction_session_timeout', %(ms)s, false),
-    set_config('default_transaction_isolation', 'read committed', false),
-    set_config('synchronous_commit',
-        replace(current_setting('synchronous_commit'), 'off', 'on'), false)
-"""
+_LONGEST_KEEPALIVE = 32_767  # Linux refuses more
 
-
-@cache
-def _translate(statement: str) -> str:
-    return re.sub(r":(\w+)", lambda name: _NOW if name[1] == "now" else f"%({name[1]})s", statement)
-
-
-class _Transaction:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
-    async def run(self, statement: str, values: Json) -> list[Any]:
-        cursor = await self._connection.execute(_translate(statement), values)
-        return await cursor.fetchall() if cursor.description else []
-
-    async def run_each(self, statement: str, values: list[Json]) -> None:
-        if values:
-            await self._connection.cursor().executemany(_translate(statement), values)
+# Each setting is the transaction's own: behind a pooler, the session is shared with strangers.
+# A frozen replica must not keep its locks, whether it has stopped sending or stopped reading.
+_TIMEOUTS = """
+SET LOCAL lock_timeout = {lock};
+SET LOCAL idle_in_transaction_session_timeout = {idle};
+SET LOCAL tcp_user_timeout = {idle}"""
+_BEGIN_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;{_TIMEOUTS}"
+# An acknowledged commit must be on disk, and we must hear if it has not reached a standby.
+_BEGIN_WRITE = f"""BEGIN ISOLATION LEVEL READ COMMITTED;{_TIMEOUTS};
+SET LOCAL client_min_messages = warning;
+SELECT set_config('synchronous_commit', 'on', true)
+WHERE current_setting('synchronous_commit') = 'off'"""
 
 
 class Server:
-    def __init__(self, dsn: str, timeout: float, connections: int) -> None:
-        self.timeout = timeout
-        self.connections = connections
+    def __init__(self, dsn: str, timeout: float, connections: int, lease: float) -> None:
+        self.timeout = min(timeout, LONGEST_WAIT)
+        self.connections = max(connections - 1, 1)  # one is kept for renewing leases
+        self._pool_size = connections
         self._pool: AsyncConnectionPool[Connection] | None = None
+        idle = min(lease if timeout == math.inf else timeout, LONGEST_WAIT)
+        # The server gives up on a lock a little before we give up on it, and so can say why.
+        times = {"lock": math.ceil(self.timeout * 900), "idle": math.ceil(idle * 1000)}
+        self._begin_read = _BEGIN_READ.format(**times)
+        self._begin_write = _BEGIN_WRITE.format(**times)
         self._options: Json = {
-            "connect_timeout": math.ceil(timeout),
-            "tcp_user_timeout": math.ceil(timeout * 1000),
-            "keepalives_idle": math.ceil(timeout),
+            "connect_timeout": math.ceil(self.timeout),
+            "tcp_user_timeout": math.ceil(self.timeout * 1000),
+            "keepalives_idle": min(math.ceil(self.timeout), _LONGEST_KEEPALIVE),
             **_parse(dsn),
+            "client_encoding": "UTF8",
+            "autocommit": True,
+            "prepare_threshold": None,
         }
 
     async def open(self) -> None:
@@ -65,18 +66,18 @@ class Server:
             raise JournalError("the journal is already open")
         try:
             # Directly, since the pool would hide the cause of a failure behind its timeout.
-            async with await Connection.connect(**self._options) as connection:
-                await self._configure(connection)
-                await _prepare(_Transaction(connection))
+            connection = await Connection.connect(**self._options)
+            try:
+                await _prepare(Transaction(connection, self._begin_write, self.timeout))
+            finally:
+                await connection.close()
         except psycopg.Error as error:
-            raise self._failure("opened", error) from None
+            raise JournalError(f"the journal cannot be opened: {self._reason(error)}") from None
         self._pool = AsyncConnectionPool(
             kwargs=self._options,
             min_size=1,
-            max_size=self.connections,
+            max_size=self._pool_size,
             timeout=self.timeout,
-            configure=self._configure,
-            check=self._check,
             reconnect_timeout=self.timeout,
             open=False,
         )
@@ -85,45 +86,46 @@ class Server:
     async def close(self) -> None:
         pool, self._pool = self._pool, None
         if pool:
-            await pool.close()
+            await pool.close(min(self.timeout, 5))
 
     @asynccontextmanager
     async def transaction(self, *, write: bool = True) -> AsyncIterator[Sql]:
-        if self._pool is None:
+        pool, begin = self._pool, self._begin_write if write else self._begin_read
+        if pool is None:
             raise JournalError("the journal is not open: use it in `async with`")
         try:
             with anyio.CancelScope(shield=True):  # psycopg has to await as it cleans up
-                async with self._pool.connection() as connection:
-                    yield _Transaction(connection)
+                transaction = Transaction(await pool.getconn(), begin, self.timeout, pool)
+                try:
+                    yield transaction
+                    if write:
+                        await transaction.commit()
+                finally:
+                    await transaction.end()
+        except InDoubt as error:
+            raise CommitInDoubt(self._reason(error)) from None
         except psycopg.Error as error:
-            raise self._failure("written" if write else "read", error) from None
+            action = "written" if write else "read"
+            raise JournalError(f"the journal cannot be {action}: {self._reason(error)}") from None
 
-    async def _configure(self, connection: Connection) -> None:
-        await connection.execute(_SETTINGS, {"ms": str(math.ceil(self.timeout * 1000))})
-        await connection.commit()
+    async def reclaim(self) -> None:
+        """Autovacuum does it."""
 
-    async def _check(self, connection: Connection) -> None:
-        try:
-            await AsyncConnectionPool.check_connection(connection)
-        except psycopg.Error:
-            # After a restart all are dead, and the pool would sleep longer after each one.
-            if self._pool:
-                await self._pool.drain()
-            raise
-
-    def _failure(self, action: str, error: psycopg.Error) -> JournalError:
-        text = " ".join(str(error).split())
-        if password := self._options.get("password"):
-            text = text.replace(password, "***")
-        return JournalError(f"the journal cannot be {action}: {text}")
+    def _reason(self, error: psycopg.Error) -> str:
+        password = self._options.get("password")
+        return describe(error).replace(password, "***") if password else describe(error)
 
 
-async def _prepare(sql: Sql) -> None:
+async def _prepare(sql: Transaction) -> None:
     await sql.run("SELECT pg_advisory_xact_lock(:key)", {"key": _MIGRATION_LOCK})
     [(exists,)] = await sql.run("SELECT to_regclass('async_tools_journal') IS NOT NULL", {})
     # Only when needed, so that a role which may not create tables can use a journal that is there.
     if not exists or await stored_version(sql) < len(MIGRATIONS):
+        timeout, sql.timeout = sql.timeout, LONGEST_WAIT  # a large journal takes what it takes
         await migrate(sql)
+        await sql.run("SELECT 1", {})  # sends what is unsent
+        sql.timeout = timeout
+    await sql.commit()
 
 
 def _parse(dsn: str) -> Json:

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from ._store import JournalError, Sql, Store
+from ._store import CommitInDoubt, JournalError, Sql, Store
 
 
 class Queue:
@@ -34,6 +34,13 @@ class Queue:
             except JournalError as error:
                 was_slow = time.monotonic() - began > self.store.timeout / 2
                 if was_slow and successes == self._successes:
-                    self._stall = error
+                    self._stall = _for_the_others(error)
                 raise
             self._successes += 1
+
+
+def _for_the_others(error: JournalError) -> JournalError:
+    """Those that only queued have sent nothing, so nothing of theirs is in doubt."""
+    if isinstance(error, CommitInDoubt):
+        return JournalError(f"the journal has stalled: {error.reason}")
+    return error

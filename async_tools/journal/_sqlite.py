@@ -4,7 +4,6 @@ import sqlite3
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import aiosqlite
@@ -12,10 +11,13 @@ import anyio
 
 from .._base.json import Json
 from .._base.limits import require_positive
+from .._base.log import Log
 from ._journal import DAY, BaseJournal
-from ._store import MIGRATIONS, JournalError, Sql, migrate, stored_version
+from ._sqlite_path import Location
+from ._store import LONGEST_WAIT, MIGRATIONS, JournalError, Sql, migrate, stored_version
 
 _NOW = "((julianday('now') - 2440587.5) * 86400)"
+_READERS_SECONDS = 1  # writers wait too, while a checkpoint waits for readers
 
 
 class SQLiteJournal(BaseJournal):
@@ -34,9 +36,7 @@ class SQLiteJournal(BaseJournal):
         timeout: float = 10,
     ) -> None:
         require_positive("timeout", timeout)
-        if os.fspath(path) in ("", ":memory:"):
-            raise ValueError("a journal has to outlive its process: give the path of a file")
-        super().__init__(_File(Path(path), timeout), lease, approval_timeout)
+        super().__init__(_File(Location(path), timeout), lease, approval_timeout)
 
 
 class _Transaction:
@@ -52,13 +52,18 @@ class _Transaction:
         if values:
             await self._connection.executemany(statement.replace(":now", _NOW), values)
 
+    async def run_unlocked(self, statement: str, values: list[Json]) -> list[Json]:
+        await self.run_each(statement.replace(":skip_locked", ""), values)  # we have the whole file
+        return []
+
 
 class _File:
     connections = 1
 
-    def __init__(self, path: Path, timeout: float) -> None:
-        self._path = path
-        self.timeout = timeout
+    def __init__(self, location: Location, timeout: float) -> None:
+        self._location = location
+        self._path = location.path
+        self.timeout = min(timeout, LONGEST_WAIT)
         self._connection: aiosqlite.Connection | None = None
 
     async def open(self) -> None:
@@ -66,10 +71,8 @@ class _File:
             raise JournalError("the journal is already open")
         self._turn = asyncio.Lock()
         try:
-            with suppress(FileExistsError):  # it will hold conversations: for the owner alone
-                self._path.touch(0o600, exist_ok=False)
             self._connection = await aiosqlite.connect(
-                self._path, timeout=self.timeout, isolation_level=None
+                self._location.create(), uri=True, timeout=self.timeout, isolation_level=None
             )
             await self._prepare(self._connection)
         except BaseException as error:
@@ -104,6 +107,27 @@ class _File:
         finally:
             self._turn.release()
 
+    async def reclaim(self) -> None:
+        """Rewrites the file: `secure_delete` misses the copies that moving a row leaves behind."""
+        async with self._turn:
+            if connection := self._connection:
+                try:
+                    with anyio.CancelScope(shield=True):
+                        await connection.execute_fetchall("VACUUM")
+                        await self._empty_the_wal(connection)
+                except (sqlite3.Error, ValueError) as error:
+                    Log("").failure("prune_left_text", error)  # the runs are deleted all the same
+
+    async def _empty_the_wal(self, connection: aiosqlite.Connection) -> None:
+        wait = "PRAGMA busy_timeout = {:.0f}".format
+        await connection.execute_fetchall(wait(min(self.timeout, _READERS_SECONDS) * 1000))
+        try:
+            [(is_busy, *_)] = await connection.execute_fetchall("PRAGMA wal_checkpoint(TRUNCATE)")
+        finally:
+            await connection.execute_fetchall(wait(self.timeout * 1000))
+        if is_busy:
+            raise sqlite3.OperationalError("another connection is using the write-ahead log")
+
     async def _prepare(self, connection: aiosqlite.Connection) -> None:
         # Look before changing anything: someone else's file, or a newer one, stays as it is.
         await connection.execute_fetchall("BEGIN")
@@ -114,6 +138,7 @@ class _File:
         await connection.commit()
         await self._use_wal(connection)
         await connection.execute_fetchall("PRAGMA synchronous = FULL")
+        await connection.execute_fetchall("PRAGMA fullfsync = ON")  # macOS's fsync stops short
         await connection.execute_fetchall("PRAGMA foreign_keys = ON")
         if version < len(MIGRATIONS):
             async with self.transaction() as sql:

@@ -7,6 +7,7 @@ from .._base.errors import RunError
 from .._base.json import Json
 
 THIS_RUN = "user_id = :user AND run_id = :run_id"
+LONGEST_WAIT = 2_000_000.0  # seconds, 23 days: both databases count milliseconds in 32 bits
 
 # Migration n takes format n - 1 to n. A released one is never edited. The JSON columns hold
 # Progress, Result and Call, so the fields of those classes are part of the format too.
@@ -69,16 +70,28 @@ class JournalError(RunError):
         super().__init__(message, code="journal")
 
 
+class CommitInDoubt(JournalError):
+    """Nothing may be built on this commit, nor on its having failed."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"the journal may or may not have recorded the last step: {reason}")
+        self.reason = reason
+
+
 class Sql(Protocol):
     """A transaction. Statements name their values, `:name`; `:now` is the database's clock."""
 
     async def run(self, statement: str, values: Json) -> list[Any]: ...
 
-    async def run_each(self, statement: str, values: list[Json]) -> None: ...
+    async def run_each(self, statement: str, values: list[Json]) -> None:
+        """It may travel with the next statement or the commit, and fail there."""
+
+    async def run_unlocked(self, statement: str, values: list[Json]) -> list[Json]:
+        """For a statement with `:skip_locked`. Returns the values that are worth another try."""
 
 
 class Store(Protocol):
-    """A failure of the database is a `JournalError`."""
+    """A failure of the database is a `JournalError`, and so is a wait of `timeout` seconds."""
 
     connections: int
     timeout: float
@@ -88,7 +101,10 @@ class Store(Protocol):
     async def close(self) -> None: ...
 
     def transaction(self, *, write: bool = True) -> AbstractAsyncContextManager[Sql]:
-        """On disk when the block ends; rolled back if it raises."""
+        """On disk when the block ends; rolled back if it raises. A read sees one moment."""
+
+    async def reclaim(self) -> None:
+        """Give back the space of deleted rows. Call it outside a transaction."""
 
 
 async def stored_version(sql: Sql) -> int:

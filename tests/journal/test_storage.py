@@ -1,8 +1,6 @@
 """Journals that are old, new, foreign, locked, full or restarted."""
 
-import os
 import resource
-import shlex
 import signal
 import sqlite3
 import traceback
@@ -162,17 +160,17 @@ async def test_a_password_never_shows(dsn, caplog):
     assert "hunter2" not in "".join(traceback.format_exception(raised.value)) + caplog.text
 
 
-async def test_a_crash_of_postgresql_in_mid_run_loses_nothing_acknowledged(postgres, tmp_path):
-    restart = os.environ.get("ASYNC_TOOLS_TEST_POSTGRES_RESTART")
-    if not restart:
-        pytest.skip("set ASYNC_TOOLS_TEST_POSTGRES_RESTART to a command that restarts the server")
+@pytest.mark.xdist_group("own_server")
+async def test_a_crash_of_postgresql_in_mid_run_loses_nothing_acknowledged(
+    own_server, own_postgres, tmp_path
+):
     ledger, restarts = Ledger(tmp_path / "ledger"), []
 
     async def crash_after_each_effect():
         if len(ledger.keys("pay") + ledger.keys("ship")) > len(restarts):
-            restarts.append(await anyio.run_process(shlex.split(restart), stdout=None, stderr=None))
+            restarts.append(await anyio.to_thread.run_sync(own_server.control, "restart"))
 
-    async with PostgresJournal(postgres) as first, PostgresJournal(postgres) as second:
+    async with PostgresJournal(own_postgres) as first, PostgresJournal(own_postgres) as second:
         async with anyio.create_task_group() as group:
             for _ in range(200):  # fills the pool with connections that the crash will break
                 group.start_soon(second.paused)

@@ -31,7 +31,7 @@ def database(address):
     if address.startswith("postgres"):
         import psycopg
 
-        connection = psycopg.connect(address, autocommit=True)
+        connection = psycopg.connect(address, autocommit=True, prepare_threshold=None)
     else:
         connection = sqlite3.connect(address, isolation_level=None)
     with closing(connection):
