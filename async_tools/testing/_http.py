@@ -1,7 +1,7 @@
 """Serve a request handler over HTTP/1.1 on loopback."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import cast
 
 import anyio
@@ -12,8 +12,11 @@ from anyio.abc import SocketAttribute, SocketStream
 from .._base.errors import first_leaf
 
 Handler = Callable[[httpx2.Request], Awaitable[httpx2.Response]]
+Upgrade = Callable[[SocketStream, bytes], Awaitable[None]]
+"""Takes over a connection, given the request that asked for it."""
 _GONE = (
     anyio.BrokenResourceError,
+    anyio.ClosedResourceError,
     anyio.EndOfStream,
     h11.RemoteProtocolError,
     httpx2.RemoteProtocolError,  # the script breaks the connection
@@ -21,14 +24,16 @@ _GONE = (
 
 
 @asynccontextmanager
-async def serve(handler: Handler, port: int) -> AsyncIterator[str]:
+async def serve(handler: Handler, upgrade: Upgrade, port: int) -> AsyncIterator[str]:
     listener = await anyio.create_tcp_listener(local_host="127.0.0.1", local_port=port)
     origin = f"http://127.0.0.1:{listener.extra(SocketAttribute.local_port)}"
 
     async def converse(stream: SocketStream) -> None:
         async with stream:
-            with suppress(*_GONE):
-                await _answer_requests(stream, handler, origin)
+            try:
+                await _answer_requests(stream, handler, upgrade, origin)
+            except* _GONE:
+                pass
 
     try:
         async with listener, anyio.create_task_group() as group:
@@ -42,7 +47,9 @@ async def serve(handler: Handler, port: int) -> AsyncIterator[str]:
     raise error
 
 
-async def _answer_requests(stream: SocketStream, handler: Handler, origin: str) -> None:
+async def _answer_requests(
+    stream: SocketStream, handler: Handler, upgrade: Upgrade, origin: str
+) -> None:
     http = h11.Connection(h11.SERVER)
 
     async def receive() -> object:
@@ -54,6 +61,10 @@ async def _answer_requests(stream: SocketStream, handler: Handler, origin: str) 
         body = bytearray()
         while isinstance(part := await receive(), h11.Data):
             body += part.data
+        asks_for_socket = (b"upgrade", b"websocket") in ((k, v.lower()) for k, v in head.headers)
+        if asks_for_socket and head.target.partition(b"?")[0].endswith(b"/responses"):
+            await upgrade(stream, h11.Connection(h11.CLIENT).send(head))
+            return
         url = origin + head.target.decode()
         response = await handler(httpx2.Request(head.method.decode(), url, content=bytes(body)))
         await stream.send(

@@ -48,6 +48,8 @@ class ScriptedModel:
 
     @asynccontextmanager
     async def serve(self, port: int = 0) -> AsyncIterator[str]:
-        """Serve over HTTP on loopback. Gives the `base_url`."""
-        async with serve(self._handle, port) as origin:
+        """Serve over HTTP and WebSocket on loopback. Gives the `base_url`."""
+        from ._socket import converse  # only a served model needs `websockets`
+
+        async with serve(self._handle, partial(converse, self._server, self._pace), port) as origin:
             yield f"{origin}/v1"

@@ -3,7 +3,7 @@
 import json
 import time
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,6 +27,16 @@ class Refused(Exception):
 def invalid(message: str, code: str | None = None, status: int = 400) -> Refused:
     error = {"message": message, "type": "invalid_request_error", "param": None, "code": code}
     return Refused(status, error)
+
+
+def refuse(faults: Iterator[str]) -> None:
+    """Raise the first of them, if there is one."""
+    try:
+        fault = next(faults, None)
+    except (LookupError, TypeError, AttributeError) as error:
+        fault = f"A parameter is missing or of the wrong type: {error!r}"
+    if fault:
+        raise invalid(fault)
 
 
 @dataclass
@@ -66,19 +76,14 @@ class Server:
         new = request.get("input", [])
         new = [{"role": "user", "content": new}] if isinstance(new, str) else new
         history = [*(past or ()), *new]
-        answer = self.answer(request, size, history, faults(request, history))
+        refuse(faults(request, history))
+        answer = self.answer(request, size, history)
         if request.get("store") is not False and not (answer.breaks or answer.error):
             key = conversation or answer.response["id"]
             _remember(self._histories, key, answer.history, _REMEMBERED)
         return answer
 
-    def answer(self, request: Json, size: int, history: list[Json], wrong: Iterable[str]) -> Answer:
-        try:
-            fault = next(iter(wrong), None)
-        except (LookupError, TypeError, AttributeError) as error:
-            fault = f"A parameter is missing or of the wrong type: {error!r}"
-        if fault:
-            raise invalid(fault)
+    def answer(self, request: Json, size: int, history: list[Json]) -> Answer:
         played = Played() if request.get("generate") is False else self._play(request, history)
         mishap = played.mishap or {}
         if mishap.get("status"):

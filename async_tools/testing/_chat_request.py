@@ -1,0 +1,115 @@
+"""A Chat Completions request: its rules, and the items that it stands for.
+
+This shares no code with `wires.Chat`, so that each is a check on the other.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from .._base.json import Json
+from ._rules import argument_faults
+from ._schema_rules import schema_faults
+from ._script import finished
+
+_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+_RESPONSES_ONLY = {
+    "conversation",
+    "include",
+    "input",
+    "instructions",
+    "max_output_tokens",
+    "previous_response_id",
+    "reasoning",
+    "text",
+    "truncation",
+}
+_NEEDS = {"tool_choice": "tools", "parallel_tool_calls": "tools", "stream_options": "stream"}
+_PARTS = {
+    "system": {"text"},
+    "developer": {"text"},
+    "user": {"text", "image_url", "input_audio", "file"},
+    "assistant": {"text", "refusal"},
+    "tool": {"text"},
+}
+
+
+def chat_faults(request: Json) -> Iterator[str]:
+    for name in ("model", "messages"):
+        if not request.get(name):
+            yield f"Missing required parameter: {name!r}."
+    for name in sorted(_RESPONSES_ONLY & request.keys()):
+        yield f"Unknown parameter: {name!r}."
+    for name, needed in _NEEDS.items():
+        if name in request and not request.get(needed):
+            yield f"{name!r} is only allowed with {needed!r}."
+    for tool in request.get("tools", ()):
+        if tool.keys() != {"type", "function"} or tool["type"] != "function":
+            yield "Invalid tool: expected the type 'function', and a 'function'."
+        function = tool["function"]
+        for name in function.keys() - {"name", "description", "parameters", "strict"}:
+            yield f"Unknown parameter: 'function.{name}'."
+        if not _NAME.fullmatch(function["name"]):
+            yield f"Invalid tool name {function['name']!r}."
+        strict = bool(function.get("strict"))
+        yield from schema_faults(function.get("parameters"), function["name"], strict=strict)
+    answer = (request.get("response_format") or {}).get("json_schema", {})
+    if answer.get("strict"):
+        yield from schema_faults(answer["schema"], "response_format", strict=True)
+    for message in request["messages"]:
+        yield from _message_faults(message)
+    yield from _pairing_faults(request["messages"])
+
+
+def _message_faults(message: Json) -> Iterator[str]:
+    role, content = message["role"], message.get("content")
+    if role not in _PARTS:
+        yield f"Invalid role {role!r}."
+    if content is None and not message.get("tool_calls"):
+        yield f"Invalid 'content' in a message with the role {role!r}: expected a string."
+    for part in content if isinstance(content, list) else ():
+        if part["type"] not in _PARTS[role]:
+            yield f"A message with the role {role!r} cannot hold a part of type {part['type']!r}."
+    if message.get("tool_calls") == []:
+        yield "Invalid 'tool_calls': empty array."
+    for call in message.get("tool_calls") or ():
+        if not call["id"] or not _NAME.fullmatch(call["function"]["name"]):
+            yield f"A tool call needs an 'id', and a 'name' that matches {_NAME.pattern!r}."
+        yield from argument_faults(call["function"]["arguments"])
+
+
+def _pairing_faults(messages: list[Json]) -> Iterator[str]:
+    waiting: list[str] = []
+    for message in [*messages, {"role": "user"}]:
+        if message["role"] == "tool":
+            if message["tool_call_id"] not in waiting:
+                yield "A 'tool' message must answer a preceding message with 'tool_calls'."
+            waiting.remove(message["tool_call_id"])
+            continue
+        if waiting:
+            yield f"'tool_calls' must be followed by a 'tool' message for {waiting[0]}."
+        waiting = [call["id"] for call in message.get("tool_calls") or ()]
+        if len(set(waiting)) < len(waiting):
+            yield "Duplicate value for 'tool_call_id'."
+
+
+def chat_history(request: Json) -> list[Json]:
+    items: list[Json] = []
+    for message in request["messages"]:
+        if message["role"] == "tool":
+            output = {"call_id": message["tool_call_id"], "output": message["content"]}
+            items.append({"type": "function_call_output", **output})
+        elif message.get("content"):
+            items.append({"role": message["role"], "content": message["content"]})
+        items += [finished(_call(call)) for call in message.get("tool_calls") or ()]
+    return items
+
+
+def _call(call: Json) -> Json:
+    item = {"call_id": call["id"], "name": call["function"]["name"]}
+    arguments = call["function"]["arguments"]
+    if call["id"].startswith("custom_"):  # as `custom_call` makes them
+        with suppress(LookupError, TypeError):
+            return {"type": "custom_tool_call", **item, "input": json.loads(arguments)["input"]}
+    return {"type": "function_call", **item, "arguments": arguments}
