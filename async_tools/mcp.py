@@ -7,13 +7,13 @@ from zlib import crc32
 
 from pydantic_core import to_json
 
+from . import read_tool, write_tool
 from ._base.errors import ToolError
 from ._base.extras import needs_extra
 from ._base.json import Json
 from ._base.mask import mask_text
 from ._base.outcomes import Content
-from ._tools.decorators import WriteOptions, read_tool, write_tool
-from ._tools.tool import Check
+from ._seams import Check, WriteOptions
 
 with needs_extra("mcp"):
     from mcp import Client, ClientSession, types

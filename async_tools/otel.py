@@ -1,19 +1,18 @@
 """Spans and metrics for runs, model requests and calls, by OpenTelemetry's GenAI conventions."""
 
 import time
-from collections.abc import Container, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from . import Executor
 from ._base.errors import RunError
 from ._base.extras import needs_extra
 from ._base.json import Json
-from ._base.lease import Trace
 from ._base.mask import mask_json, mask_output, mask_text, printable
+from ._base.observer import Observer
 from ._base.records import Call, Result
 from ._base.reply import Reply
-from ._round.executor import Executor
+from ._seams import observe
 
 with needs_extra("otel"):
     from opentelemetry import context, metrics, trace
@@ -50,7 +49,7 @@ def instrument(
             explicit_bucket_boundaries_advisory=[4**power for power in range(14)],
         ),
     )
-    executor._new_trace = lambda: _RunTrace(instruments, executor._tools, capture_content)
+    observe(executor, lambda: _RunTrace(instruments, capture_content))
 
 
 @dataclass(frozen=True)
@@ -86,23 +85,22 @@ class _Operation:
         self.span.set_attribute("error.type", error_type)
         self.span.set_status(trace.StatusCode.ERROR, description)
 
+    def enter(self) -> None:
+        """Spans opened in this task from now on nest under this one."""
+        self._token = context.attach(self.context)
+
+    def leave(self) -> None:
+        context.detach(self._token)
+        self.end()
+
     def end(self) -> None:
         self._durations.record(time.perf_counter() - self._began, self.labels, self.context)
         self.span.end()
 
-    @contextmanager
-    def current(self) -> Iterator[None]:
-        token = context.attach(self.context)
-        try:
-            yield
-        finally:
-            context.detach(token)
 
-
-class _RunTrace(Trace):
-    def __init__(self, instruments: _Instruments, tools: Container[str], capture: bool) -> None:
+class _RunTrace(Observer):
+    def __init__(self, instruments: _Instruments, capture: bool) -> None:
         self._instruments = instruments
-        self._tools = tools
         self._capture = capture
         # Kept, because a read that starts in mid-stream inherits the request's context.
         self._parent = context.get_current()
@@ -110,17 +108,12 @@ class _RunTrace(Trace):
         self._run: _Operation
         self._request: _Operation
 
-    @contextmanager
-    def run(self, run_id: str, model: str | None) -> Iterator[None]:
-        labels = _model_labels("invoke_agent", model)
+    def run_started(self, run_id: str, request: Json) -> None:
+        labels = _model_labels("invoke_agent", request["model"])
         self._run = run = _Operation(self._instruments, self._parent, None, labels)
         run.note({"async_tools.run.id": printable(run_id)})
         self._parent = run.context
-        try:
-            with run.current():
-                yield
-        finally:
-            run.end()
+        run.enter()
 
     def run_ended(self, result: Result[Any], error: BaseException | None) -> None:
         self._run.note({"async_tools.run.status": result.status})
@@ -128,23 +121,23 @@ class _RunTrace(Trace):
             self._run.fail(error.code, mask_text(str(error)) if self._capture else None)
         elif result.status == "timeout":
             self._run.fail("timeout")
+        self._run.leave()
 
-    @contextmanager
-    def request(self, body: Json) -> Iterator[None]:
+    def request_started(self, body: Json, url: str) -> None:
         model, kind = body["model"], trace.SpanKind.CLIENT
         labels = _model_labels("chat", model)
         self._request = request = _Operation(self._instruments, self._parent, model, labels, kind)
         request.note({f"gen_ai.request.{name}": body.get(key) for key, name in _SETTINGS.items()})
-        try:
-            with request.current():
-                yield
-        except Exception as error:
-            request.fail(type(error).__name__)
-            raise
-        finally:
-            request.end()
+        request.enter()
 
-    def replied(self, reply: Reply) -> None:
+    def request_ended(self, round: int, ending: Reply | BaseException) -> None:
+        if isinstance(ending, Reply):
+            self._note_reply(ending)
+        elif isinstance(ending, Exception):
+            self._request.fail(type(ending).__name__)
+        self._request.leave()
+
+    def _note_reply(self, reply: Reply) -> None:
         request, usage = self._request, reply.usage
         read, written = (usage.get(f"{side}_tokens_details") or {} for side in ("input", "output"))
         finish = reply.cut_short or ("tool_calls" if reply.calls() else "stop")
@@ -163,22 +156,22 @@ class _RunTrace(Trace):
                     count, {**request.labels, "gen_ai.token.type": side}
                 )
 
-    @contextmanager
-    def tool(self, calls: list[Call]) -> Iterator[None]:
+    def tool_started(self, calls: list[Call]) -> None:
         """The spans end in `call_ended`, which alone knows how a cancelled call was answered."""
         started = {id(call): self._start(call) for call in calls if call.status == "pending"}
         self._calls.update(started)
-        if not started:  # the model changed these calls after they had set out
-            yield
-            return
         # One function serves a whole batch, and its spans can have only one parent.
         first, *others = started.values()
         for other in others:
             other.span.add_link(first.span.get_span_context())
-        with first.current():
-            yield
+        first.enter()
 
-    def call_ended(self, call: Call) -> None:
+    def excess_refused(self, calls: list[Call]) -> None:
+        self._calls[id(calls[0])] = operation = self._start(calls[0])
+        operation.note({"async_tools.call.count": len(calls)})
+        self.call_ended(calls[0], None)
+
+    def call_ended(self, call: Call, error: BaseException | None) -> None:
         operation = self._calls.pop(id(call), None) or self._start(call)
         operation.note(
             {
@@ -197,7 +190,7 @@ class _RunTrace(Trace):
 
     def _start(self, call: Call) -> _Operation:
         # A name that the model made up would add a time series for each invention.
-        name = call.name if call.name in self._tools else None
+        name = call.name if call.kind else None
         labels = {_OPERATION: "execute_tool", **({"gen_ai.tool.name": name} if name else {})}
         return _Operation(self._instruments, self._parent, name, labels)
 

@@ -1,6 +1,6 @@
 from typing import Any
 
-from .records import Result
+from .records import Pending, Result
 
 
 class ToolError(Exception):
@@ -24,6 +24,13 @@ class RunError(Exception):
         super().__init__(message)
         self.code = code
         self.result: Result[Any] = Result(status="failed", reason=message)
+
+
+class Paused(Exception):
+    """Unwinds a run that has to wait for decisions."""
+
+    def __init__(self, pending: list[Pending]) -> None:
+        self.pending = pending
 
 
 def first_leaf(error: BaseException) -> BaseException:

@@ -67,6 +67,13 @@ def snapshot(value: Any) -> Any:
     return to_jsonable_python(value, bytes_mode="base64", inf_nan_mode="strings", fallback=str)
 
 
+def copied(value: Any) -> Any:
+    """New dicts and lists all the way down; far cheaper than `deepcopy`."""
+    if type(value) is dict:
+        return {key: copied(each) for key, each in value.items()}
+    return [copied(each) for each in value] if type(value) is list else value
+
+
 def canonical(value: Any) -> str:
     """Equal for equal JSON."""
     return json.dumps(value, sort_keys=True)

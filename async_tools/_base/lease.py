@@ -1,60 +1,66 @@
-"""The private seams where a journal and tracing plug in. The core imports neither."""
+"""The lease seam: what a run needs of a journal. The core imports none."""
 
-from __future__ import annotations
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
 
-from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any, Protocol
+from .json import Json
+from .progress import Progress
+from .records import Call, Result
 
-if TYPE_CHECKING:
-    from .._round.check import Job
-    from .json import Json
-    from .progress import Progress
-    from .records import Call, Pending, Result
-    from .reply import Reply
-
-_NOTHING = nullcontext()
+Place = tuple[int, int]
+"""A call's round and index."""
+Verdict = bool | str
 
 
-class Trace:
-    """One run's tracing. This base does nothing."""
+def place_of(call: Call) -> Place:
+    return call.round, call.index
 
-    def run(self, run_id: str, model: str | None) -> AbstractContextManager[object]:
-        return _NOTHING
 
-    def run_ended(self, result: Result[Any], error: BaseException | None) -> None:
-        """Called inside `run`."""
+class Asked(NamedTuple):
+    """A request for approval, with the validated arguments that it shows."""
 
-    def request(self, body: Json) -> AbstractContextManager[object]:
-        return _NOTHING
+    id: str
+    place: Place
+    name: str
+    arguments: Json
+    verdict: Verdict | None = None
 
-    def replied(self, reply: Reply) -> None:
-        """Called inside `request`."""
 
-    def tool(self, calls: list[Call]) -> AbstractContextManager[object]:
-        """Around one call, or one batch, in its own task."""
-        return _NOTHING
+class Intent(NamedTuple):
+    """What is on disk before a write begins."""
 
-    def call_ended(self, call: Call) -> None:
-        """Called for every call: inside `tool`, unless it never started or was cancelled."""
+    arguments: Json
+    idempotency_key: str
+    idempotent: bool
+
+
+@dataclass(slots=True)
+class Earlier:
+    """What earlier attempts left of the calls that are still open."""
+
+    ended: dict[Place, Call] = field(default_factory=dict)
+    asked: dict[Place, Asked] = field(default_factory=dict)
+    begun: dict[Place, Intent] = field(default_factory=dict)
+    """The writes that have an intent and no outcome."""
 
 
 class Lease(Protocol):
-    """One process's hold on one journalled run. Any method may raise `RunError`."""
+    """One process's hold on one run. Each async method is one commit, and may raise `RunError`."""
 
     progress: Progress
+    earlier: Earlier
     stored: Result[Any] | None
-    """The result of a run that has already ended."""
+    """The result of a run that has already ended. Then nothing is held."""
 
-    def restore(self, jobs: list[Job]) -> list[tuple[Job, Call]]:
-        """Follow this response's jobs from now on. Returns those that ended in earlier attempts."""
+    def note(self, call: Call) -> None:
+        """This call has ended for good. The next commit stores it."""
 
-    async def save(self) -> None:
-        """Store the progress, and the calls that have ended."""
+    async def save(self) -> None: ...
 
-    async def ask(self, jobs: list[Job]) -> list[Pending]:
-        """Record requests for approval, with the verdicts that they have. Returns the undecided."""
+    async def ask(self, requests: list[Asked]) -> None:
+        """Record those that are new, and the verdicts that they have. The first verdict stands."""
 
-    async def begin_write(self, job: Job) -> None: ...
+    async def begin_write(self, call: Call, intent: Intent) -> None: ...
 
     async def end_write(self) -> None: ...
 
@@ -65,5 +71,5 @@ class Journal(Protocol):
     async def _start(self, user: str | None, run_id: str, progress: Progress) -> Lease: ...
 
     async def _resume(
-        self, user: str | None, run_id: str, decisions: dict[str, bool | str], by: str | None
+        self, user: str | None, run_id: str, verdicts: dict[str, Verdict], by: str | None
     ) -> Lease: ...

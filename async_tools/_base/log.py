@@ -2,36 +2,42 @@
 
 import logging
 import sys
+from contextlib import suppress
 from typing import Any
 
 from .mask import mask_json, mask_output, printable
+from .observer import Observer
 from .records import Call
 
 _standard = logging.getLogger("async_tools")
 
 
-class Log:
+class Log(Observer):
     def __init__(self, run_id: str) -> None:
         self._run_id = printable(run_id)
         # Importing structlog is slow, and an application that has not done so has not set it up.
         structlog = sys.modules.get("structlog")
         self._structlog = structlog if structlog and structlog.is_configured() else None
+        self._level = sys.maxsize
         if self._structlog:
-            self._logger = self._structlog.get_logger("async_tools").bind()
-            self._level = _level_of(self._logger)
-        else:
-            # With no handler at all, logging would print to stderr.
-            self._level = _standard.getEffectiveLevel() if _standard.hasHandlers() else sys.maxsize
+            with suppress(Exception):
+                self._logger = self._structlog.get_logger("async_tools").bind()
+                self._level = _level_of(self._logger)
+        elif _standard.hasHandlers():  # with no handler at all, logging would print to stderr
+            self._level = _standard.getEffectiveLevel()
 
-    def bind(self, calls: list[Call]) -> None:
-        """Label what the tool itself logs. Call it in the tool's task, where the label stays."""
+    def as_observer(self) -> Observer | None:
+        return self if self._level < sys.maxsize else None
+
+    def tool_started(self, calls: list[Call]) -> None:
+        """Label what the tool itself logs."""
         if self._structlog:
             label = self._label(calls[0])
             if len(calls) > 1:
                 del label["call_id"]
             self._structlog.contextvars.bind_contextvars(**label)
 
-    def call(self, call: Call, error: BaseException | None) -> None:
+    def call_ended(self, call: Call, error: BaseException | None) -> None:
         level = logging.ERROR if error else logging.INFO if call.status == "ok" else logging.WARNING
         if level < self._level:
             return
@@ -43,9 +49,15 @@ class Log:
             data = {"arguments": mask_json(call.arguments), "result": mask_output(call.output)}
             self._emit(logging.DEBUG, "tool_call_data", None, **label, **data)
 
+    def excess_refused(self, calls: list[Call]) -> None:
+        if self._level <= logging.WARNING:
+            fields = {"duration_ms": 0.0, "status": calls[0].status, "count": len(calls)}
+            self._emit(logging.WARNING, "tool_call", None, **self._label(calls[0]), **fields)
+
     def failure(self, event: str, error: BaseException) -> None:
         if self._level <= logging.ERROR:
-            self._emit(logging.ERROR, event, error, run_id=self._run_id)
+            with suppress(Exception):  # there is nowhere left to report it
+                self._emit(logging.ERROR, event, error, run_id=self._run_id)
 
     def _label(self, call: Call) -> dict[str, Any]:
         call_id, tool = printable(str(call.call_id)), printable(call.name)

@@ -48,6 +48,11 @@ def outcome_unknown(why: str, error: BaseException | None = None) -> Outcome:
     return failure("outcome_unknown", f"{why} {advice}", error)
 
 
+def timed_out(timeout: float, *, is_write: bool) -> Outcome:
+    late = f"The tool did not finish within its limit of {timeout:g} s."
+    return outcome_unknown(late) if is_write else failure("timeout", late)
+
+
 def success(value: Any, max_bytes: int, *, is_write: bool) -> Outcome:
     """A write that returned has happened, so it is `ok` even if its value cannot be sent."""
     is_content = isinstance(value, Content)

@@ -10,8 +10,9 @@ from .reply import Reply
 @dataclass(slots=True)
 class Progress:
     request: Json
-    """The body fields that the run began with."""
-    tools: list[str]
+    """The body fields that the run began with. Its `tools` are the hosted ones alone."""
+    tools: dict[str, Json]
+    """The schema of each of the run's own tools."""
     items: list[Json] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     rounds: int = 0
@@ -23,6 +24,12 @@ class Progress:
     """How many of the items the server has seen."""
     usage: Json = field(default_factory=dict)
     unknown_writes: set[str] = field(default_factory=set)
+
+    @property
+    def has_server_state(self) -> bool:
+        """An unstored response cannot be chained to, so the run's own items are sent again."""
+        chains = "previous_response_id" in self.request and self.request.get("store") is not False
+        return chains or "conversation" in self.request
 
     def receive(self, reply: Reply) -> None:
         self.reply = reply

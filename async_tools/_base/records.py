@@ -24,6 +24,8 @@ class Call:
     started_at: float | None = None
     """Unix time; None if the tool never started."""
     duration_ms: float = 0.0
+    kind: str = field(default="", compare=False)
+    """`read`, `batch` or `write`; empty for an unknown tool."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from .calls import output_item, replayed
 from .json import Json, plain_items
+from .records import Call, Round
 
 _FOR_THE_CLIENT = {
     "apply_patch_call",
@@ -37,7 +39,7 @@ class Reply:
     def given(cls, response: Any) -> "Reply":
         """From a response or a list of items, as SDK objects or dicts."""
         if isinstance(response, list | tuple):
-            return cls.of({}, plain_items(response))
+            response = {"output": list(response)}
         if not isinstance(response, dict) and hasattr(response, "output"):
             details = getattr(response, "incomplete_details", None)
             response = {
@@ -46,10 +48,26 @@ class Reply:
             }
         if not isinstance(response, dict) or not isinstance(response.get("output"), list):
             raise TypeError("expected a response, with its `output`, or a list of items")
-        return cls.of(response, plain_items(response["output"]))
+        items = plain_items(response["output"])
+        for item in items:  # a call that is passed over in silence would never get its output
+            is_call = item.keys() & {"function", "custom", "tool_calls", "function_call"}
+            if is_call or not item.keys() & {"type", "role"} or item.get("type") == "tool_use":
+                raise TypeError(f"expected Responses items, not one with the keys {list(item)}")
+        return cls.of(response, items)
 
     def calls(self) -> list[Json]:
         return [item for item in self.items if item.get("type") == "function_call"]
+
+    def answered(self, calls: list[Call]) -> Round:
+        """While some calls wait for approval, there are no outputs to send."""
+        pairs = list(zip(self.calls(), calls, strict=True))
+        amended = {id(item): replayed(item, call) for item, call in pairs}
+        items = [amended.get(id(item), item) for item in self.items]
+        while self.cut_short and items and items[-1].get("type") == "reasoning":
+            items.pop()  # without the item that should have followed, it is a 400
+        is_open = any(call.status == "pending" for call in calls)
+        outputs = [] if is_open else [output_item(item, call) for item, call in pairs]
+        return Round(outputs, items + outputs, calls)
 
     def text(self) -> str:
         """The answer, without the commentary that led up to it."""

@@ -55,27 +55,21 @@ def _plain(value: Any) -> Any:
     )
 
 
-def first_request(fields: Json, schemas: list[Json]) -> Json:
+def first_request(fields: Json) -> Json:
     request = {name: value for name, value in fields.items() if value is not None}
-    if tools := [*schemas, *request.pop("tools", ())]:
-        request["tools"] = tools
     if request.get("store") is False and _ENCRYPTED_REASONING not in request.get("include", ()):
         # Reasoning that the server does not keep can only be replayed whole.
         request["include"] = [*request.get("include", ()), _ENCRYPTED_REASONING]
     return request
 
 
-def has_server_state(request: Json) -> bool:
-    """An unstored response cannot be chained to, so the run's own items are sent again."""
-    chains = "previous_response_id" in request and request.get("store") is not False
-    return chains or "conversation" in request
-
-
 def next_body(progress: Progress, *, must_answer: bool) -> Json:
     body = {**progress.request, "input": progress.items}
+    if tools := [*progress.tools.values(), *body.pop("tools", ())]:
+        body["tools"] = tools
     if not progress.rounds:
         return body
-    if has_server_state(body):
+    if progress.has_server_state:
         body["input"] = progress.items[progress.sent :]
         if "previous_response_id" in body:
             body["previous_response_id"] = progress.response_id

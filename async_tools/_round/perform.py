@@ -1,98 +1,85 @@
-"""Carry out a call whose turn has come: slot, `authorize`, journal, tool, output."""
+"""Carry out a call whose turn has come: slot, `authorize`, intent, tool, outcome."""
 
 import time
 from dataclasses import replace
-from uuid import uuid4
 
 import anyio
-import anyio.lowlevel
 
 from .._base.errors import Abort, RunError
+from .._base.lease import Intent, place_of
 from .._base.outcomes import outcome_unknown
-from .._tools.tool import Tool
-from .check import Job
+from .check import Checked
 from .gate import authorized
-from .invoke import invoke
+from .invoke import invoke, outcome_of
 from .run import Run
 from .slots import Slot
 
 
-class Performer:
-    """One for each response, whose `max_concurrency` it keeps."""
-
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._slots = anyio.Semaphore(run.limits.max_concurrency, fast_acquire=True)
-
-    async def read(self, jobs: list[Job]) -> None:
-        run, tool = self._run, jobs[0].tool
-        slot = await self._take_slot(tool)
-        try:
-            if tool.authorize:
-                jobs = [job for job in jobs if await authorized(run, job)]
+async def perform(
+    run: Run, room: anyio.Semaphore, calls: list[Checked], intent: Intent | None = None
+) -> None:
+    """A read, a batch, or a write with its `intent`. `room` is the response's `max_concurrency`."""
+    tool, limit = calls[0].tool, calls[0].tool.max_concurrency
+    # The tool's slot first, so that a queue for one tool does not hold up the others.
+    slot = await run.kit.slots.take(tool.name, limit) if limit else None
+    try:
+        async with room:
+            if tool.authorize:  # last of all: rights can lapse during a wait
+                await _authorize(run, calls)
             if run.outbox:
-                await run.announce(jobs)
-            if jobs := [job for job in jobs if not job.done]:
-                await self._call(jobs, slot)
-        finally:
-            self._give_back(slot)
-        if run.outbox:
-            await run.outbox.flush()
-
-    async def write(self, job: Job) -> None:
-        run = self._run
-        slot = await self._take_slot(job.tool)
-        try:
-            # Last of all: rights can lapse during the wait for approval, or for a slot.
-            if await authorized(run, job):
-                await run.announce([job])
-                await anyio.lowlevel.checkpoint_if_cancelled()
-                job.idempotency_key = job.idempotency_key or uuid4().hex
-                with anyio.CancelScope(shield=True):
-                    if run.lease:
-                        await run.lease.begin_write(job)
-                    await self._call([job], slot)
-                    if run.lease:
-                        await run.lease.end_write()
-        finally:
-            self._give_back(slot)
-        if run.outbox:
-            await run.outbox.flush()
-
-    async def _take_slot(self, tool: Tool) -> Slot | None:
-        # The tool's slot first, so that a queue for one tool does not hold up the others.
-        slot = (
-            await self._run.slots.take(tool, tool.max_concurrency) if tool.max_concurrency else None
-        )
-        try:
-            await self._slots.acquire()
-        except BaseException:
-            if slot:
-                slot.release()
-            raise
-        return slot
-
-    def _give_back(self, slot: Slot | None) -> None:
-        self._slots.release()
+                await _announce(run, calls)
+            if calls := [checked for checked in calls if not checked.done]:
+                await _call(run, calls, slot, intent)
+    finally:
         if slot:
-            slot.release()
+            slot.leave()
+    if run.outbox:
+        await run.outbox.flush()
 
-    async def _call(self, jobs: list[Job], slot: Slot | None) -> None:
-        run, first = self._run, jobs[0]
-        ctx = replace(run.ctx, idempotency_key=first.idempotency_key) if first.is_write else run.ctx
+
+async def _authorize(run: Run, calls: list[Checked]) -> None:
+    async with anyio.create_task_group() as group:
+        for checked in calls[1:]:
+            group.start_soon(authorized, run, checked)
+        await authorized(run, calls[0])
+    await anyio.lowlevel.checkpoint_if_cancelled()  # a check that was cancelled did not say yes
+
+
+async def _announce(run: Run, calls: list[Checked]) -> None:
+    for checked in calls:
+        if not checked.done:
+            run.observer.call_started(checked.call)
+    await run.flush()
+
+
+async def _call(run: Run, calls: list[Checked], slot: Slot | None, intent: Intent | None) -> None:
+    first, tool, ctx = calls[0], calls[0].tool, run.ctx
+    began = 0.0
+
+    async def begin() -> None:
+        nonlocal began
+        if intent and run.lease:
+            await run.lease.begin_write(first.call, intent)
+        run.in_doubt.discard(place_of(first.call))  # this attempt speaks for an earlier one too
         started_at, began = time.time(), time.perf_counter()
-        for job in jobs:
-            job.call.started_at, job.began = started_at, began
-        calls = [job.call for job in jobs]
-        arguments = [job.call.arguments if first.tool.remote else job.arguments for job in jobs]
-        run.log.bind(calls)
-        with run.trace.tool(calls):
-            try:
-                outcomes = await invoke(first.tool, ctx, arguments, run.limits, slot)
-            except Abort as error:
-                if first.is_write:
-                    run.settle(first, outcome_unknown("The tool stopped the run midway.", error))
-                message = f"tool {first.tool.name!r} aborted the run: {error}"
-                raise RunError(message, code="aborted") from error
-            for job, outcome in zip(jobs, outcomes, strict=True):
-                run.settle(job, outcome)
+        for checked in calls:
+            checked.call.started_at = started_at
+        run.observer.tool_started([checked.call for checked in calls])
+
+    if intent:
+        ctx = replace(ctx, idempotency_key=intent.idempotency_key)
+    arguments = [each.call.arguments if tool.remote else each.arguments for each in calls]
+    try:
+        values = await invoke(tool, ctx, arguments, run.limits, slot, begin)
+    finally:
+        for checked in calls if began else ():
+            checked.call.duration_ms = round((time.perf_counter() - began) * 1000, 3)
+    try:
+        for checked, value in zip(calls, values, strict=True):
+            run.settle(checked, outcome_of(value, tool, run.limits))
+    except Abort as error:
+        if intent:
+            run.settle(first, outcome_unknown("The tool stopped the run midway.", error))
+        raise RunError(f"tool {tool.name!r} aborted the run: {error}", code="aborted") from error
+    if intent and run.lease:
+        await run.lease.end_write()

@@ -1,17 +1,25 @@
 """Each tool's `max_concurrency`, shared by all runs of one executor."""
 
+from contextvars import ContextVar
+
 import anyio
 from anyio.lowlevel import RunVar
 
-from .._tools.tool import Tool
+_innermost: ContextVar["Slot | None"] = ContextVar("async_tools slot", default=None)
 
 
 class Slot:
     """A place that is given back when its last holder, the call or its thread, lets go."""
 
-    def __init__(self, semaphore: anyio.Semaphore) -> None:
-        self._semaphore = semaphore
+    def __init__(self, pool: anyio.Semaphore, taken_from: anyio.Semaphore) -> None:
+        self.pool = pool
+        self.outer = _innermost.get()
+        self.lent = anyio.Semaphore(1, fast_acquire=True)
+        """A tool that calls itself would wait for its own place, so those calls borrow it."""
+        self.is_in_use = True
+        self._taken_from = taken_from
         self._holders = 1
+        _innermost.set(self)
 
     def share(self) -> None:
         self._holders += 1
@@ -19,19 +27,27 @@ class Slot:
     def release(self) -> None:
         self._holders -= 1
         if not self._holders:
-            self._semaphore.release()
+            self._taken_from.release()
+
+    def leave(self) -> None:
+        self.is_in_use = False
+        self.release()
 
 
 class Slots:
     def __init__(self) -> None:
         # One set for each event loop: an executor is often a global that outlives several.
-        self._semaphores: RunVar[dict[str, anyio.Semaphore]] = RunVar("async_tools slots")
+        self._pools: RunVar[dict[str, anyio.Semaphore]] = RunVar("async_tools slots")
 
-    async def take(self, tool: Tool, limit: int) -> Slot:
-        semaphores = self._semaphores.get(None)
-        if semaphores is None:
-            self._semaphores.set(semaphores := {})
-        if tool.name not in semaphores:
-            semaphores[tool.name] = anyio.Semaphore(limit, fast_acquire=True)
-        await semaphores[tool.name].acquire()
-        return Slot(semaphores[tool.name])
+    async def take(self, name: str, limit: int) -> Slot:
+        pools = self._pools.get(None)
+        if pools is None:
+            self._pools.set(pools := {})
+        if name not in pools:
+            pools[name] = anyio.Semaphore(limit, fast_acquire=True)
+        lender = _innermost.get()
+        while lender and not (lender.is_in_use and lender.pool is pools[name]):
+            lender = lender.outer
+        source = lender.lent if lender else pools[name]
+        await source.acquire()
+        return Slot(pools[name], source)

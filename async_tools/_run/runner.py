@@ -1,26 +1,24 @@
 from collections.abc import Iterable, Mapping
-from functools import partial
 from typing import Any
 from uuid import uuid4
 
 from openai import AsyncOpenAI
 from typing_extensions import TypeVar
 
-from .._base.callbacks import Listener, require_run_callbacks
-from .._base.context import Context
 from .._base.errors import RunError
 from .._base.json import Json, plain_items
 from .._base.lease import Journal
+from .._base.outbox import Listener
 from .._base.progress import Progress
 from .._base.records import Result
+from .._base.tasks import in_own_task
 from .._model.http import Http
 from .._model.request import body_fields, first_request
-from .._round.answer import in_own_task
 from .._round.executor import Executor
-from .._round.run import Approver, Run
+from .._round.run import Approver, Caller, Run
 from .._tools.answer_type import AnswerType, answer_type
-from .ask import ask_model
-from .loop import Conductor
+from .ask import Asker
+from .loop import converse
 
 Output = TypeVar("Output", default=Any)
 
@@ -43,7 +41,7 @@ class Runner:
             raise TypeError("executor must be an Executor: wrap the tools in Executor([...])")
         if journal is not None and not hasattr(journal, "_start"):
             raise TypeError("journal must be an open SQLiteJournal or PostgresJournal")
-        self._executor = executor
+        self._executor, self._kit = executor, executor._kit
         self._stream = stream
         self._request = {"model": model, **body_fields(request, shared=True)}
         self._journal = journal
@@ -62,21 +60,18 @@ class Runner:
         output: type[Output] | None = None,
     ) -> Result[Output]:
         """Answer a text or a list of items. With a journal, a known `run_id` is safe to retry."""
-        require_run_callbacks(approve, on_event)
+        caller = Caller(deps, user, approve, on_event)
         answer = answer_type(output) if output else None
         fields = {**self._request, **body_fields(request, shared=False)}
         if answer:
             fields["text"] = {**(fields.get("text") or {}), "format": answer.format}
-        names = self._offered(tools)
-        schemas = [self._executor._tools[name].schema for name in names]
-        progress = Progress(first_request(fields, schemas), names, _items(input))
+        progress = Progress(first_request(fields), self._offered(tools), _items(input))
         known_as = uuid4().hex if run_id is None else run_id
 
         async def work() -> Result[Output]:
             lease = await self._journal._start(user, known_as, progress) if self._journal else None
-            ctx = Context(deps, user)
             so_far = lease.progress if lease else progress
-            run = self._executor._new_run(known_as, so_far, ctx, approve, on_event, lease)
+            run = Run(known_as, self._kit, caller, so_far, lease)
             return await self._converse(run, answer)
 
         return await in_own_task(work)
@@ -93,7 +88,7 @@ class Runner:
         output: type[Output] | None = None,
     ) -> Result[Output]:
         """Carry on a journalled run. A decision is True, False, or the reason for a refusal."""
-        require_run_callbacks(None, on_event)
+        caller = Caller(deps, user, None, on_event)
         journal, verdicts = self._journal, _verdicts(decisions or {})
         if journal is None:
             raise RunError("only a Runner with a journal can resume a run", code="no_journal")
@@ -101,29 +96,26 @@ class Runner:
 
         async def work() -> Result[Output]:
             lease = await journal._resume(user, run_id, verdicts, by)
-            ctx = Context(deps, user)
-            run = self._executor._new_run(run_id, lease.progress, ctx, None, on_event, lease)
+            run = Run(run_id, self._kit, caller, lease.progress, lease)
             return await self._converse(run, answer)
 
         return await in_own_task(work)
 
     async def _converse(self, run: Run, answer: AnswerType | None) -> Result[Any]:
-        fetch = partial(ask_model, self._wire, self._stream, run)
-        return await Conductor(run).converse(fetch, answer.read if answer else lambda result: None)
+        asker = Asker(run, self._wire, self._stream)
+        return await converse(run, asker, answer.read if answer else lambda result: None)
 
-    def _offered(self, names: Iterable[str] | None) -> list[str]:
-        known = self._executor._tools
-        if names is None:
-            return list(known)
+    def _offered(self, names: Iterable[str] | None) -> dict[str, Json]:
+        known = self._kit.tools
         if isinstance(names, str):
             raise TypeError(f"tools is a list of names: write tools=[{names!r}]")
-        chosen = list(dict.fromkeys(names))
+        chosen = list(known if names is None else names)
         for name in chosen:
             if not isinstance(name, str):
                 raise TypeError(f"tools is a list of names, from {list(known)}")
             if name not in known:
                 raise ValueError(f"there is no tool {name!r}; the tools are {list(known)}")
-        return chosen
+        return {name: known[name].schema for name in chosen}
 
 
 def _verdicts(decisions: Mapping[str, bool | str]) -> dict[str, bool | str]:

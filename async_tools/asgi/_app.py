@@ -15,11 +15,12 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from .. import Runner
 from .._base.errors import RunError
 from .._base.json import Json
 from .._base.limits import require_positive
 from .._base.records import Result
-from .._run.runner import Runner
+from .._seams import journal_of
 from ..journal._journal import BaseJournal
 from ..journal._leases import is_name
 from ._bodies import NewRun, Resumption, read_body
@@ -55,7 +56,7 @@ def create_app(
     require_positive("drain_timeout", drain_timeout)
     if not re.fullmatch(r"[a-zA-Z0-9_-]{0,64}", run_prefix):
         raise ValueError("run_prefix has up to 64 letters, digits, '_' or '-'")
-    journal = cast(BaseJournal | None, runner._journal)
+    journal = cast(BaseJournal | None, journal_of(runner))
     traffic = Traffic(max_runs, drain_timeout)
     service = _Service(runner, journal, authenticate, deps, traffic, run_prefix)
     routes = [

@@ -6,8 +6,8 @@ from typing import Any
 
 import anyio
 
-from .._base.callbacks import Listener
 from .._base.errors import RunError
+from .._base.outbox import Listener
 from .._base.records import Result
 from ..events import Event, RunEnded
 from ._problems import Problem

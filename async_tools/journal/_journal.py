@@ -11,10 +11,11 @@ from .._base.json import Json
 from .._base.limits import require_positive
 from .._base.progress import Progress
 from .._base.records import Result
+from ._format import load_call, load_progress, load_result
 from ._lease import Lease
 from ._leases import Leases, is_name, unknown_run
 from ._queue import Queue
-from ._records import CALL, PROGRESS, RESULT, Approval, InterruptedRun, PausedRun, UnknownOutcome
+from ._records import Approval, InterruptedRun, PausedRun, UnknownOutcome
 from ._store import THIS_RUN, Store
 
 DAY = 86_400.0
@@ -54,8 +55,8 @@ class BaseJournal:
             raise unknown_run(run_id)
         [(stored_progress, result, is_busy)] = rows
         if result is not None:
-            return RESULT.validate_json(result)
-        progress = PROGRESS.validate_json(stored_progress)
+            return load_result(result)
+        progress = load_progress(stored_progress)
         records = await self._read(
             f"SELECT record FROM async_tools_calls WHERE {THIS_RUN} AND round = :round "
             "ORDER BY place",
@@ -64,7 +65,7 @@ class BaseJournal:
         return Result(
             status="running" if is_busy else "interrupted",
             items=progress.items,
-            calls=[*progress.calls, *(CALL.validate_json(record) for (record,) in records)],
+            calls=[*progress.calls, *(load_call(record) for (record,) in records)],
             usage=progress.usage,
             run_id=run_id,
             response_id=progress.response_id,
@@ -78,7 +79,7 @@ class BaseJournal:
             {"user": user},
         )
         return [
-            PausedRun(owner, run_id, RESULT.validate_json(result).pending, _time(at))
+            PausedRun(owner, run_id, load_result(result).pending, _time(at))
             for owner, run_id, result, at in rows
         ]
 

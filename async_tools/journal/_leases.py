@@ -9,9 +9,9 @@ import anyio
 from .._base.errors import RunError
 from .._base.json import canonical, clip
 from .._base.progress import Progress
+from ._format import dump_progress, load_result
 from ._lease import Lease
 from ._queue import Queue
-from ._records import PROGRESS, RESULT
 from ._renewal import renew_for_ever
 from ._store import THIS_RUN, Sql
 
@@ -29,7 +29,7 @@ class Leases:
     async def start(self, user: str | None, run_id: str, progress: Progress) -> Lease:
         lease = self._new_lease(user, require_name("run_id", run_id))
         input_hash = sha256(canonical(progress.items).encode()).hexdigest()
-        values = {"hash": input_hash, "progress": PROGRESS.dump_json(progress).decode()}
+        values = {"hash": input_hash, "progress": dump_progress(progress)}
         with anyio.CancelScope(shield=True):  # a run that is taken must reach its release
             async with self._queue.transaction() as sql:
                 if await sql.run(
@@ -93,7 +93,7 @@ class Leases:
             message = f"run {run_id!r} has no pending call {clip(str(unknown), 64)!r}"
             raise RunError(message, code="unknown_approval")
         if progress is None:
-            lease.stored = RESULT.validate_json(result)
+            lease.stored = load_result(result)
             return
         if is_busy:
             raise RunError(f"run {run_id!r} is busy; try again shortly", code="busy")

@@ -4,14 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from pydantic import TypeAdapter
-
-from .._base.progress import Progress
-from .._base.records import Call, Pending, Result
-
-PROGRESS = TypeAdapter(Progress)
-RESULT = TypeAdapter(Result[Any])
-CALL = TypeAdapter(Call)
+from .._base.records import Pending
 
 
 @dataclass(frozen=True)

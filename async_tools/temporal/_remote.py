@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar, cast
 from uuid import uuid4
@@ -15,9 +15,8 @@ from .._base.context import Context
 from .._base.extras import needs_extra
 from .._base.json import Json
 from .._base.limits import Limits, require_positive
-from .._base.outcomes import Outcome, failure, outcome_unknown
-from .._round.invoke import timed_out
-from .._tools.tool import Tool, as_function, tool_of
+from .._base.outcomes import Outcome, failure, outcome_unknown, timed_out
+from .._seams import Tool, elsewhere
 from ._wire import ACTIVITY, REQUEST, UNAVAILABLE, Request, kind_of, overflow, unavailable, unpack
 
 with needs_extra("temporal"):
@@ -59,7 +58,7 @@ def remote(
     if max_payload_bytes < _MIN_PAYLOAD_BYTES:
         raise ValueError(f"max_payload_bytes must be at least {_MIN_PAYLOAD_BYTES}")
     sender = _Sender(client, task_queue, min(heartbeat_timeout, _YEAR), max_payload_bytes)
-    return cast(F, as_function(replace(tool_of(tool), remote=sender.send)))
+    return cast(F, elsewhere(tool, sender.send))
 
 
 @dataclass(frozen=True)

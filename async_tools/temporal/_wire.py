@@ -8,7 +8,7 @@ from pydantic_core import from_json, to_json
 from .._base.errors import Abort
 from .._base.json import Json, clip, scrub
 from .._base.outcomes import Outcome, failure, too_large
-from .._tools.tool import Tool
+from .._seams import Tool
 
 ACTIVITY = "async_tools.call.v1"
 UNAVAILABLE = "unavailable"

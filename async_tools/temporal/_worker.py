@@ -2,23 +2,20 @@
 
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
 import anyio
 
+from .. import Executor
 from .._base.context import Context
 from .._base.errors import Abort
 from .._base.extras import needs_extra
 from .._base.limits import Limits
 from .._base.log import Log
-from .._base.outcomes import Outcome
-from .._round.answer import in_own_task
-from .._round.check import validate
-from .._round.executor import Executor
-from .._round.invoke import invoke, timed_out
-from .._tools.tool import Tool
+from .._base.outcomes import Outcome, timed_out
+from .._base.tasks import in_own_task
+from .._seams import Tool, run_here, tools_of
 from ._wire import ACTIVITY, REQUEST, Request, kind_of, pack, pack_abort, unavailable
 
 with needs_extra("temporal"):
@@ -38,7 +35,7 @@ def worker(
     **options: Any,
 ) -> Worker:
     """A Temporal worker for these tools. `options` go to `temporalio.worker.Worker`."""
-    by_name = Executor(tools)._tools
+    by_name = tools_of(Executor(tools))
 
     @activity.defn(name=ACTIVITY)
     async def call(payload: bytes) -> bytes:
@@ -86,13 +83,9 @@ async def _answer(tool: Tool | None, request: Request, deps: Any) -> list[Outcom
 
 
 async def _run(tool: Tool, request: Request, deps: Any) -> list[Outcome]:
-    checked = [validate(tool, arguments) for arguments in request.calls]
-    valid = [each for each in checked if not isinstance(each, Outcome)]
-    here = replace(tool, remote=None, timeout=request.timeout)
     ctx = Context(deps, request.user, request.idempotency_key)
-    limits = Limits(max_output_bytes=request.max_output_bytes)
-    outcomes = iter(await invoke(here, ctx, valid, limits) if valid else ())
-    return [each if isinstance(each, Outcome) else next(outcomes) for each in checked]
+    limits = Limits(timeout=request.timeout, max_output_bytes=request.max_output_bytes)
+    return await run_here(tool, ctx, request.calls, limits)
 
 
 async def _send_heartbeats() -> None:

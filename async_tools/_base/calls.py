@@ -1,0 +1,57 @@
+"""A call's forms: the item that came, its record, the item to replay, and its output."""
+
+from typing import Any
+
+from pydantic_core import from_json
+
+from .json import Json
+from .records import Call
+
+_API_MAX_ARGUMENTS = 1_048_576
+_MAX_DEPTH = 64
+_TOO_DEEP = f"The arguments are nested more than {_MAX_DEPTH} levels deep."
+
+
+def read_call(item: Json, round: int, index: int, max_bytes: int) -> tuple[Call, str | None]:
+    """The record of a call, and what is wrong with its arguments, if they cannot be read."""
+    call = Call(item.get("call_id") or "", str(item.get("name") or ""), round, index)
+    text = item.get("arguments")
+    if text is not None and not isinstance(text, str):
+        return call, "The arguments must be a string of JSON."
+    text = text or ""
+    if len(text) > max_bytes or (len(text) > max_bytes // 4 and len(text.encode()) > max_bytes):
+        return call, f"The arguments are larger than the limit of {max_bytes} bytes."
+    try:
+        value = from_json(text, allow_inf_nan=False, cache_strings="keys") if text.strip() else {}
+    except ValueError as error:
+        is_deep = "recursion limit" in str(error)
+        return call, _TOO_DEEP if is_deep else f"The arguments are not valid JSON: {error}."
+    if text.count("[") + text.count("{") > _MAX_DEPTH and _is_too_deep(value):
+        return call, _TOO_DEEP
+    if item.get("status") == "incomplete":
+        return call, "The call was cut off before its arguments ended."
+    if not isinstance(value, dict):
+        return call, "The arguments must be a JSON object."
+    call.arguments = value
+    return call, None
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(_MAX_DEPTH):
+        inner = (each.values() if type(each) is dict else each for each in level)
+        level = [each for values in inner for each in values if type(each) in (dict, list)]
+    return bool(level)
+
+
+def replayed(item: Json, call: Call) -> Json:
+    """Servers fail on broken arguments, even their own model's."""
+    text: Any = item.get("arguments")
+    if text == "{}" or (call.arguments and len(text) <= _API_MAX_ARGUMENTS):
+        return item
+    return {**item, "arguments": "{}"}
+
+
+def output_item(item: Json, call: Call) -> Json:
+    output = {"type": "function_call_output", "call_id": call.call_id, "output": call.output}
+    return {**output, "caller": item["caller"]} if item.get("caller") else output

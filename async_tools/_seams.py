@@ -1,0 +1,65 @@
+"""All that an integration may use of the core, beside the public names and `_base`.
+
+Observers are in `_base.observer`, and leases in `_base.lease`.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from ._base.context import Context
+from ._base.json import Json
+from ._base.lease import Journal
+from ._base.limits import Limits
+from ._base.observer import Observer
+from ._base.outcomes import Outcome
+from ._round.check import validate
+from ._round.executor import Executor
+from ._round.invoke import invoke, outcome_of
+from ._tools.decorators import WriteOptions
+from ._tools.tool import Check, Remote, Tool, as_function, tool_of
+
+if TYPE_CHECKING:
+    from ._run.runner import Runner
+
+__all__ = [
+    "Check",
+    "Tool",
+    "WriteOptions",
+    "elsewhere",
+    "journal_of",
+    "observe",
+    "run_here",
+    "tools_of",
+]
+
+
+def observe(executor: Executor, new_observer: Callable[[], Observer]) -> None:
+    """Each of the executor's runs gets an observer of its own."""
+    executor._kit.new_observer = new_observer
+
+
+def tools_of(executor: Executor) -> dict[str, Tool]:
+    return executor._kit.tools
+
+
+def journal_of(runner: "Runner") -> Journal | None:
+    return runner._journal
+
+
+def elsewhere(function: Callable[..., Any], send: Remote) -> Callable[..., Any]:
+    """The same tool, with `send` around its calls: innermost, and in place of its function."""
+    return as_function(replace(tool_of(function), remote=send))
+
+
+async def run_here(
+    tool: Tool, ctx: Context[Any], calls: list[Json], limits: Limits
+) -> list[Outcome]:
+    """The far side of `elsewhere`. Raises `Abort` if the tool does."""
+    here = replace(tool, remote=None, timeout=limits.timeout)
+    checked = [validate(here, arguments) for arguments in calls]
+    valid = [each for each in checked if not isinstance(each, Outcome)]
+    values = iter(await invoke(here, ctx, valid, limits) if valid else ())
+    return [
+        outcome_of(e if isinstance(e, Outcome) else next(values), here, limits) for e in checked
+    ]
