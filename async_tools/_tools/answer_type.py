@@ -11,7 +11,8 @@ from pydantic_core import from_json, to_json
 
 from .._base.json import Json
 from .._base.records import Result
-from .strict import NotStrict, resolve, strict_schema
+from .schemas import resolve
+from .strict import NotStrict, strict_schema
 from .tidy import Invalid, Tidier
 from .validators import ToolSchema, TypeValidator, describe
 

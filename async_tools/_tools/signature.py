@@ -3,7 +3,6 @@
 import inspect
 import re
 from collections.abc import Callable, Collection, Sequence
-from functools import partial
 from types import SimpleNamespace, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
@@ -11,6 +10,7 @@ from pydantic import Field
 from pydantic.fields import FieldInfo
 
 from .._base.context import Context
+from .layers import Layers
 
 _EMPTY = inspect.Parameter.empty
 _ARGUMENTS_SECTION = re.compile(
@@ -19,24 +19,22 @@ _ARGUMENTS_SECTION = re.compile(
     r"|^:(?:param|type) .*\n?(?:[ \t]+.*\n?)*",  # Sphinx
     re.MULTILINE,
 )
-_CONTEXT_AS_TEXT = re.compile(r"['\"]?((?:\w+\.)*Context)\[")
+_CONTEXT_AS_TEXT = re.compile(
+    r"(?:['\"]|None *\| *|(?:\w+\.)*(?:Optional|Union|Annotated)\[)*((?:\w+\.)*Context)\["
+)
 
 
 class Signature:
     def __init__(self, function: Callable[..., Any]) -> None:
-        target = _target(function)
-        origin = target if inspect.isroutine(target) else type(target).__call__
-        self._globals = getattr(origin, "__globals__", {})
-        self.description, self._descriptions = _read_docstring(_docstring(target, origin))
-        parameters = dict(inspect.signature(function).parameters)
-        first = next(iter(parameters), None)
-        owner = getattr(origin, "__qualname__", "").rpartition(".")[0]
+        layers = Layers(function)
+        self._namespaces = layers.namespaces()
+        self.description, self._descriptions = _read_docstring(layers.docstring())
+        left, self.hidden = layers.parameters()
+        owner = getattr(layers.origin, "__qualname__", "").rpartition(".")[0]
+        first = left[0].name if left else None
         self.needs_instance = first in ("self", "cls") and bool(owner) and owner[-1] != ">"
-        if first and self.needs_instance:
-            del parameters[first]
-        self.hidden = set(function.keywords if isinstance(function, partial) else ())
-        for name in self.hidden:
-            parameters.pop(name, None)  # fixed by the application, so not the model's to set
+        left = left[1:] if self.needs_instance else left
+        parameters = {each.name: each for each in left if each.name not in self.hidden}
         contexts = [name for name, each in parameters.items() if self._is_context(each)]
         if len(contexts) > 1:
             raise TypeError(f"parameter {contexts[1]!r} is a second Context; keep one")
@@ -44,7 +42,8 @@ class Signature:
         self.hidden.update(contexts)
         for each in parameters.values():
             if each.kind in (each.POSITIONAL_ONLY, each.VAR_POSITIONAL):
-                raise TypeError(f"parameter {each.name!r} is positional; let it take a keyword")
+                fix = "let it take a keyword, or if this is a decorator's, use functools.wraps"
+                raise TypeError(f"parameter {each.name!r} is positional; {fix}")
         self._parameters = [each for each in parameters.values() if each.name != self.context]
         self.named = {each.name for each in self._parameters if each.kind != each.VAR_KEYWORD}
         self.takes_any = len(self.named) < len(self._parameters)
@@ -93,25 +92,10 @@ class Signature:
     def _evaluate(self, name: str, annotation: Any) -> Any:
         holder = SimpleNamespace(__annotations__={name: annotation})
         try:
-            return get_type_hints(holder, self._globals, include_extras=True)[name]
+            return get_type_hints(holder, *self._namespaces, include_extras=True)[name]
         except (NameError, AttributeError) as error:
             fix = "define or import it at the top of the module"
             raise TypeError(f"parameter {name!r} has an unknown type ({error}); {fix}") from None
-
-
-def _target(function: Any) -> Any:
-    """The function or callable object behind decorators and partials."""
-    function = inspect.unwrap(function)
-    return _target(function.func) if isinstance(function, partial) else function
-
-
-def _docstring(target: Any, origin: Any) -> str | None:
-    """A callable object is described by its class, and then by its `__call__`."""
-    if target is origin:
-        return inspect.getdoc(origin)
-    made_up = f"{type(target).__name__}("  # a dataclass's, which lists its fields' defaults
-    texts = (each for each in (target.__doc__, origin.__doc__) if each)
-    return "\n\n".join(inspect.cleandoc(each) for each in texts if not each.startswith(made_up))
 
 
 def is_async(function: Any) -> bool:
@@ -146,11 +130,11 @@ def _element(name: str, hint: Any, default: Any) -> Any:
     return Annotated[get_args(hint)[0], *notes] if notes else get_args(hint)[0]
 
 
-def _read_docstring(text: str | None) -> tuple[str, dict[str, str]]:
+def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
     """The tool's description and its arguments', from Google, NumPy or Sphinx style."""
-    section = "".join(_ARGUMENTS_SECTION.findall(text or ""))
-    if not text or not section:
-        return text or "", {}
+    section = "".join(_ARGUMENTS_SECTION.findall(text))
+    if not section:
+        return text, {}
     import docstring_parser
 
     described = docstring_parser.parse(f"Summary.\n\n{section}").params

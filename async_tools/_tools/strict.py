@@ -1,9 +1,13 @@
 """Rewrite a JSON Schema into the subset that the API's strict mode accepts."""
 
+import json
+import re
 from collections import Counter
 from typing import Any
 
 from .._base.json import Json
+from .patterns import suits_python
+from .schemas import modernise, resolve, rewritten, types_of
 
 _REFUSED = (
     *("allOf", "not", "if", "then", "else", "dependentRequired", "dependentSchemas"),
@@ -24,9 +28,9 @@ _RENAMED = {
     "gt": "exclusiveMinimum",
     "lt": "exclusiveMaximum",
 }
-_TYPE_NAMES = {bool: "boolean", int: "integer", float: "number", str: "string", type(None): "null"}
 _FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
-_LOOKAROUNDS = ("(?=", "(?!", "(?<=", "(?<!")
+_LOOKS_AROUND_OR_BACK = re.compile(r"\(\?(<?[=!]|P=)|\\[1-9]")
+_ESCAPED_IN_JSON = re.compile(r'["\\\x00-\x1f]')  # refused in a name or a listed value
 _LIMITS = {"properties": 5000, "enum values": 1000, "characters of names and values": 120_000}
 _MAX_DEPTH = 10
 
@@ -38,6 +42,7 @@ class NotStrict(TypeError):
 
 def strict_schema(schema: Json) -> Json:
     """Every object closed, every property required, and the optional ones nullable."""
+    schema = rewritten(schema, modernise)
     root = resolve(schema, schema["$ref"]) if "$ref" in schema else schema
     if root.get("type") != "object" or "anyOf" in root or "oneOf" in root:
         raise NotStrict("", "is not a single object")
@@ -45,29 +50,13 @@ def strict_schema(schema: Json) -> Json:
     return _Rewriter(schema).rewrite({**no_fields, **root})
 
 
-def resolve(root: Json, reference: str) -> Any:
-    """The target of a local `$ref`, or an empty schema for any other."""
-    node: Any = root if reference == "#" or reference.startswith("#/") else {}
-    for step in reference.split("/")[1:]:
-        node = (
-            node.get(step.replace("~1", "/").replace("~0", "~"), {}) if type(node) is dict else {}
-        )
-    return node
-
-
-def types_of(schema: Json) -> list[str]:
-    """The JSON types that a schema names, or that its listed values have."""
-    if "type" in schema:
-        return [schema["type"]] if isinstance(schema["type"], str) else schema["type"]
-    values = [schema["const"]] if "const" in schema else schema.get("enum", ())
-    return sorted({_TYPE_NAMES.get(type(value), "object") for value in values})
-
-
 class _Rewriter:
     def __init__(self, root: Json) -> None:
         self._root = root
         self._definitions: dict[str, Json] = {}
         self._counts: Counter[str] = Counter()
+        self._heights: dict[str, int] = {}  # the levels of objects in each definition
+        self._deepest = 0
 
     def rewrite(self, schema: Json) -> Json:
         strict = self._node(schema, "", 0)
@@ -102,6 +91,7 @@ class _Rewriter:
             self._close(node, path, depth + 1)
         if "array" in types:
             node["items"] = self._node(node.get("items"), f"{path}[]", depth)
+        _describe_refused_values(node)
         self._count_values(node, path)
         return node
 
@@ -111,16 +101,25 @@ class _Rewriter:
         name = reference.removeprefix("#/").removeprefix("$defs/").replace("/", ".")
         if name not in self._definitions:
             self._definitions[name] = {}  # a recursive type meets itself here
+            outside, self._deepest = self._deepest, depth
             self._definitions[name] = self._node(resolve(self._root, reference), path, depth)
+            self._heights[name], self._deepest = self._deepest - depth, outside
+        self._reach(path, depth + self._heights.get(name, 0))
         return {"$ref": f"#/$defs/{name}"}
+
+    def _reach(self, path: str, depth: int) -> None:
+        if depth > _MAX_DEPTH:
+            raise NotStrict(path, f"is nested more than {_MAX_DEPTH} levels deep")
+        self._deepest = max(self._deepest, depth)
 
     def _close(self, node: Json, path: str, depth: int) -> None:
         if "properties" not in node and node.get("additionalProperties") is not False:
             raise NotStrict(path, "is a mapping with free keys")
-        if depth > _MAX_DEPTH:
-            raise NotStrict(path, f"is nested more than {_MAX_DEPTH} levels deep")
+        self._reach(path, depth)
         properties = {}
         for name, each in node.get("properties", {}).items():
+            if _ESCAPED_IN_JSON.search(name):
+                raise NotStrict(path, f"has a field named {name!r}")
             strict = self._node(each, f"{path}.{name}" if path else name, depth)
             properties[name] = strict if name in node.get("required", ()) else _nullable(strict)
         node.update(properties=properties, required=list(properties), additionalProperties=False)
@@ -140,9 +139,18 @@ class _Rewriter:
 def _is_kept(key: str, value: Any) -> bool:
     if key == "format":
         return value in _FORMATS
-    if key == "pattern":  # the API's regular expressions cannot look around
-        return not any(mark in value for mark in _LOOKAROUNDS)
+    if key == "pattern":
+        return suits_python(value) and not _LOOKS_AROUND_OR_BACK.search(value)
     return key in _KEPT
+
+
+def _describe_refused_values(node: Json) -> None:
+    values = [node["const"]] if "const" in node else node.get("enum", ())
+    if any(isinstance(each, str) and _ESCAPED_IN_JSON.search(each) for each in values):
+        node.pop("const", None)
+        node.pop("enum", None)
+        listed = json.dumps(values, ensure_ascii=False)
+        node["description"] = f"{node.get('description', '')} One of {listed}.".lstrip()
 
 
 def _nullable(node: Json) -> Json:

@@ -1,17 +1,25 @@
 """The rules for arguments that hold whichever validator follows, at every depth.
 
-Booleans and numbers never stand for each other, numbers are finite, numeric strings are numbers,
-null for an optional field means its default, and an unknown field is an error.
+Booleans and numbers never stand for each other, numbers are finite, a string where none is allowed
+is read as what it spells, null for an optional field means its default, and an unknown field is an
+error.
 """
 
 import sys
+from contextlib import suppress
 from typing import Any
 
+from pydantic_core import from_json
+
 from .._base.json import Json, clip
-from .strict import resolve, types_of
+from .schemas import resolve, types_of
 
 _NUMBERS = frozenset({"integer", "number"})
 _ANYTHING: Json = {}
+_WORDS = {"true": ("boolean", True), "false": ("boolean", False), "null": ("null", None)}
+_SCALARS = {"string": str, "integer": int, "number": float, "boolean": bool}
+_LARGEST = sys.float_info.max
+_MAX_DEPTH = 64
 
 
 class Invalid(Exception):
@@ -32,24 +40,28 @@ class Tidier:
         self._root = schema
         self._closed = closed
         self._shapes: dict[int, tuple[list[Json], frozenset[str]]] = {}
+        self._plans: dict[int, tuple[dict[str, set[type]], set[str]]] = {}
 
-    def tidy(self, value: Any, schema: Any) -> Any:
+    def tidy(self, value: Any, schema: Any, depth: int = 1) -> Any:
         branches, types = self._shapes.get(id(schema)) or self._shape(schema)
         kind = type(value)
         if kind is str:
-            if "string" in types or types.isdisjoint(_NUMBERS):
+            if "string" in types or not types:
                 return value
-            value = _number(value)
+            value = _meant(value, types)
             kind = type(value)
-        if kind is dict:
-            return self._object(value, _best_object(value, branches))
-        if kind is list:
-            return self._array(value, branches)
+        if kind is dict or kind is list:
+            if depth > _MAX_DEPTH:  # text that was parsed here has not been measured
+                raise Invalid(f"nested more than {_MAX_DEPTH} levels deep")
+            if kind is list:
+                return self._array(value, branches, depth + 1)
+            best = branches[0] if len(branches) == 1 else _best_object(value, branches)
+            return self._object(value, best, depth + 1)
         if kind is bool:
             if types and "boolean" not in types:
                 raise Invalid(f"expected {' or '.join(sorted(types))}, not a boolean")
         elif kind is int or kind is float:
-            if not abs(value) <= sys.float_info.max:
+            if not abs(value) <= _LARGEST:
                 raise Invalid("expected a finite number")
             if "boolean" in types and types.isdisjoint(_NUMBERS):
                 raise Invalid("expected true or false, not a number")
@@ -57,21 +69,44 @@ class Tidier:
                 return int(value)
         return value
 
-    def _object(self, value: Json, schema: Json) -> Json:
-        properties = schema.get("properties", _ANYTHING)
-        others = schema.get("additionalProperties", not (self._closed and "properties" in schema))
+    def _object(self, value: Json, schema: Json, depth: int) -> Json:
+        fine, defaulted = self._plans.get(id(schema)) or self._plan(schema)
         tidied = {}
         for name, each in value.items():
-            field = properties.get(name, others)
-            if field is False and "patternProperties" not in schema:
-                raise Invalid(f"unknown field; the fields are {list(properties)}", name)
-            if each is None and name in properties and self._null_means_default(name, schema):
+            kind = type(each)
+            if kind in fine.get(name, ()) and (kind is str or -_LARGEST <= each <= _LARGEST):
+                tidied[name] = each
+            elif name in defaulted and (each is None or self._spells_null(each, schema, name)):
                 continue
-            try:
-                tidied[name] = self.tidy(each, field)
-            except Invalid as error:
-                raise Invalid(error.problem, name, *error.path) from None
+            else:
+                try:
+                    tidied[name] = self.tidy(each, self._field(schema, name), depth)
+                except Invalid as error:
+                    raise Invalid(error.problem, name, *error.path) from None
         return tidied
+
+    def _plan(self, schema: Json) -> tuple[dict[str, set[type]], set[str]]:
+        """The scalars that each field takes as they are, and where null means the default."""
+        fine = {}
+        for name, field in schema.get("properties", _ANYTHING).items():
+            fine[name] = {_SCALARS[each] for each in self._shape(field)[1] if each in _SCALARS}
+            if float in fine[name]:
+                fine[name].add(int)
+        defaulted = {name for name in fine if self._null_means_default(name, schema)}
+        self._plans[id(schema)] = fine, defaulted
+        return fine, defaulted
+
+    def _field(self, schema: Json, name: str) -> Any:
+        properties = schema.get("properties", _ANYTHING)
+        others = schema.get("additionalProperties", not (self._closed and "properties" in schema))
+        field = properties.get(name, others)
+        if field is False and "patternProperties" not in schema:
+            raise Invalid(f"unknown field; the fields are {list(properties)}")
+        return field
+
+    def _spells_null(self, value: Any, schema: Json, name: str) -> bool:
+        types = self._shape(schema["properties"][name])[1]
+        return bool(types) and type(value) is str and value.strip().lower() == "null"
 
     def _null_means_default(self, name: str, schema: Json) -> bool:
         if name in schema.get("required", ()):
@@ -80,21 +115,21 @@ class Tidier:
         types = self._shape(field)[1]
         return self._closed or (bool(types) and ("default" in field or "null" not in types))
 
-    def _array(self, value: list[Any], branches: list[Json]) -> list[Any]:
+    def _array(self, value: list[Any], branches: list[Json], depth: int) -> list[Any]:
         arrays = [branch for branch in branches if "items" in branch or "prefixItems" in branch]
         for schema in arrays[:-1]:
             try:
-                return self._elements(value, schema)
+                return self._elements(value, schema, depth)
             except Invalid:
                 continue
-        return self._elements(value, arrays[-1] if arrays else _ANYTHING)
+        return self._elements(value, arrays[-1] if arrays else _ANYTHING, depth)
 
-    def _elements(self, value: list[Any], schema: Json) -> list[Any]:
+    def _elements(self, value: list[Any], schema: Json, depth: int) -> list[Any]:
         first, rest = schema.get("prefixItems", ()), schema.get("items")
         tidied: list[Any] = []
         try:
             for index, each in enumerate(value):
-                tidied.append(self.tidy(each, first[index] if index < len(first) else rest))
+                tidied.append(self.tidy(each, first[index] if index < len(first) else rest, depth))
         except Invalid as error:
             raise Invalid(error.problem, len(tidied), *error.path) from None
         return tidied
@@ -113,24 +148,32 @@ class Tidier:
         if "$ref" in schema:
             return self._branches(resolve(self._root, schema["$ref"]))
         alternatives = schema.get("anyOf") or schema.get("oneOf")
+        if not alternatives and len(schema.get("allOf", ())) == 1:
+            alternatives = schema["allOf"]  # how older drafts put a description beside a $ref
         if not alternatives or "type" in schema or "properties" in schema:
             return [schema]
         return [branch for each in alternatives for branch in self._branches(each)]
 
 
-def _number(text: str) -> int | float | str:
-    for parse in (int, float):
-        try:
-            return parse(text)
-        except ValueError:
-            continue
+def _meant(text: str, types: frozenset[str]) -> Any:
+    """What a string spells, where no string is allowed."""
+    word = text.strip()
+    if word.startswith(("{", "[")):
+        if ("object" if word[0] == "{" else "array") in types:
+            with suppress(ValueError):
+                return from_json(word, allow_inf_nan=False, cache_strings="keys")
+    elif word.lower() in _WORDS:
+        kind, value = _WORDS[word.lower()]
+        return value if kind in types else text
+    elif not types.isdisjoint(_NUMBERS):
+        for parse in (int, float):
+            with suppress(ValueError):
+                return parse(text)
     return text  # the validator names the fault
 
 
 def _best_object(value: Json, branches: list[Json]) -> Json:
     """Of a union's objects, the one that agrees with the most of `value`."""
-    if len(branches) == 1:
-        return branches[0]
 
     def agreement(schema: Json) -> tuple[bool, int]:
         fields = schema.get("properties", _ANYTHING)

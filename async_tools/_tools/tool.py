@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, Literal
 
 from .._base.callbacks import require_callback
@@ -12,9 +12,12 @@ from .._base.context import Context
 from .._base.json import Json
 from .._base.limits import Limits, require_positive
 from .._base.outcomes import Outcome
+from .layers import Layers
+from .loose import loose_schema
+from .schema_validator import SchemaValidator
 from .signature import Signature, is_async
 from .strict import NotStrict, strict_schema
-from .validators import SchemaValidator, TypeValidator, Validator
+from .validators import TypeValidator, Validator
 
 Kind = Literal["read", "batch", "write"]
 Check = Callable[[Context[Any], Json], object]
@@ -58,7 +61,8 @@ def declare(
     if not callable(function):
         raise TypeError(f"a tool is a function, not {function!r}; give options as keywords")
     if name is None:
-        name = getattr(function, "__name__", repr(function))
+        named = function.func if isinstance(function, partial) else function
+        name = getattr(function, "__name__", getattr(named, "__name__", repr(function)))
     try:
         _check_function(name, function)
         signature = Signature(function)
@@ -70,7 +74,7 @@ def declare(
             "type": "function",
             "name": name,
             "description": signature.description if description is None else description,
-            "parameters": strict_schema(validator.schema) if strict else validator.schema,
+            "parameters": (strict_schema if strict else loose_schema)(validator.schema),
             "strict": bool(strict),  # always: servers turn it on when it is left out
         }
     except NotStrict as error:
@@ -97,7 +101,8 @@ def declare(
 def _check_function(name: str, function: Callable[..., Any]) -> None:
     if not _NAME.fullmatch(name):
         raise ValueError("a name has 1 to 64 letters, digits, '_' or '-'; pass name=...")
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+    ways = (function, type(function).__call__)
+    if any(inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each) for each in ways):
         raise TypeError("a tool returns its result; collect what it yields into a list")
 
 
@@ -150,4 +155,8 @@ def tool_of(function: Callable[..., Any]) -> Tool:
         raise TypeError(f"{name!r} is not a tool; use read_tool, batch_tool or write_tool on it")
     if tool.needs_instance and not inspect.ismethod(function):
         raise TypeError(f"tool {tool.name!r} is a method; take it from an instance")
+    for fixed in Layers(function).fixed().intersection(tool.validator.names):
+        raise TypeError(
+            f"tool {tool.name!r} offers {fixed!r}, which is now fixed; declare it again"
+        )
     return replace(tool, function=function, is_async=is_async(function), needs_instance=False)

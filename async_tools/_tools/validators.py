@@ -1,7 +1,6 @@
-"""Validate a call's arguments: against Python types, or against a JSON Schema."""
+"""Validate a call's arguments against Python types."""
 
-from collections.abc import Collection
-from copy import deepcopy
+from collections.abc import Callable, Collection
 from typing import Any, NoReturn, Protocol
 
 from pydantic import PydanticInvalidForJsonSchema, PydanticUserError, TypeAdapter, ValidationError
@@ -10,7 +9,6 @@ from pydantic_core import to_json
 from typing_extensions import TypedDict
 
 from .._base.json import Json, clip
-from .signature import Signature
 from .tidy import Invalid, Tidier
 
 _MAX_PROBLEMS = 5
@@ -40,16 +38,17 @@ class TypeValidator:
         self.names: Collection[str] = fields.keys()
         self._fields = fields
         try:
-            self._adapter, self.schema = _adapt(fields)
+            adapter, self.schema = _adapt(fields)
         except PydanticUserError:
             raise _blame(fields) from None
+        self._validate_json: Callable[[bytes], Json] = adapter.validator.validate_json
         self._tidier = Tidier(self.schema, closed=True)
         self._alone: dict[str, TypeValidator] = {}
 
     def validate(self, arguments: Json) -> Json:
         try:
             # JSON mode, so that even strict types take dates and tuples as JSON spells them.
-            return self._adapter.validate_json(to_json(self._tidier.tidy(arguments, self.schema)))
+            return self._validate_json(to_json(self._tidier.tidy(arguments, self.schema)))
         except ValidationError as error:
             raise Invalid(describe(error)) from None
 
@@ -86,52 +85,3 @@ def _blame(fields: dict[str, Any]) -> TypeError:
                 "use a plain type or a pydantic model, or pass the object in `deps`"
             )
     return TypeError("the parameters have no JSON Schema")
-
-
-class SchemaValidator:
-    def __init__(self, schema: Json, *, strict: bool, signature: Signature) -> None:
-        import jsonschema
-        from referencing import Registry
-
-        kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
-        try:
-            kind.check_schema(schema)
-        except jsonschema.SchemaError as error:
-            raise ValueError(
-                f"`parameters` is wrong at {error.json_path}: {error.message}"
-            ) from None
-        if not isinstance(schema, dict) or schema.get("type", "object") != "object":
-            raise ValueError('`parameters` must describe an object: give it "type": "object"')
-        self.schema: Json = {"type": "object", **deepcopy(schema)}
-        self.names: Collection[str] = self.schema.get("properties", {}).keys()
-        for name in signature.hidden.intersection(self.names):
-            raise ValueError(f"parameter {name!r} is the Context, or fixed; rename the property")
-        self._reserved = signature.hidden
-        self._defaults: Json = {}
-        self._enforced = dict(self.schema)
-        if not schema.keys() & {"allOf", "anyOf", "oneOf", "$ref", "if"}:
-            # Arguments become keywords, so an undeclared one could set a hidden parameter.
-            is_open = not strict and signature.takes_any and "properties" not in schema
-            self._enforced.setdefault("additionalProperties", is_open)
-            if is_open and "additionalProperties" not in schema:
-                self._reserved = signature.hidden | signature.named
-        self._tidier = Tidier(self._enforced, closed=strict)
-        # An empty registry: a remote $ref is never fetched.
-        self._validator = kind(self._enforced, registry=Registry())
-
-    def validate(self, arguments: Json) -> Json:
-        for name in self._reserved.intersection(arguments):
-            raise Invalid("unknown field", name)
-        tidied: Json = self._tidier.tidy(arguments, self._enforced)
-        for error in self._validator.iter_errors(tidied):
-            raise Invalid(clip(error.message, 300), *error.absolute_path)
-        return {**deepcopy(self._defaults), **tidied} if self._defaults else tidied
-
-    def always_pass(self, names: Collection[str]) -> None:
-        """When the model leaves one of these out, the tool gets the schema's default, or None."""
-        for name in set(names).difference(self.schema.get("required", ())):
-            field = self.schema["properties"][name]
-            self._defaults[name] = field.get("default") if isinstance(field, dict) else None
-
-    def normalise(self, name: str, arguments: Json) -> Any:
-        return self._tidier.tidy(arguments[name], self.schema["properties"][name])

@@ -174,3 +174,54 @@ async def test_a_schema_that_lists_nothing_takes_anything_but_what_is_hidden():
     answered = await execute(tools, calls)
     assert statuses(answered) == ["ok"] + ["invalid_arguments"] * 5
     assert data(answered)[0] == {"a": [1], "b": None, "tenant": "ours"}
+
+
+class Place(BaseModel):
+    city: str
+    near: list["Place"] = []
+
+
+@at.read_tool
+def ship(to: Place, skus: list[str], label: str, gift: bool = False, note: int | None = 1):
+    return [to.city, skus, label, gift, note]
+
+
+SHIP = {
+    "$defs": {"place": {"type": "object", "properties": {"city": {"type": "string"}}}},
+    "properties": {
+        "to": {"allOf": [{"$ref": "#/$defs/place"}]},
+        "skus": {"type": "array", "items": {"type": "string"}},
+        "label": {"type": "string"},
+        "gift": {"type": "boolean"},
+        "note": {"type": ["integer", "null"], "default": 1},
+    },
+}
+
+
+@at.read_tool(name="ship", parameters=SHIP, strict=False)
+def ship_by_schema(to, skus, label, gift=False, note=1):
+    return [to["city"], skus, label, gift, note]
+
+
+@pytest.mark.parametrize("tool", [ship, ship_by_schema])
+async def test_a_string_where_none_is_allowed_is_read_as_what_it_spells(tool):
+    """anomalyco/opencode#8249"""
+    given = {"to": '{"city": "Oslo"}', "skus": ' ["PEN", "[2]"]\n', "label": "[1]"}
+    good = [given, {**given, "label": "null", "gift": " True", "note": "null"}]
+    wrong = [{"skus": "PEN"}, {"skus": '["PEN"'}, {"to": "[]"}, {"skus": "[true]"}, {"gift": "[]"}]
+    calls = [call("ship", **each) for each in good] + [call("ship", **given | e) for e in wrong]
+    answered = await execute([tool], calls)
+    assert data(answered)[:2] == [
+        ["Oslo", ["PEN", "[2]"], "[1]", False, 1],
+        ["Oslo", ["PEN", "[2]"], "null", True, 1],
+    ]
+    fields = [body["error"].split(":")[0] for body in bodies(answered)[2:]]
+    assert fields == ["skus", "skus", "to", "skus.0", "gift"]
+
+
+async def test_the_rules_and_the_depth_limit_hold_inside_such_a_string():
+    deep = '{"city":"a","near":[' * 40 + "]}" * 40
+    places = [{"city": "a", "near": '["{\\"city\\": \\"b\\"}"]'}, '{"city": "a", "x": 1}', deep]
+    answered = await execute([ship], [call("ship", to=to, skus=[], label="") for to in places])
+    assert statuses(answered) == ["ok", "invalid_arguments", "invalid_arguments"]
+    assert "64 levels" in bodies(answered)[2]["error"]

@@ -1,0 +1,97 @@
+"""See through what wraps a function: decorators, partials, methods and callable objects."""
+
+import inspect
+import sys
+from functools import partial
+from inspect import Parameter
+from types import MethodWrapperType
+from typing import Any
+
+_MAX_LAYERS = 100
+_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+
+
+class Layers:
+    """`inspect.signature` is not enough: it shows a partial's keywords as mere defaults."""
+
+    def __init__(self, function: Any) -> None:
+        self._layers = [function]
+        while (inner := _inner(self._layers[-1])) is not None:
+            self._layers.append(inner)
+            if len(self._layers) > _MAX_LAYERS:
+                raise TypeError("the function wraps itself")
+        self.origin = self._layers[-1]
+
+    def fixed(self) -> set[str]:
+        """The keywords that the application has set, so not the model's to set."""
+        partials = (each for each in self._layers if isinstance(each, partial))
+        return {name for each in partials for name in each.keywords}
+
+    def parameters(self) -> tuple[list[Parameter], set[str]]:
+        """Those that are left once the positional arguments are bound, and the names to hide."""
+        bound, narrowings = 0, []
+        for layer in self._layers:
+            if isinstance(layer, partial):
+                bound += len(layer.args)
+            elif inspect.ismethod(layer):
+                bound += 1
+            elif layer is self.origin or getattr(layer, "__signature__", None):
+                break
+            elif inspect.isfunction(layer):
+                own = inspect.signature(layer, follow_wrapped=False).parameters
+                if not any(each.kind in _VARIADIC for each in own.values()):
+                    narrowings.append(own)  # a decorator that supplies the others itself
+        every = list(inspect.signature(layer).parameters.values())
+        taken = [each for each in every if each.kind in _POSITIONAL][:bound]
+        hidden = {each.name for each in taken if each.kind != each.POSITIONAL_ONLY}
+        hidden.update(each.name for each in every for own in narrowings if each.name not in own)
+        return every[len(taken) :], hidden | self.fixed()
+
+    def namespaces(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The global and local names that an annotation written as text may use."""
+        origin = self.origin
+        module = sys.modules.get(getattr(origin, "__module__", ""))
+        names = getattr(origin, "__globals__", None) or getattr(module, "__dict__", {})
+        owner = origin if inspect.isclass(origin) else None
+        if not owner:
+            owner = names.get(getattr(origin, "__qualname__", "").partition(".")[0])
+        members = vars(owner).items() if inspect.isclass(owner) else ()
+        local = {name: each for name, each in members if inspect.isclass(each)}
+        local.update((each.__name__, each) for each in getattr(origin, "__type_params__", ()))
+        return names, local
+
+    def docstring(self) -> str:
+        """The outermost of its own. A callable object has its class's, then its `__call__`'s."""
+        texts = []
+        for layer, inner in zip(self._layers, self._layers[1:], strict=False):
+            if layer.__doc__ not in (None, inner.__doc__, partial.__doc__):
+                texts.append(_written(layer))
+                if hasattr(layer, "__wrapped__") or isinstance(layer, partial):
+                    return texts[-1]
+        # Through its method, to inherit the docstring of the one that it overrides.
+        method = self._layers[-2:][0]
+        last = inspect.getdoc(method if inspect.ismethod(method) else self.origin)
+        if last and last != type.__call__.__doc__:
+            texts.append(_written(self.origin) if inspect.isclass(self.origin) else last)
+        return "\n\n".join(filter(None, texts))
+
+
+def _inner(function: Any) -> Any:
+    if isinstance(function, partial):
+        return function.func
+    if inspect.ismethod(function):
+        return function.__func__
+    if inspect.isclass(function):
+        return None
+    if hasattr(function, "__wrapped__"):
+        return function.__wrapped__
+    call = function.__call__
+    return None if isinstance(call, MethodWrapperType) else call  # as on any plain function
+
+
+def _written(owner: Any) -> str:
+    """Not the docstring that `dataclass` makes up, which lists the fields' defaults."""
+    kind = owner if inspect.isclass(owner) else type(owner)
+    text = owner.__doc__ or ""
+    return "" if text.startswith(f"{kind.__name__}(") else inspect.cleandoc(text)
