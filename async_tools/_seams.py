@@ -17,6 +17,7 @@ from ._round.check import validate
 from ._round.executor import Executor
 from ._round.invoke import invoke, outcome_of
 from ._tools.decorators import WriteOptions
+from ._tools.patterns import checkable
 from ._tools.tool import Check, Remote, Tool, as_function, tool_of
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ __all__ = [
     "Check",
     "Tool",
     "WriteOptions",
+    "checkable",
     "elsewhere",
     "journal_of",
     "observe",

@@ -1,11 +1,13 @@
 """An MCP server's tools, as tools of an executor."""
 
 import re
+from base64 import b64decode
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 from zlib import crc32
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from . import read_tool, write_tool
 from ._base.errors import ToolError
@@ -13,7 +15,7 @@ from ._base.extras import needs_extra
 from ._base.json import Json
 from ._base.mask import mask_text
 from ._base.outcomes import Content
-from ._seams import Check, WriteOptions
+from ._seams import Check, WriteOptions, checkable
 
 with needs_extra("mcp"):
     from mcp import Client, ClientSession, types
@@ -51,12 +53,14 @@ async def tools(
     owners: dict[str, str] = {}
     for name in listed if only is None else _known("only", only, listed):
         tool = listed[name]
+        if tool.output_schema:  # the SDK keeps this dict, and would fail every call over a pattern
+            tool.output_schema.update(checkable(tool.output_schema, by_python=True))
         hint = tool.annotations is not None and tool.annotations.read_only_hint is True
         is_read = name in reads or (trust_read_only_hint and hint)
         settings: Json = {
             "name": _legal(prefix + name),
             "description": tool.description or tool.title or "",
-            "parameters": {"properties": {}, **tool.input_schema},
+            "parameters": checkable(tool.input_schema),
             "strict": False,
             "authorize": authorize,
             "timeout": timeout,
@@ -75,11 +79,13 @@ async def tools(
 async def _list_tools(session: ClientSession) -> dict[str, types.Tool]:
     listed: dict[str, types.Tool] = {}
     cursor = None
+    followed: set[str | None] = {None}
     for _ in range(_MAX_PAGES):
         page = await session.list_tools(params=types.PaginatedRequestParams(cursor=cursor))
         listed.update((tool.name, tool) for tool in page.tools)
-        if (cursor := page.next_cursor) is None:
+        if (cursor := page.next_cursor) in followed:  # some servers end with "", or ignore cursors
             return listed
+        followed.add(cursor)
     raise RuntimeError(f"the MCP server's list of tools did not end after {_MAX_PAGES} pages")
 
 
@@ -96,7 +102,7 @@ def _known(option: str, names: Iterable[str], listed: Mapping[str, object]) -> l
 def _legal(name: str) -> str:
     """MCP allows dots, and twice the length that the Responses API does."""
     legal = re.sub(r"[^a-zA-Z0-9_-]", "_", name)
-    return legal if len(legal) <= 64 else f"{legal[:55]}_{crc32(name.encode()):08x}"
+    return legal if 0 < len(legal) <= 64 else f"{legal[:55]}_{crc32(name.encode()):08x}"
 
 
 def _caller(
@@ -116,24 +122,39 @@ def _caller(
 
 def _error_text(result: types.CallToolResult) -> str:
     """Some servers send the text of any exception, with whatever it holds."""
-    text = " ".join(each.text for each in result.content if isinstance(each, types.TextContent))
-    text = text.partition("Traceback (most recent call last)")[0]
+    texts = [part["text"] for part in _parts(result) if "text" in part]
+    text = " ".join(texts).partition("Traceback (most recent call last)")[0]
     return mask_text(" ".join(text.split()), 2000) or "The tool failed and gave no reason."
 
 
 def _value(result: types.CallToolResult) -> Any:
-    """Where there is structured content, the text blocks repeat it."""
-    structured = result.structured_content
-    if structured is None:
-        parts = [_part(block) for block in result.content]
-    else:
-        others = [_part(block) for block in result.content if block.type != "text"]
-        if not others:
-            return structured
-        parts = [_text(to_json(structured).decode()), *others]
+    parts, structured = _parts(result), result.structured_content
+    if structured is not None and all(block.type == "text" for block in result.content):
+        text = "\n".join(part["text"] for part in parts[1:])
+        return {"structured": structured, "text": text} if text.strip() else structured
     if any(part["type"] != "input_text" for part in parts):
         return Content(parts)
     return "\n".join(part["text"] for part in parts) if parts else None
+
+
+def _parts(result: types.CallToolResult) -> list[Json]:
+    """Structured content first, and then the blocks that do not merely repeat it."""
+    if (structured := result.structured_content) is None:
+        return [_part(block) for block in result.content]
+    # The SDK wraps a value that is no object, and repeats a list as one block an element.
+    is_wrapped = isinstance(structured, dict) and structured.keys() == {"result"}
+    value = structured["result"] if is_wrapped else structured
+    blocks = result.content
+    if isinstance(value, list) and len(value) == len(blocks) and all(map(_spells, blocks, value)):
+        blocks = []
+    others = (each for each in blocks if not (_spells(each, structured) or _spells(each, value)))
+    return [_text(to_json(structured).decode()), *map(_part, others)]
+
+
+def _spells(block: types.ContentBlock, value: Any) -> bool:
+    with suppress(ValueError):
+        return block.type == "text" and (block.text == value or from_json(block.text) == value)
+    return False
 
 
 def _part(block: types.ContentBlock) -> Json:
@@ -151,12 +172,17 @@ def _part(block: types.ContentBlock) -> Json:
 
 def _binary(mime_type: str | None, base64: str) -> Json:
     """A part that the API refuses would fail the whole next request."""
-    url = f"data:{mime_type};base64,{base64}"
-    if mime_type in _IMAGES:
-        return {"type": "input_image", "image_url": url}
-    if mime_type == "application/pdf":
-        return {"type": "input_file", "filename": "resource.pdf", "file_data": url}
-    return _text(f"[Left out: {mime_type or 'binary'} content cannot be shown.]")
+    kind = (mime_type or "binary").partition(";")[0].strip().lower().replace("/jpg", "/jpeg")
+    if kind not in (*_IMAGES, "application/pdf"):
+        return _text(f"[Left out: {kind} content cannot be shown.]")
+    base64 = "".join(base64.rpartition(",")[2].split())  # it may come as a data URL, or in lines
+    url = f"data:{kind};base64,{base64}"
+    with suppress(ValueError):
+        if b64decode(base64, validate=True):
+            if kind in _IMAGES:
+                return {"type": "input_image", "image_url": url}
+            return {"type": "input_file", "filename": "resource.pdf", "file_data": url}
+    return _text(f"[Left out: the {kind} content is damaged.]")
 
 
 def _text(text: str) -> Json:

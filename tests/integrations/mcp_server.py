@@ -36,16 +36,27 @@ TOOLS = [
     tool("die"),
 ]
 ODD_TOOLS = [tool("a.b"), tool("a_b"), tool("broken", {"properties": {"n": {"type": "whole"}}})]
+LETTERS = {"type": "string", "pattern": r"^\p{L}+$"}
+AWKWARD_TOOLS = [
+    tool("plain"),
+    tool(
+        "letters",
+        {"properties": {"name": LETTERS, "file": {"pattern": r"^(?!__)\p{L}+$"}}},
+        output_schema={"type": "object", "properties": {"name": LETTERS}},
+    ),
+    tool("either", {"anyOf": [{"properties": {n: NUMBER}, "required": [n]} for n in "ab"]}),
+    tool("keyed", {"patternProperties": {r"^\p{L}$": NUMBER}, "additionalProperties": False}),
+]
 
 
 async def main(mode):
-    listed = ODD_TOOLS if mode == "odd" else TOOLS
+    listed = {"odd": ODD_TOOLS, "awkward": AWKWARD_TOOLS}.get(mode, TOOLS)
     waiting, met, cancelled = [], anyio.Event(), anyio.Event()
 
     async def list_tools(ctx, params):
         start = int(params.cursor) if params and params.cursor else 0
         has_more = mode == "endless" or start + 3 < len(listed)
-        cursor = str(start + 3) if has_more else None
+        cursor = str(start + 3) if has_more else "" if mode == "awkward" else None
         return types.ListToolsResult(tools=listed[start : start + 3], next_cursor=cursor)
 
     async def call_tool(ctx, params):

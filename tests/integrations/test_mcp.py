@@ -118,6 +118,17 @@ async def test_a_timeout_reaches_the_server(session):
         ({"content": []}, None),
         ({"content": [text("a"), text("乙")]}, "a\n乙"),
         ({"content": [text('{"n": 1}')], "structuredContent": {"n": 1}}, {"n": 1}),
+        (
+            {"content": [text("Stale."), text('{"n":1}')], "structuredContent": {"n": 1}},
+            {"structured": {"n": 1}, "text": "Stale."},
+        ),
+        ({"content": [text("a")], "structuredContent": {"result": "a"}}, {"result": "a"}),
+        (
+            {"content": [text("a"), text("2")], "structuredContent": {"result": ["a", 2]}},
+            {"result": ["a", 2]},
+        ),
+        ({"content": [{**PNG, "data": "?"}]}, "[Left out: the image/png content is damaged.]"),
+        ({"content": [{**PNG, "data": ""}]}, "[Left out: the image/png content is damaged.]"),
         ({"content": [resource(text="hi")]}, "file:///a:\nhi"),
         (
             {"content": [{"type": "resource_link", "uri": "file:///a", "name": "a"}]},
@@ -145,6 +156,35 @@ async def test_images_and_documents_become_content(session):
     assert mixed.output[2]["file_data"] == "data:application/pdf;base64,aGk="
     assert structured.output == [{"type": "input_text", "text": '{"n":1}'}, IMAGE_PART]
     assert large.status == "output_too_large"
+
+
+async def test_text_stays_beside_an_image_however_that_is_spelt(session):
+    image = {"type": "image", "mimeType": "Image/PNG; q=1", "data": "data:image/png;base64,aG\nk="}
+    calls = [call("reply", content=[text("a"), image], structuredContent={"n": 1})]
+    [answer] = (await execute(await tools(session, reads=["reply"]), calls)).calls
+    assert [part.get("text", part) for part in answer.output] == ['{"n":1}', "a", IMAGE_PART]
+
+
+async def test_an_errors_reason_need_not_be_a_text_block(session):
+    calls = [
+        call("reply", isError=True, content=[resource(text="No.")], structuredContent={"n": 1})
+    ]
+    [body] = bodies(await execute(await tools(session, reads=["reply"]), calls))
+    assert body["error"] == '{"n":1} file:///a: No.'
+
+
+async def test_schemas_that_the_api_refuses_cost_no_tool():
+    """langfuse/langfuse#14770, langchain-ai/langchainjs#9804. The list ends with the cursor ""."""
+    good = [call("plain", a=1), call("letters", name="Åse", file="a"), call("either", b="2")]
+    calls = [*good, call("keyed", é=1), call("letters", name="A1"), call("either")]
+    model = ScriptedModel([calls, "done"])
+    async with connect("awkward") as session:
+        runner = at.Runner(model.client(), at.Executor(await tools(session)), model="m")
+        result = await runner.run("go", approve=yes)
+    assert statuses(result) == ["ok"] * 4 + ["invalid_arguments"] * 2
+    sent = json.dumps(model.requests[0]["tools"])
+    assert "pattern" not in sent
+    assert "anyOf" not in sent
 
 
 async def test_an_error_from_a_write_promises_nothing_unless_it_is_atomic(session, caplog):
