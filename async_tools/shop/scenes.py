@@ -1,4 +1,4 @@
-"""What the demo shows."""
+"""What the demo shows, and the page offers."""
 
 from dataclasses import dataclass
 
@@ -37,3 +37,13 @@ SCENES = {
         "Cancel ORD-1002, then tell me the stock of BOOK-001.",
     ),
 }
+
+EXAMPLES = [
+    ("Calls in parallel", "Details of ORD-1001, ORD-1002, ORD-1003 and A100?"),
+    ("A chain", "What is the shipping for order A100?"),
+    ("A batch", "Stock of BOOK-001, BOOK-002, PEN-001 and MUG-001?"),
+    ("One call fails", SCENES["failure"].question),
+    ("A write to approve", SCENES["approval"].question),
+    ("A write for the manager", "Refund ¥196 for ORD-1000."),
+    ("In Chinese", SCENES["parallel"].question),
+]

@@ -2,25 +2,34 @@
 
 from typing import Any
 
+from async_tools_db.shipping import STANDARD_ZONE
+
+from .scripted_failures import describe_failure
+
 _SENTENCES = {
     "get_order_status": ("Order {order_id} is {status}.", "订单 {order_id} 的状态是{label}。"),
     "get_stock": ("{sku} has {in_stock} in stock.", "商品 {sku}（{name}）库存 {in_stock} 件。"),
     "get_order": (
-        "Order {order_id} comes to ¥{total}, weighs {weight_kg} kg and goes to {destination}.",
-        "订单 {order_id} 合计 {total} 元，重 {weight_kg} kg，寄往{destination}。",
+        "Order {order_id} comes to ¥{total:.2f}, weighs {weight_kg:g} kg "
+        "and goes to {destination}.",
+        "订单 {order_id} 合计 {total:.2f} 元，重 {weight_kg:g} kg，寄往{destination}。",
     ),
     "quote_shipping": (
-        "Shipping {weight_kg} kg to {destination} costs ¥{price}. {basis}",
-        "{weight_kg} kg 寄往{destination}的运费是 {price} 元。计算依据：{basis}",
+        "Shipping {weight_kg:g} kg to {destination} costs ¥{price:.2f}. {basis}",
+        "{weight_kg:g} kg 寄往{destination}的运费是 {price:.2f} 元。计算依据：{zone}按固定运费，与重量无关。",
     ),
     "list_orders": ("{order_id} ({placed_on}) is {status}.", "{order_id}（{placed_on}）{label}。"),
     "search_products": (
-        "{sku} {name_en}: ¥{price}, {in_stock} in stock.",
-        "{sku} {name}：{price} 元，库存 {in_stock} 件。",
+        "{sku} {name_en}: ¥{price:.2f}, {in_stock} in stock.",
+        "{sku} {name}：{price:.2f} 元，库存 {in_stock} 件。",
     ),
     "cancel_order": (
         "Order {order_id} is now {status}, and its items are back in stock.",
         "订单 {order_id} {label}，商品已退回库存。",
+    ),
+    "refund_order": (
+        "Refunded ¥{refunded:.2f} for order {order_id}, and its items are back in stock.",
+        "订单 {order_id} 已退款 {refunded:.2f} 元，商品已退回库存。",
     ),
     "reserve_stock": (
         "Reserved {reserved} of {sku}, which leaves {in_stock}.",
@@ -39,13 +48,19 @@ def introduction(chinese: bool) -> str:
     )
 
 
+def no_more(chinese: bool) -> str:
+    return "没有更多了。" if chinese else "There are no more."
+
+
 def describe(tool: str, output: dict[str, Any], chinese: bool) -> str:
     if not output["ok"]:
-        return ("未能完成：" if chinese else "One call failed: ") + str(output["error"])
+        return describe_failure(tool, output["code"], output["error"], chinese)
     sentence, data = _SENTENCES[tool][chinese], output["data"]
+    if data.get("zone") == STANDARD_ZONE:
+        data = {**data, "zone": "其他地区"}
     if tool not in _PAGES:
         return sentence.format_map(data)
     lines = [sentence.format_map(row) for row in data[_PAGES[tool]]]
     if data["next_after"]:
-        lines.append("还有更多。" if chinese else "There are more.")
+        lines.append("还有更多，输入“更多”查看。" if chinese else 'There are more: say "more".')
     return "\n".join(lines) or ("没有找到。" if chinese else "I found none.")

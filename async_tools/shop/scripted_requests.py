@@ -18,6 +18,7 @@ _CLAUSE_END = _pattern(r"[,;?!。、]|\.(?!\d)|\b(?:and|then|but)\b|以及|并�
 # The first match wins, so asking about a write, or forbidding it, only reads.
 _INTENTS = {
     "look up": _pattern(r"\b(?:don['’]?t|not|never)\b|不要|别|不用|是否|已取消|已经|了吗|了没"),
+    "refund": _pattern(r"\b(?:refund|return)\b|退款|退货"),
     "cancel": _pattern(r"\bcancel\b|取消"),
     "reserve": _pattern(r"\b(?:reserve|hold)\b|预留|预订|预定|保留"),
     "shipping": _pattern(r"\b(?:shipping|postage|to ship)\b|运费|邮费"),
@@ -38,6 +39,10 @@ _WEIGHT = _pattern(r"(\d{1,9}(?:\.\d+)?) ?(?:kg|kilo|公斤|千克)")
 _PLACE = _pattern(
     r".*(?:\bto |到|往|至) ?([^\d,.?!。的要]+?) ?(?:\b(?:for|cost)\b|运费|邮费|[\d,.?!。的要]|$)"
 )
+_AMOUNT = _pattern(r"-?\d+(?:\.\d+)?")
+_MORE = _pattern(
+    r"[\"“]?(?:(?:show (?:me )?)?more|next(?: page)?|更多|还有吗|下一页|继续)(?:,? please)?[\"”.?!。]*"
+)
 _LIST = _pattern(r"\borders\b|订单")
 _SEARCH = _pattern(
     r"(?:\b(?:search(?: for)?|find(?: me)?|look(?:ing)? for|do you (?:have|sell))\b"
@@ -57,6 +62,10 @@ def read_question(question: str) -> list[Request]:
     """The calls that answer `question`; none if it is not about the shop."""
     text = fold(question)
     return _about_ids(text) or _about_the_shop(text)
+
+
+def asks_for_more(question: str) -> bool:
+    return bool(_MORE.fullmatch(fold(question)))
 
 
 def _about_ids(text: str) -> list[Request]:
@@ -81,6 +90,9 @@ def _about_id(id: str, intent: str | None, clause: str) -> Request:
         if intent == "reserve":
             return Request("reserve_stock", {"sku": id, "quantity": _quantity(clause)})
         return Request("get_stock", {"sku": id})
+    if intent == "refund":
+        amount = _AMOUNT.search(_ID.sub(" ", clause))
+        return Request("refund_order", {"order_id": id, "amount": amount and float(amount[0])})
     if intent in ("shipping", "details"):
         return Request("get_order", {"order_id": id}, then_quote=intent == "shipping")
     return Request("cancel_order" if intent == "cancel" else "get_order_status", {"order_id": id})

@@ -112,6 +112,16 @@ async def reserve_stock(
     return await _answer(products.reserve(ctx.deps, _customer(ctx), sku, quantity, key=_key(ctx)))
 
 
+@at.write_tool(key="order_id", idempotent=True)
+async def refund_order(
+    ctx: at.Context[Database],
+    order_id: Id,
+    amount: Annotated[float, Field(ge=0.01, le=1_000_000)] | None = None,
+) -> Record:
+    """Take a shipped or delivered order back, and refund an amount in CNY, or else all of it."""
+    return await _answer(orders.refund(ctx.deps, _customer(ctx), order_id, amount, key=_key(ctx)))
+
+
 TOOLS: list[Any] = [
     get_order_status,
     get_stock,
@@ -121,7 +131,11 @@ TOOLS: list[Any] = [
     search_products,
     cancel_order,
     reserve_stock,
+    refund_order,
 ]
+MANAGER = "manager"
+FOR_THE_MANAGER = {"refund_order"}
+"""The writes that a customer may ask for, but not approve."""
 
 
 def _customer(ctx: at.Context[Database]) -> str:

@@ -78,13 +78,40 @@ async def cancel(db: Database, customer: str, order_id: str, *, key: str) -> Rec
         number, status = await _find(query, customer, order_id)
         if status != "processing":
             raise Refused(f"Order {order_id} cannot be cancelled: it is already {status}.")
-        await query("UPDATE orders SET status = 'cancelled' WHERE number = ?", number)
-        lines = await query("SELECT sku, quantity FROM order_lines WHERE order_number = ?", number)
-        for sku, quantity in lines:
-            await query("UPDATE stock SET quantity = quantity + ? WHERE sku = ?", quantity, sku)
-        return {**_status(order_id, "cancelled"), "restocked": [dict(line) for line in lines]}
+        return await _take_back(query, number, order_id)
 
     return await write_once(db, key, ["cancel", customer, order_id], change)
+
+
+async def refund(
+    db: Database, customer: str, order_id: str, amount: float | None, *, key: str
+) -> Record:
+    """Take back an order that has left. It then counts as cancelled, so it is refunded once."""
+    asked = None if amount is None else round(amount * 100)
+
+    async def change(query: Query) -> Record:
+        number, status = await _find(query, customer, order_id)
+        if status not in ("shipped", "delivered"):
+            raise Refused(f"Order {order_id} cannot be refunded: it is {status}.")
+        [(total,)] = await query(
+            "SELECT total(quantity * price_cents) FROM order_lines WHERE order_number = ?", number
+        )
+        cents = total if asked is None else asked
+        if cents > total:
+            raise Refused(
+                f"Cannot refund {cents / 100:.2f} for {order_id}: its total is {total / 100:.2f}."
+            )
+        return {**await _take_back(query, number, order_id), "refunded": cents / 100}
+
+    return await write_once(db, key, ["refund", customer, order_id, asked or "all"], change)
+
+
+async def _take_back(query: Query, number: int, order_id: str) -> Record:
+    await query("UPDATE orders SET status = 'cancelled' WHERE number = ?", number)
+    lines = await query("SELECT sku, quantity FROM order_lines WHERE order_number = ?", number)
+    for sku, quantity in lines:
+        await query("UPDATE stock SET quantity = quantity + ? WHERE sku = ?", quantity, sku)
+    return {**_status(order_id, "cancelled"), "restocked": [dict(line) for line in lines]}
 
 
 async def _find(query: Query, customer: str, order_id: str) -> sqlite3.Row:

@@ -40,7 +40,7 @@ async def test_a_chain_in_two_rounds(cli, model):
         (await cli("ask", "查询订单 A100 的运费，并说明计算依据。", "--json")).stdout
     )
     assert rounds(result) == [(1, "get_order"), (2, "quote_shipping")]
-    assert "12.0 元" in result["text"]
+    assert "12.00 元" in result["text"]
 
 
 async def test_a_greeting_runs_no_tool(cli, model):

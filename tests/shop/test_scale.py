@@ -15,6 +15,7 @@ QUERIES = {
     "deep page": lambda db: orders.page(db, "sample-a", None, "ORD-00000501", 10),
     "page by status": lambda db: orders.page(db, "sample-b", "shipped", "ORD-00000500", 10),
     "cancel": lambda db: orders.cancel(db, "sample-a", "ORD-1002", key="cancel"),
+    "refund": lambda db: orders.refund(db, "sample-a", "ORD-1000", 10, key="refund"),
     "stock": lambda db: products.stock_levels(db, ["BOOK-001", "NONE"]),
     "search": lambda db: products.search(db, "笔 pen", None, 10),
     "search page": lambda db: products.search(db, "", "INK-001", 3),

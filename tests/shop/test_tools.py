@@ -253,3 +253,19 @@ async def test_timed_out_queries_free_the_whole_pool(db):
     assert [output["code"] for output in outputs] == ["timeout"] * 4
     answers = await asyncio.gather(*(db.read("SELECT 1") for _ in range(4)))
     assert [rows[0][0] for rows in answers] == [1] * 4
+
+
+async def test_a_refund_takes_the_order_back_once(db, shop_path):
+    for order_id, amount, error in [
+        ("ORD-1000", 196.01, "its total is 196.00"),
+        ("ORD-1002", None, "it is processing"),
+        ("ORD-2002", None, "was not found"),
+    ]:
+        [refused] = await execute(db, ("refund_order", {"order_id": order_id, "amount": amount}))
+        assert error in refused["error"]
+    assert stock(shop_path, "TEA-001") == 15
+    refunded = await data(db, "refund_order", order_id="ORD-1000", amount=150.1)
+    assert (refunded["refunded"], refunded["status"]) == (150.1, "cancelled")
+    [again] = await execute(db, ("refund_order", {"order_id": "ORD-1000", "amount": 1}))
+    assert "it is cancelled" in again["error"]
+    assert stock(shop_path, "TEA-001") == 17
