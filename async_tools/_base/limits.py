@@ -12,6 +12,7 @@ class Limits:
     run_timeout: float = 600
     max_argument_bytes: int = 1 << 20
     max_output_bytes: int = 256 << 10
+    max_response_bytes: int = 64 << 20
 
     def __post_init__(self) -> None:
         for limit in fields(self):

@@ -1,41 +1,58 @@
 """Responses over HTTP, in plain dicts: the SDK's typed layer costs more than all the rest."""
 
-from contextlib import AbstractContextManager, aclosing, nullcontext
+from collections.abc import Awaitable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from types import MethodType
+from typing import Any
 
-import openai
+import httpx2
+from openai import AsyncOpenAI
 
-from .._base.json import loads
-from .._base.reply import Reply, text_of
-from .stream import EventDecoder, ResponseFailed, StreamReader, reply_from
+from .._base.reply import Reply
+from .encoder import Encoder
+from .exchange import bound_error_bodies, exchange
+from .stream import StreamReader
 from .wire import Ask, Request, Wire
 
 
 class Http(Wire):
-    def _for_run(self) -> AbstractContextManager[Ask]:
-        return nullcontext(self._ask)
+    def __init__(self, client: AsyncOpenAI) -> None:
+        super().__init__(client)
+        bound_error_bodies(client)
 
-    async def _ask(self, request: Request) -> Reply:
+    def _for_run(self) -> AbstractContextManager[Ask]:
+        return nullcontext(partial(self._ask, Encoder()))
+
+    def _ask(self, encoder: Encoder, request: Request) -> Awaitable[Reply]:
+        if _is_the_sdks_own(self._client.responses.create):
+            send = partial(self._post, encoder, request)
+        else:
+            send = partial(self._create, request)
+        return exchange(send, request, StreamReader.of(request))
+
+    async def _post(self, encoder: Encoder, request: Request) -> httpx2.Response:
+        """All that `create` adds to this is to convert and encode the body."""
+        encoder.take(request.body["input"])
+        response: Any = await self._client.post(  # type: ignore[call-overload, unused-ignore]
+            "/responses",
+            cast_to=httpx2.Response,
+            content=encoder.body({**request.body, "stream": request.stream}),
+            options={"security": {"bearer_auth": True}},
+            stream=True,
+        )
+        return response  # type: ignore[no-any-return]
+
+    async def _create(self, request: Request) -> httpx2.Response:
         body, create = request.body, self._client.responses.with_streaming_response.create
-        async with create(model=body["model"], stream=request.stream, extra_body=body) as response:
-            http = response.http_response
-            try:
-                if not request.stream or "json" in http.headers.get("content-type", ""):
-                    whole = loads(await http.aread())
-                    reply = reply_from(whole, whole.get("output"))
-                    request.on_text(text_of(reply.items))
-                    return reply
-                decoder = EventDecoder()
-                reader = StreamReader(
-                    request.limits, request.writes, request.on_call, request.on_text
-                )
-                async with aclosing(http.aiter_bytes()) as chunks:
-                    async for chunk in chunks:
-                        for event in decoder.feed(chunk):
-                            reader.read(event)
-                        if request.flush:
-                            await request.flush()
-                for event in decoder.feed(b"\n\n"):  # the last event may lack its blank line
-                    reader.read(event)
-                return reader.reply()
-            except ResponseFailed as error:
-                raise openai.APIError(str(error), http.request, body=error.body) from None
+        opening = create(model=body["model"], stream=request.stream, extra_body=body)
+        return (await opening.__aenter__()).http_response
+
+
+def _is_the_sdks_own(create: Any) -> bool:
+    """Instrumentation replaces `create`, and has to see each request."""
+    return (
+        type(create) is MethodType
+        and not hasattr(create, "__wrapped__")
+        and create.__module__ == "openai.resources.responses.responses"
+    )

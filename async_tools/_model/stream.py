@@ -1,84 +1,21 @@
-"""Read a streamed response, without I/O: bytes to events, and events to items."""
+"""Read a Responses stream, without I/O: events in; text, early calls and a reply out."""
 
-import re
 from collections.abc import Callable, Container
 from typing import Any
 
-from .._base.json import Json, loads
+from .._base.json import Json
 from .._base.limits import Limits
-from .._base.reply import Reply
+from .._base.reply import Reply, text_of
+from .drafts import TEXT_FIELD, Draft
+from .failures import BrokenStream, ResponseFailed
+from .items import Items, checked
+from .wire import Request
 
-_STRUCTURE = re.compile(r'\\.|["{}]', re.DOTALL)
-_TERMINAL = ("response.completed", "response.incomplete", "response.failed")
-
-
-class ResponseFailed(Exception):
-    """The server said that it failed, or broke off. `body` is its error object, if any."""
-
-    def __init__(self, body: Any) -> None:
-        self.body = body if isinstance(body, dict) else {"message": body}
-        super().__init__(self.body.get("message") or "the response failed")
-
-
-class EventDecoder:
-    """Server-sent events, a chunk at a time: the SDK's decoder builds a model for each."""
-
-    def __init__(self) -> None:
-        self._unfinished_line: list[bytes] = []
-        self._data: list[bytes] = []
-
-    def feed(self, chunk: bytes) -> list[Json]:
-        lines, newline, rest = chunk.rpartition(b"\n")
-        if not newline:
-            self._unfinished_line.append(rest)
-            return []
-        lines = b"".join((*self._unfinished_line, lines, newline))
-        self._unfinished_line = [rest]
-        events, data = [], self._data
-        for line in lines.splitlines():
-            if line[:5] == b"data:":
-                data.append(line[5:])
-            elif not line and data:
-                payload = b"\n".join(data)
-                data.clear()
-                if payload.strip() not in (b"", b"[DONE]"):
-                    events.append(loads(payload))
-        return events
-
-
-class _Draft:
-    """A call that the model is still writing. Each character is scanned once."""
-
-    __slots__ = ("_depth", "_in_string", "_room", "_scanned", "_unscanned", "index", "item")
-
-    def __init__(self, index: int, item: Json, max_length: int) -> None:
-        self.index = index
-        self.item = item
-        self._room = max_length
-        self._scanned: list[str] = []
-        self._unscanned: list[str] = []
-        self._depth = 0
-        self._in_string = False
-
-    def add(self, delta: str) -> str | None:
-        """The arguments, once this delta closes their object."""
-        self._room -= len(delta)
-        if self._room < 0:
-            return None
-        if "}" not in delta:
-            self._unscanned.append(delta)
-            return None
-        # Stopping at a brace means that no escape is ever cut in two.
-        head, brace, tail = delta.rpartition("}")
-        text = "".join((*self._unscanned, head, brace))
-        self._scanned.append(text)
-        self._unscanned = [tail]
-        for token in _STRUCTURE.findall(text):
-            if token == '"':
-                self._in_string = not self._in_string
-            elif not self._in_string:
-                self._depth += 1 if token == "{" else -1
-        return None if self._depth else "".join((*self._scanned, tail))
+TERMINAL = ("response.completed", "response.incomplete", "response.failed")
+_ARGUMENTS = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
+_ARGUMENTS_DONE = ("response.function_call_arguments.done", "response.custom_tool_call_input.done")
+_TEXT = ("response.output_text.delta", "response.refusal.delta")
+_REASONING = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 
 
 class StreamReader:
@@ -90,83 +27,151 @@ class StreamReader:
         writes: Container[str],
         on_call: Callable[[int, Json], None],
         on_text: Callable[[str], None],
+        on_reasoning: Callable[[str], None] = lambda text: None,
+        custom: Container[str] = (),
+        live: bool = True,
     ) -> None:
+        self.ended = False
+        self.is_verbatim = True
+        """The reply's items are the server's own, with nothing mended."""
         self._limits = limits
         self._writes = writes
+        self._custom = custom
         self._on_call = on_call
         self._on_text = on_text
-        self._announced = 0
-        self._finished_calls = 0
-        self._past_a_write = False
-        self._drafts: dict[object, _Draft | None] = {}
-        self._finished: list[tuple[int, Json]] = []
-        self._response: Json | None = None
+        self._on_reasoning = on_reasoning
+        self._live = live
+        self._items = Items()
+        self._calls = 0
+        self._may_start_early = live
+        self._told_text = self._told_reasoning = False
+        self._previous: Json = {}
+        self._response: Json = {}
+
+    @classmethod
+    def of(cls, request: Request) -> "StreamReader":
+        callbacks = request.on_call, request.on_text, request.on_reasoning
+        return cls(request.limits, request.writes, *callbacks, request.custom, request.stream)
 
     def read(self, event: Json) -> None:
+        if event == self._previous and event.get("sequence_number"):
+            return
+        self._previous = event
         kind = event.get("type")
-        if kind == "response.function_call_arguments.delta":
-            key = event.get("output_index", event.get("item_id"))
-            draft = self._drafts.get(key)
-            if draft and (arguments := draft.add(event.get("delta") or "")):
-                self._report(key, arguments)
-        elif kind in ("response.output_text.delta", "response.refusal.delta"):
-            self._on_text(event.get("delta") or "")
+        if kind in _ARGUMENTS:
+            self._write(self._draft_of(event), event.get("delta"))
+        elif kind in _TEXT:
+            if self._live and (delta := event.get("delta")) and isinstance(delta, str):
+                self._told_text = True
+                self._on_text(delta)
         elif kind == "response.output_item.added":
-            if event["item"].get("type") == "function_call":
-                self._announce(_key(event), event["item"])
-        elif kind == "response.function_call_arguments.done":
-            self._report(event.get("output_index", event.get("item_id")), event.get("arguments"))
+            self._find(event, is_done=False)
         elif kind == "response.output_item.done":
-            self._finish(event)
-        elif kind in _TERMINAL:
-            self._response = {"status": kind.removeprefix("response."), **event["response"]}
+            draft, item = self._find(event, is_done=True), event["item"]
+            draft.finished.append(item)
+            if draft.early is not None and item.get("status") != "incomplete":
+                self._report(draft, item.get(TEXT_FIELD[item["type"]]))
+        elif kind in _ARGUMENTS_DONE:
+            if call := self._draft_of(event):
+                call.whole.append(text := event.get("arguments", event.get("input")))
+                self._report(call, text)
+        elif kind in _REASONING:
+            if self._live and (delta := event.get("delta")) and isinstance(delta, str):
+                self._told_reasoning = True
+                self._on_reasoning(delta)
+        elif kind in TERMINAL:
+            self.ended = True
+            self._response = {"status": kind.removeprefix("response."), **_response_of(event)}
+        elif kind == "response.created":
+            # A gateway that starts again would have us run the calls of both attempts.
+            begun, self._response = self._response, _response_of(event)
+            if begun and self._items.drafts and begun.get("id") != self._response.get("id"):
+                raise BrokenStream("the stream began a second response")
         elif kind == "error" or event.get("error"):
-            raise ResponseFailed(event.get("error") or event)
+            raise ResponseFailed(event.get("error") or event, event)
 
     def reply(self) -> Reply:
-        if self._response is None:
-            raise ResponseFailed("the stream ended before the response did")
-        # The terminal event's output can be empty or carry other ids, so it comes second.
-        items = [item for _, item in sorted(self._finished, key=lambda pair: pair[0])]
-        if len(self._response.get("output") or ()) > len(items):
-            items = self._response["output"]
-        reply = reply_from(self._response, items)
-        if len(reply.calls()) < self._announced:
+        if not self.ended:
+            raise BrokenStream("the stream ended before the response did")
+        response = _unless_failed(self._response)
+        output = response.get("output")
+        drafts = self._items.with_output(output if isinstance(output, list) else [])
+        items = [draft.settle(self._writes) for draft in drafts if draft.finished]
+        told = [item for draft in drafts for item in draft.finished]
+        self.is_verbatim = items == output or (not output and items == told)
+        reply = self._reply_of(response, items)
+        if any(not draft.finished and self._is_call(draft.added) for draft in drafts):
             reply.cut_short = reply.cut_short or "the stream began a call and never finished it"
         return reply
 
-    def _announce(self, key: object, item: Json) -> None:
-        self._past_a_write = self._past_a_write or item.get("name") in self._writes
-        is_early = not self._past_a_write and self._announced < self._limits.max_calls
-        max_length = self._limits.max_argument_bytes
-        self._drafts[key] = _Draft(self._announced, item, max_length) if is_early else None
-        self._announced += 1
+    def whole(self, response: Json) -> Reply:
+        if not isinstance(_unless_failed(response).get("output"), list):
+            raise ResponseFailed("the server's answer is not a response: it has no output")
+        return self._reply_of(response, [checked(item) for item in response["output"]])
 
-    def _finish(self, event: Json) -> None:
-        item = event["item"]
-        self._finished.append((event.get("output_index") or 0, item))
-        if item.get("type") != "function_call":
+    def _reply_of(self, response: Json, items: list[Json]) -> Reply:
+        reply = Reply.of(response, items)
+        if not self._told_reasoning and (text := _reasoning_of(reply.items)):
+            self._on_reasoning(text)
+        if not self._told_text and (text := text_of(reply.items)):
+            self._on_text(text)
+        return reply
+
+    def _is_call(self, item: Json) -> bool:
+        if item["type"] == "custom_tool_call":
+            return str(item.get("name")) in self._custom
+        return bool(item["type"] == "function_call")
+
+    def _draft_of(self, event: Json) -> Draft | None:
+        key = event.get("output_index")
+        if type(key) is not int:
+            key = event.get("item_id")
+            key = key if isinstance(key, str) else None
+        return self._items.at.get(key)
+
+    def _find(self, event: Json, *, is_done: bool) -> Draft:
+        item, index = checked(event.get("item")), event.get("output_index")
+        index = index if type(index) is int else None
+        if draft := self._items.find(index, item, is_done=is_done):
+            return draft
+        draft = self._items.add(index, item)
+        if self._is_call(item):
+            if str(item.get("name")) in self._writes or self._calls >= self._limits.max_calls:
+                self._may_start_early = False
+            if self._may_start_early:
+                draft.early, draft.room = self._calls, self._limits.max_argument_bytes
+            self._calls += 1
+        return draft
+
+    def _write(self, draft: Draft | None, delta: object) -> None:
+        if draft is None or draft.finished or not isinstance(delta, str):
             return
-        self._finished_calls += 1
-        if self._finished_calls > self._announced:
-            self._announce(_key(event), item)
-        if item.get("status") != "incomplete":
-            self._report(_key(event), item.get("arguments"))
+        draft.deltas.append(delta)
+        draft.room -= len(delta)
+        is_watched = "}" in delta and draft.early is not None and draft.room >= 0
+        if is_watched and draft.added["type"] == "function_call":
+            self._report(draft, draft.closed_arguments())
 
-    def _report(self, key: object, arguments: object) -> None:
-        if arguments and (draft := self._drafts.get(key)):
-            self._drafts[key] = None
-            self._on_call(draft.index, {**draft.item, "arguments": arguments})
-
-
-def _key(event: Json) -> object:
-    # llama.cpp sends neither an index nor an id; its deltas name the call_id.
-    return event.get("output_index", event["item"].get("id") or event["item"].get("call_id"))
+    def _report(self, draft: Draft, text: object) -> None:
+        if text and (index := draft.early) is not None:
+            draft.early = None
+            self._on_call(index, {**draft.added, TEXT_FIELD[draft.added["type"]]: text})
 
 
-def reply_from(response: Json, items: Any) -> Reply:
+def _response_of(event: Json) -> Json:
+    response = event.get("response")
+    return response if isinstance(response, dict) else {}
+
+
+def _unless_failed(response: Json) -> Json:
     if response.get("status") == "failed" or response.get("error"):
-        raise ResponseFailed(response.get("error"))
-    if not isinstance(items, list):
-        raise ResponseFailed("the server's answer is not a response: it has no output")
-    return Reply.of(response, items)
+        raise ResponseFailed(response.get("error"), response)
+    return response
+
+
+def _reasoning_of(items: list[Json]) -> str:
+    parts: list[Any] = []
+    for item in items:
+        if item["type"] == "reasoning":
+            parts += (*(item.get("summary") or ()), *(item.get("content") or ()))
+    return "".join(str(part.get("text") or "") for part in parts if isinstance(part, dict))

@@ -20,11 +20,39 @@ class Request:
     limits: Limits
     writes: Container[str]
     """The names of the write tools: no call after one of them starts early."""
+    custom: Container[str]
+    """The names of the custom tools on offer: their calls count among the calls."""
     on_call: Callable[[int, Json], None]
     """Takes a call that could start before the response ends, and its place among the calls."""
     on_text: Callable[[str], None]
+    on_reasoning: Callable[[str], None]
     flush: Callable[[], Awaitable[None]] | None
     """Waits for the run's listener, if it has one. Await it between chunks."""
+
+
+class WireError(Exception):
+    """Any failure to get a response. Its `__cause__` is the SDK's or the transport's own error."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        retry: bool = False,
+        elsewhere: bool = False,
+        delay: float | None = None,
+        begun: bool = False,
+        usage: Json | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.retry = retry
+        """It is a passing fault, and the SDK has not already retried it."""
+        self.elsewhere = elsewhere
+        """Another model may do better."""
+        self.delay = delay
+        """The seconds that the server asked us to wait."""
+        self.begun = begun
+        """The server may have begun the response."""
+        self.usage = usage or {}
 
 
 Ask = Callable[[Request], Awaitable[Reply]]

@@ -9,7 +9,7 @@ from .._base.json import Json
 from .._base.mask import mask_text
 from .._base.reply import Reply
 from .._model.request import next_body
-from .._model.wire import Request, Wire
+from .._model.wire import Request, Wire, WireError
 from .._round.run import Run
 
 
@@ -28,8 +28,10 @@ class Asker(ExitStack):
             stream=self._stream,
             limits=run.limits,
             writes={name for name, tool in run.tools.items() if tool.kind == "write"},
+            custom=(),
             on_call=on_call,
             on_text=partial(run.observer.text, run.round),
+            on_reasoning=lambda text: None,
             flush=run.outbox.flush if run.outbox else None,
         )
         run.observer.round_started(run.round)
@@ -37,7 +39,8 @@ class Asker(ExitStack):
         run.observer.request_started(request.body, str(client.base_url))
         try:
             reply = await self._ask(request)
-        except BaseException as error:
+        except BaseException as raised:
+            error = (isinstance(raised, WireError) and raised.__cause__) or raised
             run.observer.request_ended(run.round, error)
             if not isinstance(error, Exception):
                 raise
