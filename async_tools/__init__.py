@@ -20,11 +20,12 @@ _HOMES = {
     "batch_tool": "._tools.decorators",
     "events": ".events",
     "read_tool": "._tools.decorators",
+    "wires": ".wires",
     "write_tool": "._tools.decorators",
 }
 
 if _typing.TYPE_CHECKING:
-    from . import events
+    from . import events, wires
     from ._base.context import Context
     from ._base.errors import Abort, RunError, ToolError
     from ._base.limits import Limits
@@ -62,5 +63,6 @@ __all__ = [
     "batch_tool",
     "events",
     "read_tool",
+    "wires",
     "write_tool",
 ]

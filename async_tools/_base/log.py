@@ -59,6 +59,11 @@ class Log(Observer):
             with suppress(Exception):  # there is nowhere left to report it
                 self._emit(logging.ERROR, event, error, run_id=self._run_id)
 
+    def warning(self, event: str, **fields: Any) -> None:
+        if self._level <= logging.WARNING:
+            with suppress(Exception):
+                self._emit(logging.WARNING, event, None, **fields)
+
     def _label(self, call: Call) -> dict[str, Any]:
         call_id, tool = printable(str(call.call_id)), printable(call.name)
         return {"run_id": self._run_id, "round": call.round, "call_id": call_id, "tool": tool}

@@ -13,7 +13,7 @@ import openai
 from .._base.json import Json
 from .wire import WireError
 
-_PASSING = re.compile("server_error|overloaded|service_unavailable|rate_limit")
+_PASSING = re.compile("server_error|overloaded|service_unavailable|rate_limit|websocket_")
 _QUOTA = re.compile("insufficient_quota|(usage|spend|billing_hard)_limit|credit_balance")
 _THE_REQUESTS_FAULT = re.compile("invalid|context_length|policy|image|content_filter")
 _DELAY = re.compile(r"(?:try again in|retry after) (?:(\d+)m)?(\d+(?:\.\d+)?) ?(ms|s)", re.I)

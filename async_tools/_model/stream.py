@@ -94,11 +94,11 @@ class StreamReader:
         if not self.ended:
             raise BrokenStream("the stream ended before the response did")
         response = _unless_failed(self._response)
-        output = response.get("output")
-        drafts = self._items.with_output(output if isinstance(output, list) else [])
+        output = response["output"] if isinstance(response.get("output"), list) else []
+        drafts = self._items.with_output(output)
         items = [draft.settle(self._writes) for draft in drafts if draft.finished]
-        told = [item for draft in drafts for item in draft.finished]
-        self.is_verbatim = items == output or (not output and items == told)
+        kept = output or [item for draft in drafts for item in draft.finished]
+        self.is_verbatim = items == kept or _gist(items) == _gist(kept)
         reply = self._reply_of(response, items)
         if any(not draft.finished and self._is_call(draft.added) for draft in drafts):
             reply.cut_short = reply.cut_short or "the stream began a call and never finished it"
@@ -167,6 +167,11 @@ def _unless_failed(response: Json) -> Json:
     if response.get("status") == "failed" or response.get("error"):
         raise ResponseFailed(response.get("error"), response)
     return response
+
+
+def _gist(items: list[Json]) -> list[Json]:
+    """Reasoning is encrypted afresh for each event."""
+    return [{**item, "encrypted_content": None} for item in items]
 
 
 def _reasoning_of(items: list[Json]) -> str:

@@ -14,6 +14,7 @@ from .._base.records import Result
 from .._base.tasks import in_own_task
 from .._model.http import Http
 from .._model.request import body_fields, first_request
+from .._model.wire import Wire
 from .._round.executor import Executor
 from .._round.run import Approver, Caller, Run
 from .._tools.answer_type import AnswerType, answer_type
@@ -28,7 +29,7 @@ class Runner:
 
     def __init__(
         self,
-        client: AsyncOpenAI,
+        client: AsyncOpenAI | Wire,
         executor: Executor,
         *,
         model: str,
@@ -36,7 +37,7 @@ class Runner:
         request: Mapping[str, Any] | None = None,
         journal: Journal | None = None,
     ) -> None:
-        self._wire = Http(client)
+        self._wire = client if isinstance(client, Wire) else Http(client)
         if not isinstance(executor, Executor):
             raise TypeError("executor must be an Executor: wrap the tools in Executor([...])")
         if journal is not None and not hasattr(journal, "_start"):

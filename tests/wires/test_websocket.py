@@ -1,0 +1,194 @@
+"""What a run sends on a socket, and when it goes over HTTP."""
+
+import asyncio
+import json
+import logging
+import subprocess
+import sys
+
+import openai
+import pytest
+
+import async_tools as at
+from async_tools import wires
+from async_tools.testing import call
+from tests.support import client_for, message, statuses, yes
+from tests.wires.server import Server, Shop, answer_for, connected, on_turn, outputs_in
+
+
+@pytest.mark.parametrize("request_fields", [{}, {"store": False}])
+@pytest.mark.parametrize("lanes", [None, 4])
+async def test_a_round_sends_only_its_new_items(lanes, request_fields):
+    server, shop = Server(), Shop()
+    async with connected(server, lanes=lanes) as wire:
+        runner = shop.runner(wire, request={"instructions": "Be brief.", **request_fields})
+        results = [await runner.run(who, approve=yes) for who in ("ada", "bob")]
+    assert [result.text for result in results] == [answer_for("ada"), answer_for("bob")]
+    assert (server.sent, server.over_http, len(server.upgrades)) == ([1] * 6, [], 1)
+    assert server.turns[2].history == results[0].items[:-1]
+    assert server.upgrades[0].headers["authorization"] == "Bearer test-key-123"
+    assert "sec-websocket-extensions" not in server.upgrades[0].headers
+    for turn in server.turns:
+        assert (turn.request["instructions"], len(turn.request["tools"])) == ("Be brief.", 2)
+        assert ("stream_id" in turn.request) == bool(lanes)
+
+
+async def test_an_amended_reply_is_sent_again_whole():
+    def script(history):
+        rounds = [call("look", "{broken"), call("look", who="ada"), message("done")]
+        return [rounds[len(outputs_in(history))]]
+
+    async with connected(server := Server(script)) as wire:
+        result = await Shop().runner(wire).run("hi")
+    assert (statuses(result), server.sent) == (["invalid_arguments", "ok"], [1, 3, 1])
+    assert server.turns[2].history == result.items[:-1]
+
+
+@pytest.mark.parametrize("store", [True, False])
+async def test_the_callers_own_previous_response_stays_the_root(store):
+    server = Server()
+    server.stored["resp_mine"] = [{"role": "user", "content": "ada"}]
+    async with connected(server) as wire:
+        request = {"previous_response_id": "resp_mine", "store": store}
+        result = await Shop().runner(wire).run("go on", request=request, approve=yes)
+    assert (result.text, server.sent) == (answer_for("ada"), [1, 1, 1])
+
+
+async def test_the_loss_of_the_callers_own_previous_response_is_an_error():
+    async with connected(server := Server()) as wire:
+        with pytest.raises(at.RunError) as raised:
+            await Shop().runner(wire).run("hi", request={"previous_response_id": "resp_gone"})
+    assert (raised.value.__cause__.code, server.sent) == ("previous_response_not_found", [1])
+
+
+async def test_a_conversation_is_never_chained_nor_sent_twice():
+    def script(history):
+        return [call("look", who="ada")]
+
+    server = Server(script, on_turn(2, lambda turn: [turn.connection.close]))
+    async with connected(server, {"max_retries": 2}) as wire:
+        with pytest.raises(at.RunError):
+            await Shop().runner(wire).run("hi", request={"conversation": "conv_1"})
+    assert (server.sent, server.over_http) == ([1, 1], [])
+    assert not any("previous_response_id" in turn.request for turn in server.turns)
+
+
+async def test_without_streaming_nothing_starts_or_is_told_before_the_end():
+    heard = []
+
+    def in_pieces(turn):
+        delta = {"type": "response.output_text.delta", "delta": "piece"}
+        turn.events[1:1] = [delta, delta]
+
+    async with connected(Server(fault=in_pieces)) as wire:
+        await Shop().runner(wire, stream=False).run("ada", approve=yes, on_event=heard.append)
+    assert [e.text for e in heard if isinstance(e, at.events.TextDelta)] == [answer_for("ada")]
+    kinds = [type(event) for event in heard]
+    assert kinds.index(at.events.ResponseEnded) < kinds.index(at.events.CallStarted)
+
+
+async def test_a_read_starts_before_its_response_ends():
+    started = asyncio.Event()
+
+    def listen(event):
+        if isinstance(event, at.events.CallEnded):
+            started.set()
+
+    fault = on_turn(1, lambda turn: [*turn.events[:3], started.wait, *turn.events[3:]])
+    async with connected(Server(fault=fault)) as wire:
+        result = await Shop().runner(wire).run("ada", approve=yes, on_event=listen)
+    assert result.text == answer_for("ada")
+
+
+async def test_a_frame_may_be_larger_than_the_librarys_default():
+    async with connected(Server(lambda history: [message("x" * (2 << 20))])) as wire:
+        assert len((await Shop().runner(wire).run("hi")).text) == 2 << 20
+
+
+async def test_with_every_socket_full_a_request_goes_over_http():
+    server, shop, waiting, go = Server(), Shop(), asyncio.Event(), asyncio.Event()
+
+    async def slow_yes(ctx, call):
+        waiting.set()
+        return await go.wait()
+
+    async with connected(server, max_sockets=1) as wire:
+        first = asyncio.create_task(shop.runner(wire).run("ada", approve=slow_yes))
+        await waiting.wait()
+        assert (await shop.runner(wire).run("bob", approve=yes)).text == answer_for("bob")
+        go.set()
+        assert (await first).text == answer_for("ada")
+    assert (server.sent, [len(body["input"]) for body in server.over_http]) == ([1] * 3, [1, 3, 5])
+
+
+@pytest.mark.parametrize("status", [401, 404, 426, 503])
+async def test_a_refused_upgrade_gets_http_and_one_log_line(status, caplog):
+    server, names = Server(refusal=(status, "no, test-key-123")), [f"u{n}" for n in range(5)]
+    with caplog.at_level(logging.WARNING, "async_tools"):
+        async with connected(server) as wire:
+            runs = (Shop().runner(wire).run(who, approve=yes) for who in names)
+            results = await asyncio.gather(*runs)
+    assert [result.text for result in results] == list(map(answer_for, names))
+    [line] = [record.getMessage() for record in caplog.records if record.name == "async_tools"]
+    assert (len(server.upgrades), str(status) in line, "test-key" in line) == (1, True, False)
+
+
+async def test_sockets_are_tried_again_after_a_refusal(monkeypatch):
+    monkeypatch.setattr("async_tools._model.pool._PAUSE", 0)
+    server = Server(refusal=(503, "restarting"))
+
+    def recover(ctx, call):
+        server.refusal = None
+        return True
+
+    async with connected(server) as wire:
+        assert (await Shop().runner(wire).run("ada", approve=recover)).text == answer_for("ada")
+    assert (len(server.over_http), server.sent) == (2, [5])
+
+
+@pytest.mark.parametrize("anyio_backend", ["trio"])
+async def test_on_trio_every_request_goes_over_http(anyio_backend, caplog):
+    server = Server()
+    with caplog.at_level(logging.WARNING, "async_tools"):
+        async with wires.WebSocket(client_for(server.answer_http)) as wire:
+            assert (await Shop().runner(wire).run("ada", approve=yes)).text == answer_for("ada")
+    assert ["asyncio" in record.getMessage() for record in caplog.records] == [True]
+
+
+@pytest.mark.parametrize(
+    ("url", "lanes"),
+    [
+        ("https://api.openai.com/v1", 16),
+        ("https://eu.api.openai.com/v1", 16),
+        ("https://api.openai.com.example/v1", 1),
+        ("https://x.openai.azure.com/openai/v1", 1),
+    ],
+)
+def test_lanes_are_the_default_only_on_openais_host(url, lanes):
+    assert wires.WebSocket(openai.AsyncOpenAI(api_key="k", base_url=url))._lanes == lanes
+
+
+async def test_misuse_is_named():
+    async with Server().client() as client:
+        for bad in ({"lanes": 0}, {"lanes": 33}, {"lanes": "4"}, {"max_sockets": 0}):
+            with pytest.raises(ValueError, match=next(iter(bad))):
+                wires.WebSocket(client, **bad)
+        with pytest.raises(TypeError, match="AsyncOpenAI"):
+            wires.WebSocket("wss://")
+        wire = wires.WebSocket(client)
+        with pytest.raises(at.RunError, match="async with"):
+            await Shop().runner(wire).run("hi")
+        async with wire:
+            with pytest.raises(RuntimeError, match="already open"):
+                await wire.__aenter__()
+
+
+def test_a_wire_is_loaded_only_when_it_is_used():
+    program = (
+        "import json, sys; from async_tools import Runner, wires; before = list(sys.modules); "
+        "wires.WebSocket; print(json.dumps([before, list(sys.modules)]))"
+    )
+    before, after = json.loads(subprocess.check_output([sys.executable, "-c", program]))
+    lazy = {"websockets", "async_tools._model.websocket"}
+    assert not {*lazy, "async_tools._model.chat"} & set(before)
+    assert lazy <= set(after)
