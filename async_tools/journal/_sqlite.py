@@ -16,7 +16,8 @@ from ._journal import DAY, BaseJournal
 from ._sqlite_path import Location
 from ._store import LONGEST_WAIT, MIGRATIONS, JournalError, Sql, migrate, stored_version
 
-_NOW = "((julianday('now') - 2440587.5) * 86400)"
+# Without the cast, SQLite 3.40 compares it with a column as text, in a RETURNING clause.
+_NOW = "CAST((julianday('now') - 2440587.5) * 86400 AS REAL)"
 _READERS_SECONDS = 1  # writers wait too, while a checkpoint waits for readers
 
 

@@ -5,6 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+_WITHOUT_LOCKS = {("vfs", "unix-none")} | {
+    (option, yes) for option in ("nolock", "immutable") for yes in ("1", "true", "yes", "on")
+}
+
 
 class Location:
     def __init__(self, address: str | os.PathLike[str]) -> None:
@@ -14,9 +18,11 @@ class Location:
             if uri.netloc not in ("", "localhost"):
                 raise ValueError(f"a journal needs a local disk, not the host {uri.netloc!r}")
             name, self._query = unquote(uri.path), uri.query
-        options = set(parse_qsl(self._query))
+        options = set(parse_qsl(self._query.lower()))
         if name in ("", ":memory:") or options & {("mode", "memory"), ("vfs", "memdb")}:
             raise ValueError("a journal has to outlive its process: give the path of a file")
+        if options & _WITHOUT_LOCKS:
+            raise ValueError("a journal needs SQLite's locks: take that option out of its URI")
         self.path = Path(name)
         self._must_exist = bool(options & {("mode", "ro"), ("mode", "rw")})
 

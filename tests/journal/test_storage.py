@@ -1,5 +1,7 @@
 """Journals that are old, new, foreign, locked, full or restarted."""
 
+import asyncio
+import math
 import resource
 import signal
 import sqlite3
@@ -181,6 +183,36 @@ async def test_a_crash_of_postgresql_in_mid_run_loses_nothing_acknowledged(
         assert await first.result(paused.run_id, user="ada") == result
         assert [record.approved for record in await first.approvals()] == [True, True]
     assert len(ledger.keys("pay")) == len(ledger.keys("ship")) == 1
+
+
+@pytest.mark.parametrize("long", [math.inf, 1e12])
+async def test_any_time_may_be_endless(address, tmp_path, long):
+    ledger, times = Ledger(tmp_path / "ledger"), ("lease", "timeout", "approval_timeout")
+    async with open_journal(address, **dict.fromkeys(times, long)) as journal:
+        runner = payment_runner(journal, ledger)
+        decisions = approve_all(await runner.run("hi", user="ada", run_id="r1"))
+        assert (len(await journal.paused()), len(await journal.approvals())) == (1, 2)
+        with database(address) as other:
+            other.execute("BEGIN")
+            other.execute("UPDATE async_tools_runs SET holder = holder")
+            asyncio.get_running_loop().call_later(0.2, other.execute, "ROLLBACK")
+            assert statuses(await runner.resume("r1", decisions, user="ada")) == ["ok"] * 4
+        assert (await journal.prune(long), await journal.prune(0)) == (0, 1)
+
+
+async def test_text_that_looks_like_sql_stays_text(journal):
+    text = r"""'; DROP TABLE async_tools_runs; -- \' \\ $$ "x" %s %(user)s 100% :now :user 订单"""
+    runner, _ = scripted_runner([], [text], journal=journal)
+    result = await runner.run(text, user=text, run_id=text)
+    assert (result.text, await journal.result(text, user=text)) == (text, result)
+
+
+async def test_a_read_sees_one_moment(address, journal):
+    count = "SELECT count(*) FROM async_tools_runs"
+    async with open_journal(address) as other, journal._queue.transaction(write=False) as sql:
+        assert await sql.run(count, {}) == [(0,)]
+        await payment_runner(other, None).run("hi", user="ada")
+        assert await sql.run(count, {}) == [(0,)]
 
 
 async def test_a_burst_may_queue_for_longer_than_the_timeout_and_the_lease(address):

@@ -1,0 +1,281 @@
+"""A PostgreSQL server that is frozen, locked or short of a standby, and replicas that freeze."""
+
+import asyncio
+import os
+import signal
+import time
+from contextlib import asynccontextmanager, contextmanager, suppress
+
+import anyio
+import pytest
+
+import async_tools as at
+from async_tools.journal import JournalError, PostgresJournal
+from async_tools.journal._renewal import renew_for_ever
+from async_tools.testing import call
+from tests.journal.conftest import with_parameter
+from tests.journal.servers import execute
+from tests.journal.world import Ledger, approve_all, database, payment_runner, when_free
+from tests.support import scripted_runner, statuses
+
+pytestmark = [pytest.mark.timeout(60), pytest.mark.xdist_group("own_server")]
+
+BACKENDS = (
+    "SELECT pid FROM pg_stat_activity "
+    "WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()"
+)
+WAITING_FOR_A_STANDBY = f"{BACKENDS} AND wait_event = 'SyncRep'"
+IN_DOUBT = "may or may not have recorded"
+
+
+async def until(condition):
+    while not condition():
+        await anyio.sleep(0.02)
+
+
+@contextmanager
+def frozen_backends(url):
+    pids = [pid for (pid,) in execute(url, BACKENDS)]
+    try:
+        yield lambda: _signal(pids, signal.SIGSTOP)
+    finally:
+        _signal(pids, signal.SIGCONT)
+
+
+def _signal(pids, number):
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+async def test_a_frozen_backend_is_an_error_and_the_next_call_gets_another(own_postgres):
+    async with PostgresJournal(own_postgres, timeout=1, connections=1) as journal:
+        runner = payment_runner(journal, None)
+        await journal.paused()
+        with frozen_backends(own_postgres) as freeze:
+            freeze()
+            with pytest.raises(JournalError, match="cannot be written: no answer in 1 s"):
+                await runner.run("hi", user="ada", run_id="r1")
+            assert (await runner.run("hi", user="ada", run_id="r1")).status == "paused"
+
+
+async def test_a_commit_that_a_frozen_backend_was_sent_is_in_doubt(own_postgres):
+    async with PostgresJournal(own_postgres, timeout=1, connections=1) as journal:
+        await journal.paused()
+        with frozen_backends(own_postgres) as freeze, pytest.raises(JournalError, match=IN_DOUBT):
+            async with journal._queue.transaction() as sql:
+                await sql.run("UPDATE async_tools_runs SET holder = holder", {})
+                freeze()
+
+
+@pytest.fixture
+def standby(own_postgres):
+    """Names the synchronous standby, which does not exist, and waits until commits heed it."""
+    url = with_parameter(own_postgres, "options=-csynchronous_commit%3Dlocal")
+
+    async def name(names):
+        execute(url, f"ALTER SYSTEM SET synchronous_standby_names = '{names}'")
+        execute(url, "SELECT pg_reload_conf()")
+        await until(lambda: execute(url, "SHOW synchronous_standby_names") == [(names,)])
+        # The checkpointer tells the backends. It may be in its first round as it gets the signal.
+        execute(url, "CHECKPOINT; CHECKPOINT")
+
+    yield name
+    execute(url, "ALTER SYSTEM RESET ALL")
+    execute(url, "SELECT pg_reload_conf()")
+
+
+async def test_no_write_starts_on_an_intent_that_no_standby_has(own_postgres, standby):
+    ran = []
+
+    async def lose_the_standby(ctx, arguments):
+        await standby("absent")
+        return True
+
+    @at.write_tool(approval=False, authorize=lose_the_standby)
+    async def pay():
+        ran.append(1)
+
+    async with PostgresJournal(own_postgres, timeout=1) as journal:
+        runner, _ = scripted_runner([pay], [[call("pay")], "done"], journal=journal)
+        with pytest.raises(JournalError, match=IN_DOUBT):
+            await runner.run("hi", user="ada", run_id="r1")
+        await until(lambda: not execute(own_postgres, WAITING_FOR_A_STANDBY))
+        await standby("")
+        result = await when_free(lambda: runner.resume("r1", {}, user="ada"))
+    assert (statuses(result), ran) == (["outcome_unknown"], [])
+
+
+async def test_a_commit_whose_wait_an_operator_cancels_is_in_doubt(own_postgres, standby):
+    async with PostgresJournal(own_postgres) as journal:
+        await standby("absent")
+        running = asyncio.create_task(payment_runner(journal, None).run("hi", user="ada"))
+        await until(lambda: execute(own_postgres, WAITING_FOR_A_STANDBY))
+        execute(own_postgres, f"SELECT pg_cancel_backend(pid) FROM ({WAITING_FOR_A_STANDBY}) AS w")
+        with pytest.raises(JournalError, match=f"{IN_DOUBT}.*standby"):
+            await running
+
+
+async def test_those_that_queued_behind_a_commit_in_doubt_are_not_in_doubt(own_postgres, standby):
+    async with PostgresJournal(own_postgres, timeout=1, connections=1) as journal:
+        await standby("absent")
+        runs = [payment_runner(journal, None).run("hi", user="ada") for _ in range(5)]
+        errors = await asyncio.gather(*runs, return_exceptions=True)
+    assert {type(error) for error in errors[1:]} == {JournalError}
+    assert [IN_DOUBT in str(error) for error in errors] == [True] + [False] * 4
+
+
+class Relay:
+    """Stands between a replica and the server. A replica that freezes keeps its sockets open."""
+
+    def __init__(self, freeze_at=None):
+        self.sends, self.frozen, self._freeze_at = 0, anyio.Event(), freeze_at
+
+    @asynccontextmanager
+    async def before(self, url):
+        from psycopg.conninfo import conninfo_to_dict
+
+        self._server = conninfo_to_dict(url)
+        listener = await anyio.create_tcp_listener(local_host="127.0.0.1")
+        port = listener.extra(anyio.abc.SocketAttribute.local_port)
+        async with listener, anyio.create_task_group() as group:
+            group.start_soon(listener.serve, self._relay)
+            yield with_parameter(url, f"host=127.0.0.1&port={port}&sslmode=disable")
+            group.cancel_scope.cancel()
+
+    async def _relay(self, near):
+        far = await anyio.connect_tcp(self._server["host"], int(self._server["port"]))
+        async with near, far, anyio.create_task_group() as pumps:
+            pumps.start_soon(self._pump, near, far, True)
+            await self._pump(far, near, False)
+            pumps.cancel_scope.cancel()
+
+    async def _pump(self, source, sink, is_replica):
+        with suppress(anyio.BrokenResourceError):
+            async for chunk in source:
+                self.sends += is_replica
+                if self._freeze_at and self._freeze_at in chunk:
+                    await sink.send(chunk[:-6])
+                    self.frozen.set()
+                    await anyio.sleep_forever()
+                await sink.send(chunk)
+
+
+async def test_a_replica_frozen_in_mid_batch_does_not_keep_its_run_locked(postgres, tmp_path):
+    relay, ledger = Relay(freeze_at=b"the frozen manager"), Ledger(tmp_path / "ledger")
+    async with (
+        PostgresJournal(postgres, timeout=5) as healthy,
+        relay.before(postgres) as relayed,
+        PostgresJournal(relayed, timeout=1) as freezing,
+    ):
+        runner = payment_runner(healthy, ledger)
+        decisions = approve_all(await runner.run("hi", user="ada", run_id="r1"))
+        stuck = payment_runner(freezing, ledger).resume(
+            "r1", decisions, user="ada", by="the frozen manager"
+        )
+        stuck = asyncio.create_task(stuck)
+        await relay.frozen.wait()
+        assert statuses(await runner.resume("r1", decisions, user="ada")) == ["ok"] * 4
+        with pytest.raises(JournalError):
+            await stuck
+    assert len(ledger.keys("pay")) == 1
+
+
+async def test_a_replica_frozen_in_mid_answer_does_not_keep_its_run_locked(postgres):
+    relay = Relay(freeze_at=b"x" * 100)
+
+    async def read_a_long_run():
+        with pytest.raises(JournalError):
+            async with freezing._queue.transaction() as sql:
+                lock = "UPDATE async_tools_runs SET holder = holder RETURNING repeat('x', 20000000)"
+                await sql.run(lock, {})
+
+    async with (
+        PostgresJournal(postgres, timeout=10) as healthy,
+        relay.before(postgres) as relayed,
+        PostgresJournal(relayed, timeout=2) as freezing,
+        anyio.create_task_group() as group,
+    ):
+        runner = payment_runner(healthy, None)
+        await runner.run("hi", user="ada", run_id="r1")
+        group.start_soon(read_a_long_run)
+        await relay.frozen.wait()
+        assert (await runner.resume("r1", {}, user="ada")).status == "paused"
+
+
+async def test_a_transaction_takes_a_round_trip_for_each_answer_and_one_to_end(postgres):
+    relay, touch = Relay(), "UPDATE async_tools_runs SET holder = :holder"
+    async with (
+        relay.before(postgres) as relayed,
+        PostgresJournal(relayed, connections=1) as journal,
+    ):
+        await journal.paused()
+        relay.sends = 0
+        async with journal._queue.transaction() as sql:
+            assert await sql.run("SELECT :n", {"n": 7}) == [(7,)]
+            await sql.run_each(touch, [{"holder": "h"}] * 50)
+        assert relay.sends == 2
+
+
+async def test_a_locked_row_costs_no_other_run_its_lease(postgres):
+    both_began, go_on, results = asyncio.Barrier(3), anyio.Event(), {}
+
+    @at.write_tool(approval=False)
+    async def wait():
+        await both_began.wait()
+        await go_on.wait()
+
+    @at.write_tool(approval=False)
+    async def pay():
+        pass
+
+    async def run(run_id):
+        try:
+            results[run_id] = (await runner.run("hi", user="ada", run_id=run_id)).status
+        except at.RunError as error:
+            results[run_id] = error.code
+
+    async def ask_for_the_locked_run():
+        with suppress(at.RunError):
+            await runner.resume("locked", {}, user="ada")
+
+    lapsed = (
+        "SELECT run_id FROM async_tools_runs WHERE lease_until < extract(epoch FROM now()) - 0.5"
+    )
+    async with (
+        PostgresJournal(postgres, lease=2, connections=3) as journal,
+        anyio.create_task_group() as group,
+    ):
+        script = [[call("wait")], [call("pay")], "done"]
+        runner, _ = scripted_runner([wait, pay], script, journal=journal)
+        group.start_soon(run, "locked")
+        group.start_soon(run, "other")
+        await both_began.wait()
+        with database(postgres) as other, other.transaction():
+            other.execute("SELECT 1 FROM async_tools_runs WHERE run_id = 'locked' FOR UPDATE")
+            for _ in range(3):  # they would take every connection
+                group.start_soon(ask_for_the_locked_run)
+            await until(lambda: execute(postgres, lapsed))
+        go_on.set()
+    assert results["other"] == "completed"
+
+
+async def test_a_row_that_was_locked_is_tried_again_before_the_next_round(postgres):
+    async with PostgresJournal(postgres, lease=2) as journal:
+        await payment_runner(journal, None).run("hi", user="ada", run_id="r1")
+        execute(postgres, "UPDATE async_tools_runs SET holder = 'h', lease_until = 'infinity'")
+        tries = []
+
+        def held():
+            tries.append(time.monotonic())
+            if len(tries) == 3:
+                other.execute("ROLLBACK")
+            return [{"user": "ada", "run_id": "r1", "holder": "h"}]
+
+        with database(postgres) as other:
+            other.execute("BEGIN; SELECT 1 FROM async_tools_runs FOR UPDATE")
+            renewing = asyncio.create_task(renew_for_ever(journal._queue.store, 4, held))
+            renewed = "SELECT 1 FROM async_tools_runs WHERE lease_until < 'infinity'"
+            await until(lambda: execute(postgres, renewed))
+            renewing.cancel()
+    assert tries[2] - tries[0] < 2  # two rounds of a quarter of the lease

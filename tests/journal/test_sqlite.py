@@ -1,0 +1,141 @@
+"""Which file an SQLite journal is, who can read it, and what pruning leaves in it."""
+
+import random
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from async_tools.journal import JournalError, SQLiteJournal
+from tests.journal.world import database
+from tests.support import scripted_runner
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def files():
+    return [path for path in Path().iterdir() if not path.is_symlink()]
+
+
+@pytest.mark.parametrize(
+    ("address", "name"),
+    [
+        ("link", "x.db"),
+        ("link-to-link", "x.db"),
+        ("file:link", "x.db"),
+        ("file:x.db", "x.db"),
+        (Path("file:x.db"), "x.db"),
+        ("file:a%20b.db?mode=rwc#part", "a b.db"),
+        ("file://{cwd}/x.db", "x.db"),
+        ("file://localhost{cwd}/x.db", "x.db"),
+        ("./file:x.db", "file:x.db"),
+        ("./:memory:", ":memory:"),
+        ("50%25?mode=memory#订单", "50%25?mode=memory#订单"),
+    ],
+)
+async def test_however_a_new_file_is_named_it_is_for_its_owner_alone(address, name):
+    Path("link").symlink_to("x.db")
+    Path("link-to-link").symlink_to("link")
+    if isinstance(address, str):
+        address = address.format(cwd=Path.cwd())
+    async with SQLiteJournal(address):
+        modes = {path.name: path.stat().st_mode & 0o777 for path in files()}
+    assert modes == {name + ending: 0o600 for ending in ("", "-wal", "-shm")}
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "",
+        ":memory:",
+        "file:",
+        "file::memory:",
+        "file::memory:?cache=shared",
+        "file:%3Amemory%3A",
+        "file:x?mode=memory",
+        "file:x?cache=shared&mode=%6Demory",
+        "file:/x?vfs=memdb",
+    ],
+)
+def test_a_database_in_memory_is_refused(address):
+    with pytest.raises(ValueError, match="outlive its process"):
+        SQLiteJournal(address)
+
+
+@pytest.mark.parametrize("option", ["nolock=1", "immutable=1", "vfs=unix-none"])
+def test_a_uri_that_turns_off_locking_is_refused(option):
+    with pytest.raises(ValueError, match="locks"):
+        SQLiteJournal(f"file:x.db?{option}")
+
+
+async def test_a_uri_for_a_file_that_must_exist_makes_none():
+    with pytest.raises(JournalError, match=r"x\.db cannot be opened"):
+        await SQLiteJournal("file:x.db?mode=rw").__aenter__()
+    assert files() == []
+
+
+async def test_a_commit_is_flushed_past_the_drives_cache():
+    async with SQLiteJournal("x.db") as journal, journal._queue.transaction() as sql:
+        assert await sql.run("PRAGMA fullfsync", {}) == [(1,)]
+        assert await sql.run("PRAGMA synchronous", {}) == [(2,)]
+
+
+def on_disk():
+    """Through another process: closing a file in this one would drop SQLite's locks on it."""
+    return subprocess.check_output(["cat", "x.db", "x.db-wal"])
+
+
+def marks():
+    return {mark.decode() for mark in re.findall(rb"mark\d{3}", on_disk())}
+
+
+async def test_prune_gives_back_the_disk_and_leaves_no_pruned_text():
+    chance = random.Random(1)
+    names = [f"mark{n:03}" for n in chance.sample(range(1000), 60)]
+    kept = set(names[::6])
+    async with SQLiteJournal("x.db") as journal, SQLiteJournal("x.db") as other_process:
+        runner, _ = scripted_runner([], ["done"], journal=journal)
+        for name in names:  # rows of many sizes, which move between pages as others arrive
+            await runner.run(name * chance.choice([1, 20, 60, 9000]), user=name, run_id=name)
+        with database("x.db") as connection:
+            old = [(name,) for name in names if name not in kept]
+            connection.executemany(
+                "UPDATE async_tools_runs SET updated_at = 0 WHERE run_id = ?", old
+            )
+        results = [await journal.result(name, user=name) for name in kept]
+        before = len(on_disk())
+        assert await journal.prune(3600) == 50
+        assert marks() == kept
+        assert len(on_disk()) < before / 4
+        assert [await other_process.result(name, user=name) for name in kept] == results
+
+
+async def test_prune_gives_back_the_disk_of_a_released_file():
+    with database("x.db") as connection:
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.executescript((Path(__file__).parent / "format-1.sql").read_text("utf-8"))
+        # What its own pruning left, where SQLite is built without `secure_delete`.
+        connection.execute("PRAGMA secure_delete = OFF")
+        connection.execute("CREATE TABLE pruned AS SELECT ? AS text", ["mark001" * 300_000])
+        connection.execute("DROP TABLE pruned")
+    async with SQLiteJournal("x.db") as journal:
+        assert len(on_disk()) > 2_000_000 and "你好".encode() in on_disk()
+        assert await journal.prune(0, unresolved=True) == 3
+        assert len(on_disk()) < 200_000 and "你好".encode() not in on_disk()
+        assert marks() == set()
+
+
+async def test_a_reader_that_keeps_pruned_text_alive_is_logged(caplog):
+    async with SQLiteJournal("x.db", timeout=0.1) as journal:
+        await scripted_runner([], ["done"], journal=journal)[0].run("mark001", user="ada")
+        with database("x.db") as backup:
+            backup.execute("BEGIN")
+            backup.execute("SELECT * FROM async_tools_runs").fetchall()
+            assert await journal.prune(0) == 1
+            assert "prune_left_text" in caplog.text and marks() == {"mark001"}
+        assert await journal.prune(0) == 0
+        assert marks() == set()
