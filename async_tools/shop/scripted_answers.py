@@ -16,7 +16,8 @@ _SENTENCES = {
     ),
     "quote_shipping": (
         "Shipping {weight_kg:g} kg to {destination} costs ¥{price:.2f}. {basis}",
-        "{weight_kg:g} kg 寄往{destination}的运费是 {price:.2f} 元。计算依据：{zone}按固定运费，与重量无关。",
+        "{weight_kg:g} kg 寄往{destination}的运费是 {price:.2f} 元。"
+        "计算依据：{zone}按固定运费，与重量无关。",
     ),
     "list_orders": ("{order_id} ({placed_on}) is {status}.", "{order_id}（{placed_on}）{label}。"),
     "search_products": (

@@ -41,7 +41,8 @@ _PLACE = _pattern(
 )
 _AMOUNT = _pattern(r"-?\d+(?:\.\d+)?")
 _MORE = _pattern(
-    r"[\"“]?(?:(?:show (?:me )?)?more|next(?: page)?|更多|还有吗|下一页|继续)(?:,? please)?[\"”.?!。]*"
+    r"[\"“]?(?:(?:show (?:me )?)?more|next(?: page)?|更多|还有吗|下一页|继续)"
+    r"(?:,? please)?[\"”.?!。]*"
 )
 _LIST = _pattern(r"\borders\b|订单")
 _SEARCH = _pattern(
