@@ -17,6 +17,7 @@ from .._base.json import Json
 from .._base.limits import Limits, require_positive
 from .._base.outcomes import Outcome, failure, outcome_unknown, timed_out
 from .._seams import Tool, elsewhere
+from ._refusals import Refused, is_refusal, reason, with_honest_refusals
 from ._wire import ACTIVITY, REQUEST, UNAVAILABLE, Request, kind_of, overflow, unavailable, unpack
 
 with needs_extra("temporal"):
@@ -57,6 +58,7 @@ def remote(
     require_positive("max_payload_bytes", max_payload_bytes, whole=True)
     if max_payload_bytes < _MIN_PAYLOAD_BYTES:
         raise ValueError(f"max_payload_bytes must be at least {_MIN_PAYLOAD_BYTES}")
+    client = with_honest_refusals(client)
     sender = _Sender(client, task_queue, min(heartbeat_timeout, _YEAR), max_payload_bytes)
     return cast(F, elsewhere(tool, sender.send))
 
@@ -100,9 +102,10 @@ class _Sender:
             payload = await self._execute(tool, request, activity_id)
         except ActivityFailureError as error:
             return [_failed(tool, request, error)] * len(request.calls)
+        except Refused as error:
+            return [_not_started(tool, reason(error.__cause__), error)] * len(request.calls)
         except (RPCError, RuntimeError) as error:  # the second from a client that connects lazily
-            lost = _lost(tool, "The service that runs this tool cannot be reached.", error)
-            return [lost] * len(request.calls)
+            return [_lost(tool, reason(error), error)] * len(request.calls)
         except anyio.get_cancelled_exc_class():
             # A started write goes on, as it does locally; at the deadline a worker stops by itself.
             if tool.kind != "write" and time.time() < request.deadline - 0.01:
@@ -132,6 +135,10 @@ class _Sender:
             )
         except exceptions.ActivityAlreadyStartedError as earlier:
             handle = self.client.get_activity_handle(activity_id, run_id=earlier.run_id)
+        except RPCError as error:
+            if is_refusal(error):
+                raise Refused(error.message) from error
+            raise
         payload: bytes = await handle.result()
         return payload
 
