@@ -101,7 +101,7 @@ class Server:
                     if write:
                         await transaction.commit()
                 finally:
-                    await transaction.end()
+                    await transaction.end("ROLLBACK" if write else "COMMIT")
         except InDoubt as error:
             raise CommitInDoubt(self._reason(error)) from None
         except psycopg.Error as error:

@@ -89,11 +89,11 @@ class Transaction:
         if unconfirmed:
             raise InDoubt(unconfirmed[0])
 
-    async def end(self) -> None:
-        """Roll back what is not committed, and give back the connection, clean or closed."""
+    async def end(self, statement: str) -> None:
+        """End it, if it is still open, and give back the connection, clean or closed."""
         try:
             if self._status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
-                self._unsent, self._has_begun = ["ROLLBACK"], True
+                self._unsent, self._has_begun = [statement], True
                 with suppress(psycopg.Error):
                     await self._send()
         finally:
@@ -112,15 +112,15 @@ class Transaction:
         try:
             return await self._exchange(query)
         except psycopg.Error as error:
-            if isinstance(error, NoAnswer) or not (is_first and self.connection.closed):
-                raise
-            if not self._pool:
+            pool, has_died = self._pool, self.connection.closed and not isinstance(error, NoAnswer)
+            if not (pool and is_first and has_died):
                 raise
         # The connection died while idle. After a restart, so have all the others.
-        await self._pool.drain()
-        dead, self.connection = self.connection, await self._pool.getconn()
+        self._pool = None  # until we have something to give back to it
+        await pool.putconn(self.connection)
+        await pool.drain()
+        self.connection, self._pool = await pool.getconn(), pool
         self._cursor = psycopg.AsyncClientCursor(self.connection)
-        await self._pool.putconn(dead)
         return await self._exchange(query)
 
     async def _exchange(self, query: str) -> psycopg.AsyncClientCursor[Any]:

@@ -51,6 +51,10 @@ class Postgres:
             file.write(f"listen_addresses = '127.0.0.1'\nport = {port}\n")
             file.write("unix_socket_directories = ''\nfsync = off\n")
 
+    @property
+    def pid(self):
+        return int((self._path / "postmaster.pid").read_text().split()[0])
+
     def control(self, action):
         self._run("pg_ctl", "-w", "-m", "immediate", "-l", "server.log", action)
 

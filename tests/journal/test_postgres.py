@@ -34,10 +34,15 @@ async def until(condition):
 
 
 @contextmanager
-def frozen_backends(url):
-    pids = [pid for (pid,) in execute(url, BACKENDS)]
+def frozen_backends(url, *others):
+    pids = list(others)
+
+    def freeze():
+        pids.extend(pid for (pid,) in execute(url, BACKENDS))
+        _signal(pids, signal.SIGSTOP)
+
     try:
-        yield lambda: _signal(pids, signal.SIGSTOP)
+        yield freeze
     finally:
         _signal(pids, signal.SIGCONT)
 
@@ -57,6 +62,23 @@ async def test_a_frozen_backend_is_an_error_and_the_next_call_gets_another(own_p
             with pytest.raises(JournalError, match="cannot be written: no answer in 1 s"):
                 await runner.run("hi", user="ada", run_id="r1")
             assert (await runner.run("hi", user="ada", run_id="r1")).status == "paused"
+
+
+async def test_a_connection_that_died_while_idle_is_replaced_unnoticed(own_postgres):
+    async with PostgresJournal(own_postgres, connections=1) as journal:
+        await journal.paused()
+        execute(own_postgres, f"SELECT pg_terminate_backend(pid, 9000) FROM ({BACKENDS}) AS b")
+        assert (await payment_runner(journal, None).run("hi", user="ada")).status == "paused"
+
+
+async def test_a_server_that_is_frozen_whole_fails_every_call_and_lets_go(own_server, own_postgres):
+    with frozen_backends(own_postgres, own_server.pid) as freeze:
+        async with PostgresJournal(own_postgres, timeout=0.5, connections=3) as journal:
+            await journal.paused()
+            freeze()
+            calls = [journal.paused() for _ in range(50)]
+            errors = await asyncio.gather(*calls, return_exceptions=True)
+    assert {type(error) for error in errors} == {JournalError}
 
 
 async def test_a_commit_that_a_frozen_backend_was_sent_is_in_doubt(own_postgres):
