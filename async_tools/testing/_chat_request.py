@@ -12,6 +12,7 @@ from .._base.json import Json
 from ._rules import argument_faults
 from ._schema_rules import schema_faults
 from ._script import finished
+from ._steps import message as text_message
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _RESPONSES_ONLY = {
@@ -96,14 +97,26 @@ def _pairing_faults(messages: list[Json]) -> Iterator[str]:
 
 def chat_history(request: Json) -> list[Json]:
     items: list[Json] = []
+    kinds: dict[str, str] = {}
     for message in request["messages"]:
-        if message["role"] == "tool":
-            output = {"call_id": message["tool_call_id"], "output": message["content"]}
-            items.append({"type": "function_call_output", **output})
-        elif message.get("content"):
-            items.append({"role": message["role"], "content": message["content"]})
-        items += [finished(_call(call)) for call in message.get("tool_calls") or ()]
+        role, content = message["role"], message.get("content")
+        if role == "tool":
+            output = {"call_id": message["tool_call_id"], "output": content}
+            items.append({"type": f"{kinds[output['call_id']]}_output", **output})
+        elif role == "assistant" and content and isinstance(content, str):
+            items.append(text_message(content))
+        elif content is not None and role != "assistant" and not _is_a_tools_files(content):
+            items.append({"role": role, "content": content})
+        for call in map(_call, message.get("tool_calls") or ()):
+            kinds[call["call_id"]] = call["type"]
+            items.append(finished(call))
     return items
+
+
+def _is_a_tools_files(content: str | list[Json]) -> bool:
+    """Only a user message can carry them, but it asks no new question."""
+    first = content[0] if content and isinstance(content, list) else {}
+    return str(first.get("text")).startswith("From the tool call ")
 
 
 def _call(call: Json) -> Json:

@@ -34,6 +34,8 @@ class Turn:
     attempt: int = 1
     """Counts the requests at this point of the conversation, since the last good response."""
     model: str = ""
+    items: list[Json] = field(default_factory=list, compare=False)
+    """The whole conversation as Responses items, as far as its wire carries them."""
 
 
 @dataclass
@@ -63,7 +65,7 @@ def read_turn(request: Json, history: list[Json]) -> Turn:
         elif str(item.get("id")).startswith(_WHOLE_RESPONSE):
             round += 1
         answering = kind in OUTPUTS
-    return Turn(question, round, calls, outputs, request, model=request["model"])
+    return Turn(question, round, calls, outputs, request, model=request["model"], items=history)
 
 
 def play(script: Script, turn: Turn) -> Played:

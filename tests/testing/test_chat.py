@@ -47,6 +47,7 @@ async def test_a_turn_is_the_same_as_over_responses():
     messages = [USER, message, *(answering(each.id) for each in message.tool_calls)]
     await client.chat.completions.create(model="m", messages=messages)
     assert "messages" in turns[1].request
+    assert turns[0].items == turns[1].items
     assert replace(turns[0], request={}) == replace(turns[1], request={})
 
 
