@@ -2,61 +2,44 @@
 
 import argparse
 import asyncio
+import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 
 from async_tools import Call, Result
-from async_tools_db import DEFAULT_CUSTOMER
 
-from ..shop.run_ids import new_run_id
-from . import endpoint, journals, options
-from .conversation import add_shared_arguments, finish, open_runner
+from . import endpoint, journals
+from .application import Application
+from .choice import choose_application
+from .conversation import finish, open_runner
 from .report import Report
 from .safe_text import approval_question
-from .shops import add_shop_argument, open_shop
 from .terminal import can_ask, confirm
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "The endpoint comes from OPENAI_API_KEY and OPENAI_BASE_URL."
-    add = parser.add_argument
-    add("question", metavar="QUESTION", type=options.some_text, help="in quotes")
-    add_shop_argument(parser)
-    add(
-        "--user",
-        type=options.folded,
-        default=DEFAULT_CUSTOMER,
-        help="the customer (default: %(default)s)",
-    )
-    add("--model", type=options.some_text, help=endpoint.MODEL_HELP)
-    add("--temperature", metavar="T", type=options.temperature, help="from 0 to 2")
-    add(
-        "--journal",
-        type=journals.location,
-        help="a file or postgresql:// URL in which the run can pause for approval",
-    )
-    add_shared_arguments(parser)
-
-
 def run(args: argparse.Namespace) -> int:
-    return asyncio.run(_ask(args))
+    app = choose_application(args)
+    args.user = app.user(args.user)
+    return asyncio.run(_ask(args, app))
 
 
-async def _ask(args: argparse.Namespace) -> int:
+async def _ask(args: argparse.Namespace, app: Application) -> int:
     client = endpoint.make_client()
     model = args.model or endpoint.default_model()
     report = Report(as_json=args.json)
     async with (
+        client,
         journals.open_journal(args.journal) if args.journal else nullcontext() as journal,
-        open_runner(args, client, model, journal, report) as runner,
-        open_shop(journals.shop_to_begin_in(args.db, args.journal, report), args.user) as db,
+        app.open(report.note),
+        open_runner(args, app, client, model, journal, report) as runner,
     ):
-        run_id = new_run_id(db) if args.journal else None
+        await app.require_user(args.user, repr(args.user))
+        run_id = app.run_prefix + secrets.token_hex(6) if args.journal else None
         if run_id:
             report.note(f"Run {run_id}")  # first, so that it can be resumed after a crash
         result: Result[None] = await runner.run(
             args.question,
-            deps=db,
+            deps=app.deps,
             user=args.user,
             approve=_approver(args, report),
             on_event=report.on_event,

@@ -1,4 +1,4 @@
-"""The shop's runner, and what `ask` and `resume` share: their options, and how a run ends."""
+"""What `ask` and `resume` share: their runner, and how a run ends."""
 
 import argparse
 import shlex
@@ -10,8 +10,8 @@ from openai import AsyncOpenAI
 
 import async_tools as at
 
-from ..shop.tools import INSTRUCTIONS, TOOLS
 from . import endpoint, journals, options
+from .application import Application
 from .errors import CommandError
 from .report import Report
 from .safe_text import signature
@@ -20,41 +20,20 @@ PAUSED = 3
 _RESUMABLE = ("api", "lease_lost")
 
 
-def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--yes", action="store_true", help="approve writes without asking")
-    add("--json", action="store_true", help="print the whole result as JSON")
-    add("--no-stream", action="store_true", help="wait for each whole response")
-    add(
-        "--log-level",
-        type=options.folded,
-        choices=["debug", "info", "warning", "error"],
-        default="info",
-        help="which logs go to stderr (default: %(default)s)",
-    )
-
-
-def shop_runner(
-    client: AsyncOpenAI, model: str, journal: journals.Journal | None, *, stream: bool = True
-) -> at.Runner:
-    request = {"instructions": INSTRUCTIONS, "parallel_tool_calls": True}
-    executor = at.Executor(TOOLS)
-    return at.Runner(client, executor, model=model, stream=stream, request=request, journal=journal)
-
-
 @asynccontextmanager
 async def open_runner(
     args: argparse.Namespace,
+    app: Application,
     client: AsyncOpenAI,
     model: str,
     journal: journals.Journal | None,
     report: Report,
 ) -> AsyncIterator[at.Runner]:
-    """The shop's runner. A run that fails in the block is reported, and ends the command."""
+    """A run that fails in the block is reported, and ends the command."""
     report.show_logs(args.log_level)
-    async with client:
+    async with endpoint.open_wire(args.wire, client) as wire:
         try:
-            yield shop_runner(client, model, journal, stream=not args.no_stream)
+            yield app.runner(wire, model, journal, stream=not args.no_stream)
         except at.RunError as error:
             report.result(error.result)
             if journal and error.result.run_id and error.code in _RESUMABLE:
@@ -66,12 +45,14 @@ async def open_runner(
 def finish(args: argparse.Namespace, result: at.Result[Any], report: Report) -> int:
     """Show how the run ended, and give the exit status."""
     report.result(result)
-    if result.status == "paused":
-        report.note("Paused. Waiting for approval:", "bold yellow")
+    if result.pending:
+        paused = "Paused. " if result.status == "paused" else ""
+        report.note(f"{paused}Waiting for approval:", "bold yellow")
         for pending in result.pending:
             report.note(f"  {pending.id}  {signature(pending.name, pending.arguments)}")
         report.note("To decide, run this on a terminal, or add --yes, --approve ID or --deny ID:")
         _show_resume_command(args, result.run_id, report)
+    if result.status == "paused":
         return PAUSED
     if result.status != "completed":
         reason = f": {result.reason}" if result.reason else ""
@@ -80,10 +61,14 @@ def finish(args: argparse.Namespace, result: at.Result[Any], report: Report) -> 
 
 
 def _show_resume_command(args: argparse.Namespace, run_id: str, report: Report) -> None:
-    journal = journals.without_password(args.journal)
+    journal = options.without_password(args.journal)
     words = ["async-tools", "resume", run_id, "--journal", journal]
     if args.db:
         words += ["--db", str(args.db)]
+    if args.app:
+        words += ["--app", args.app]
+    if args.wire != "http":
+        words += ["--wire", args.wire]
     report.note("  " + shlex.join([*words, "--user", args.user]))
     if journal != str(args.journal):
         report.note("The journal's password is left out: put it back, or set PGPASSWORD.")

@@ -16,10 +16,9 @@ from ..shop.scenes import SCENES, Scene
 from ..shop.scripted import shop_script
 from ..shop.slow_shop import SlowShop
 from ..shop.tools import INSTRUCTIONS, TOOLS
-from . import options
 from .errors import CommandError
 from .safe_text import approval_question
-from .shops import temporary_shop
+from .sample_shop import temporary_shop
 from .terminal import can_ask, confirm, make_console, say
 from .timeline import WAITING, Timeline, ms
 
@@ -29,14 +28,6 @@ _PER_CALL = 0.03
 _PER_READ = 0.15
 _APPROVAL = 0.3
 _MAX_WIDTH = 100
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("scene", nargs="?", type=options.folded, choices=SCENES, help="show only this scene")
-    add("--yes", action="store_true", help="approve the write without asking")
-    add("--no-delay", action="store_true", help="add no delays")
-    add("--svg", metavar="PATH", type=options.file_path, help="also save the output as a picture")
 
 
 def run(args: argparse.Namespace) -> int:

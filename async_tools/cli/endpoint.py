@@ -2,21 +2,24 @@
 
 import os
 import textwrap
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import Any
 from urllib.parse import urlsplit
 
 import openai
 
+from async_tools import wires
+
 from .errors import CommandError
+from .flags import DEFAULT_MODEL
 from .safe_text import keep_secret, redact
 
-_DEFAULT_MODEL = "gpt-4o-mini"
-MODEL_HELP = f"default: MODEL_NAME, or {_DEFAULT_MODEL}"
 _OPENAI_URL = "https://api.openai.com/v1"
 _MESSAGE_LENGTH = 400
 
 
 def default_model() -> str:
-    return os.environ.get("MODEL_NAME", "").strip() or _DEFAULT_MODEL
+    return os.environ.get("MODEL_NAME", "").strip() or DEFAULT_MODEL
 
 
 def make_client() -> openai.AsyncOpenAI:
@@ -30,6 +33,12 @@ def make_client() -> openai.AsyncOpenAI:
     if not _is_http_url(url):
         raise CommandError("OPENAI_BASE_URL must be a URL such as http://127.0.0.1:8080/v1")
     return openai.AsyncOpenAI(api_key=key, base_url=url)
+
+
+def open_wire(name: str, client: openai.AsyncOpenAI) -> AbstractAsyncContextManager[Any]:
+    if name == "websocket":
+        return wires.WebSocket(client)
+    return nullcontext(client)
 
 
 def explain(error: Exception, client: openai.AsyncOpenAI) -> str:

@@ -7,11 +7,15 @@ from collections.abc import MutableMapping
 from typing import Any
 
 import structlog
+from pydantic_core import to_json
 
-from async_tools import Result, events
+from async_tools import Call, Result, events
 
+from .._base.json import clip
 from .safe_text import one_line, printable, redact, signature
 from .terminal import make_console, say
+
+_PROGRESS_LENGTH = 200
 
 
 class Report:
@@ -20,6 +24,7 @@ class Report:
         self._as_json = as_json
         self._in_mid_line = False
         self._answered = False
+        self._ended_on_a_call = False
 
     def show_logs(self, level: str) -> None:
         structlog.configure(
@@ -37,7 +42,12 @@ class Report:
                 self._write(event.text)
             case events.ResponseEnded() | events.RunEnded():
                 self._end_line()
+            case events.RoundStarted():
+                self._ended_on_a_call = False
+            case events.CallEnded(status="awaiting_approval"):
+                self.note(f"… {one_line(event.name)} waits for approval", "yellow")
             case events.CallStarted():
+                self._ended_on_a_call = True
                 self.note(f"→ {signature(event.name, event.arguments)}", "cyan")
             case events.CallEnded(status="approval_required"):
                 self.note(
@@ -45,6 +55,9 @@ class Report:
                 )
             case events.CallEnded(output=str(output)) if event.status != "ok":
                 self.note(one_line(f"✗ {event.name}: {json.loads(output)['error']}"), "red")
+
+    def call(self, call: Call, what: str) -> None:
+        self.note(f"  {signature(call.name, call.arguments)} {what}")
 
     def note(self, text: str, style: str = "") -> None:
         # In a pipe the answer has a stream to itself, and a line break would damage it.
@@ -55,14 +68,23 @@ class Report:
     def result(self, result: Result[Any]) -> None:
         if self._as_json:
             self.json({**result.to_dict(), "reason": result.reason and redact(result.reason)})
-        elif not self._answered:
-            self._write(result.text)  # a stored result comes with no deltas
+        elif not self._answered or (self._ended_on_a_call and result.status == "completed"):
+            self._write(result.text)  # a stored result, or a final tool's, comes with no deltas
         self._end_line()
 
     def json(self, value: object) -> None:
         # ASCII escapes keep the JSON valid where the output cannot hold Chinese.
         ascii_only = sys.stdout.encoding.lower() != "utf-8"
         self._write(json.dumps(value, ensure_ascii=ascii_only, indent=2) + "\n")
+
+    def _progress(self, name: str, data: object) -> None:
+        if isinstance(data, events.CallStarted):
+            text = f"→ {signature(data.name, data.arguments)}"
+        elif isinstance(data, events.Event):
+            return  # a sub-agent's calls are shown, but not its every word
+        else:
+            text = data if isinstance(data, str) else to_json(data, fallback=repr).decode()
+        self.note(f"  {one_line(name)}: {one_line(clip(text, _PROGRESS_LENGTH))}", "dim")
 
     def _write(self, text: str) -> None:
         if text:

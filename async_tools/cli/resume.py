@@ -1,50 +1,22 @@
-"""`async-tools resume`: list paused runs, or decide on one and continue it."""
+"""`async-tools resume`: list paused runs, or decide on one and continue it, or cancel it."""
 
 import argparse
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-from async_tools import Pending, Result, RunError
-from async_tools_db import DEFAULT_CUSTOMER, Database
+import async_tools as at
 
-from ..shop.run_ids import run_prefix
-from . import endpoint, journals, options
-from .conversation import add_shared_arguments, finish, open_runner
+from .._seams import tools_of
+from . import endpoint, journals
+from .application import Application
+from .choice import choose_application
+from .conversation import finish, open_runner
 from .errors import CommandError
+from .listing import list_runs
 from .report import Report
-from .safe_text import approval_question, signature
-from .shops import open_shop
-from .terminal import can_ask, confirm, make_console, say
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("run_id", metavar="RUN_ID", nargs="?", type=options.folded, help="leave it out to list")
-    add("--journal", required=True, type=journals.location, help="a file or postgresql:// URL")
-    add(
-        "--db",
-        metavar="PATH",
-        type=options.file_path,
-        help="the shop that the run began in (default: JOURNAL.shop)",
-    )
-    add(
-        "--user",
-        type=options.folded,
-        help=f"the run's owner (default: {DEFAULT_CUSTOMER}; in a list, everyone)",
-    )
-    for verb in ("approve", "deny"):
-        add(
-            f"--{verb}",
-            metavar="ID",
-            type=options.folded,
-            action="append",
-            default=[],
-            help=f"{verb} one waiting write; may be repeated",
-        )
-    add_shared_arguments(parser)
+from .safe_text import approval_question
+from .terminal import can_ask, confirm
 
 
 def run(args: argparse.Namespace) -> int:
@@ -52,91 +24,77 @@ def run(args: argparse.Namespace) -> int:
         raise CommandError(f"the journal {args.journal} does not exist")
     if both := set(args.approve) & set(args.deny):
         raise CommandError(f"{min(both)} is both approved and denied")
-    if args.run_id:
-        args.user = args.user or DEFAULT_CUSTOMER
-        return asyncio.run(_resume(args))
-    if args.yes or args.approve or args.deny:
+    if not args.run_id and (args.yes or args.approve or args.deny):
         raise CommandError("--yes, --approve and --deny need a run id")
-    return asyncio.run(_list(args))
+    app = choose_application(args)
+    args.user = args.user and app.spell(args.user)
+    if not args.run_id:
+        return asyncio.run(list_runs(args))
+    args.run_id = app.spell(args.run_id)
+    return asyncio.run(_resume(args, app))
 
 
-async def _list(args: argparse.Namespace) -> int:
-    async with journals.open_journal(args.journal) as journal:
-        paused = await journal.paused(user=args.user)
-        interrupted = await journal.interrupted(user=args.user)
-    runs = [(run.run_id, run.user, "paused", run.pending) for run in paused]
-    runs += [(run.run_id, run.user, "interrupted", []) for run in interrupted]
-    if args.json:
-        Report(as_json=True).json(
-            [
-                {
-                    "run_id": run_id,
-                    "user": user,
-                    "status": status,
-                    "pending": [*map(asdict, waiting)],
-                }
-                for run_id, user, status, waiting in runs
-            ]
-        )
-        return 0
-    console = make_console()
-    for run_id, user, status, waiting in runs:
-        say(console, f"{run_id}  user {user}  {status}", "bold")
-        for pending in waiting:
-            say(console, f"  {pending.id}  {signature(pending.name, pending.arguments)}")
-    if not runs:
-        say(console, "No paused runs.")
-    return 0
-
-
-async def _resume(args: argparse.Namespace) -> int:
+async def _resume(args: argparse.Namespace, app: Application) -> int:
     client = endpoint.make_client()
     report = Report(as_json=args.json)
-    async with (
-        journals.open_journal(args.journal) as journal,
-        _open_its_shop(args, journal) as db,
-        open_runner(args, client, endpoint.default_model(), journal, report) as runner,
-    ):
-        by_flags = dict.fromkeys(args.approve, True) | dict.fromkeys(args.deny, False)
-        decisions = by_flags
-        while True:
-            result: Result[None] = await runner.resume(
-                args.run_id, decisions, deps=db, user=args.user, on_event=report.on_event
-            )
-            decisions = await _decide(args, result.pending, report)
-            if not decisions:
-                break
+    async with client, journals.open_journal(args.journal) as journal:
+        stored = await _find(args, app, journal)
+        async with (
+            app.open(report.note, args.run_id),
+            open_runner(args, app, client, endpoint.default_model(), journal, report) as runner,
+        ):
+            await app.require_user(args.user, repr(args.user))
+            _require_tools(stored, app)
+            decisions = by_flags = _by_flags(args, stored.pending)
+            while True:
+                result: at.Result[None] = await runner.resume(
+                    args.run_id, decisions, deps=app.deps, user=args.user, on_event=report.on_event
+                )
+                decisions = await _decide(args, result.pending, report)
+                if not decisions:
+                    break
         for each in await journal.approvals(user=args.user, run_id=args.run_id):
-            if by_flags.get(each.id, each.approved) != each.approved:
+            if bool(by_flags.get(each.id, each.approved)) != bool(each.approved):
                 first = "approved" if each.approved else "denied"
                 report.note(f"{each.id} was already {first}, and that stands.", "bold yellow")
     return finish(args, result, report)
 
 
-@asynccontextmanager
-async def _open_its_shop(
-    args: argparse.Namespace, journal: journals.Journal
-) -> AsyncIterator[Database]:
+async def _find(
+    args: argparse.Namespace, app: Application, journal: journals.Journal
+) -> at.Result[Any]:
+    """The run as it is stored. This settles `args.user`."""
+    if args.user is None:
+        waiting: list[Any] = (
+            [*await journal.paused(), *await journal.interrupted()] if args.app else []
+        )
+        owners = {run.user for run in waiting if run.run_id == args.run_id}
+        args.user = owners.pop() if len(owners) == 1 else app.default_user
     try:
-        await journal.result(args.run_id, user=args.user)
-    except RunError as error:
+        return await journal.result(args.run_id, user=args.user)
+    except at.RunError as error:
         if error.code != "unknown_run":
-            raise
-        advice = "check the id and --user; without an id, `resume` lists the runs"
+            raise CommandError(str(error)) from error
+        advice = "check the id, --user and --app; without an id, `resume` lists the runs"
         raise CommandError(f"{error} of {args.user}: {advice}") from error
-    path = args.db or journals.default_shop(args.journal)
-    if args.db or path.exists():
-        async with open_shop(path, args.user) as db:
-            if args.run_id.startswith(run_prefix(db)):
-                yield db
-                return
-    raise CommandError(
-        f"run {args.run_id} did not begin in the shop {path}; pass the --db that it began with"
-    )
+
+
+def _require_tools(stored: at.Result[Any], app: Application) -> None:
+    """In the wrong application, an approval would be spent on a call that cannot run."""
+    if missing := {each.name for each in stored.pending} - tools_of(app.executor).keys():
+        raise CommandError(
+            f"run {stored.run_id} waits for {min(missing)}, which is not one of these tools; "
+            "pass the --app that it began with, or --cancel"
+        )
+
+
+def _by_flags(args: argparse.Namespace, waiting: list[at.Pending]) -> dict[str, Any]:
+    decisions: dict[str, Any] = dict.fromkeys(args.approve, True) | dict.fromkeys(args.deny, False)
+    return decisions
 
 
 async def _decide(
-    args: argparse.Namespace, waiting: list[Pending], report: Report
+    args: argparse.Namespace, waiting: list[at.Pending], report: Report
 ) -> dict[str, bool]:
     if not (args.yes or can_ask(report.console)):
         return {}

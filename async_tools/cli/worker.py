@@ -6,10 +6,9 @@ import logging
 import signal
 from typing import TYPE_CHECKING
 
-from async_tools_db import Database
-
-from ..shop.tools import TOOLS
-from . import options
+from .._seams import tools_of
+from .application import Application
+from .choice import choose_application
 from .errors import CommandError
 from .terminal import make_console, say
 
@@ -17,52 +16,31 @@ if TYPE_CHECKING:
     from temporalio.client import Client
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--db", metavar="PATH", type=options.file_path, required=True, help="the shop")
-    add(
-        "--temporal",
-        metavar="HOST:PORT",
-        type=options.some_text,
-        default="127.0.0.1:7233",
-        help="the Temporal server (default: %(default)s)",
-    )
-    add("--namespace", type=options.some_text, default="default", help="default: %(default)s")
-    add("--task-queue", type=options.some_text, default="shop", help="default: %(default)s")
-    add(
-        "--slots",
-        metavar="N",
-        type=options.whole_number,
-        default=100,
-        help="how many calls to run at a time (default: %(default)s)",
-    )
-
-
 def run(args: argparse.Namespace) -> int:
     if args.slots < 1:
         raise CommandError("--slots must be at least 1")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    asyncio.run(_work(args))
+    asyncio.run(_work(args, choose_application(args)))
     return 0
 
 
-async def _work(args: argparse.Namespace) -> None:
+async def _work(args: argparse.Namespace, app: Application) -> None:
     try:
         from async_tools.temporal import worker
     except ImportError as error:  # it names the missing extra
         raise CommandError(str(error)) from error
 
     console, stop = make_console(stderr=True), asyncio.Event()
-    async with Database(args.db) as db:
+    async with app.open(lambda text: say(console, text)):
         try:
             client = await _connect(args.temporal, args.namespace)
             for number in (signal.SIGINT, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
             async with worker(
                 client,
-                TOOLS,
+                [tool.function for tool in tools_of(app.executor).values()],
                 task_queue=args.task_queue,
-                deps=db,
+                deps=app.deps,
                 max_concurrent_activities=args.slots,
             ):
                 say(console, f"Working on task queue {args.task_queue} at {args.temporal}.")

@@ -11,6 +11,7 @@ from async_tools.shop.scripted import shop_script
 from async_tools.testing import ScriptedModel
 from async_tools_db import seed
 
+from . import apps
 from .commands import KEY, closed_port
 
 
@@ -59,3 +60,15 @@ def cli(environment, capsys):
 
     yield run
     structlog.reset_defaults()
+
+
+@pytest.fixture
+def app_files(environment, tmp_path, monkeypatch):
+    """`tools.py` and `forms.py`. What the command imports in this process is forgotten after."""
+    (tmp_path / "tools.py").write_text(apps.TWO_FUNCTIONS)
+    (tmp_path / "forms.py").write_text(apps.EVERY_FORM)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield
+    for name, module in list(sys.modules.items()):
+        if str(vars(module).get("__file__")).startswith(str(tmp_path)):
+            del sys.modules[name]

@@ -2,8 +2,10 @@
 
 import asyncio
 import re
+import shlex
 import signal
 import sys
+from importlib.metadata import version
 from xml.etree import ElementTree
 
 import pytest
@@ -55,11 +57,27 @@ async def test_the_manual_has_every_flag(cli, command):
 
 
 async def test_help_loads_no_command(environment):
-    done = await shell(f"{sys.executable} -X importtime $(command -v async-tools) --help")
-    assert all(command in done.stdout for command in COMMANDS)
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    program = f"""
+import contextlib, sys
+before = set(sys.modules)
+from async_tools.cli import main
+for command in [[], *([name] for name in {list(COMMANDS)})]:
+    with contextlib.suppress(SystemExit):
+        main([*command, "--help"])
+print(*sys.modules.keys() - before, file=sys.stderr)
+"""
+    done = await shell(shlex.join([sys.executable, "-c", program]))
+    assert all(f"usage: async-tools {command}" in done.stdout for command in COMMANDS)
+    imported = set(done.stderr.split())
     assert "argparse" in imported
-    assert not imported & {"rich.console", "aiosqlite", "structlog", "async_tools.shop.tools"}
+    assert {name.partition(".")[0] for name in imported} - sys.stdlib_module_names == {
+        "async_tools"
+    }
+    assert not imported & {"asyncio", "importlib.metadata", "async_tools.shop.tools"}
+
+
+async def test_the_version(cli):
+    assert (await cli("--version")).stdout == f"{version('async-tools')}\n"
 
 
 async def test_the_demo_asks_on_a_terminal_and_takes_no_for_an_answer(environment):

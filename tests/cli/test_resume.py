@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from async_tools.cli import journals
+from async_tools.cli import options
 from async_tools.shop.scripted import shop_script
 from async_tools_db import seed
 
@@ -132,7 +132,7 @@ async def test_a_shop_is_not_a_journal(cli, model, shop_path):
     ],
 )
 def test_the_resume_hint_has_no_password(url, shown):
-    assert journals.without_password(journals.location(url)) == shown
+    assert options.without_password(options.journal(url)) == shown
 
 
 @pytest.mark.parametrize("password", ["hunter2", "hunter2%zz"])

@@ -2,10 +2,12 @@
 
 import shutil
 from contextlib import AsyncExitStack
+from types import SimpleNamespace
 
 import pytest
 from playwright.async_api import async_playwright, expect
 
+from async_tools.cli.web.people import People
 from async_tools.cli.web.site import create_site
 from async_tools.cli.web.tokens import Tokens
 
@@ -45,7 +47,8 @@ async def visit(page, runner, desk):
     async with AsyncExitStack() as stack:
 
         async def go(tokens=None):
-            site = create_site(runner, desk, user="ada", tokens=tokens, notice="Scripted.")
+            app = SimpleNamespace(deps=desk, run_prefix="", user=str, default_decider=None)
+            site = create_site(runner, app, People(app, tokens, "ada", []), "Scripted.")
             await page.goto(await stack.enter_async_context(serving(site)))
 
         yield go

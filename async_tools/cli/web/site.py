@@ -9,22 +9,17 @@ from starlette.types import ASGIApp
 
 import async_tools as at
 from async_tools.asgi import create_app
-from async_tools_db import Database
 
-from ...shop.run_ids import run_prefix
+from ..application import Application
 from .guard import Guard
-from .tokens import Tokens
+from .people import People
 
 _STATIC = Path(__file__).parents[2] / "asgi" / "static"
 
 
-def create_site(
-    runner: at.Runner, db: Database, *, user: str, tokens: Tokens | None, notice: str
-) -> ASGIApp:
-    """Without `tokens`, every request is `user`'s. The page shows `notice`."""
-
+def create_site(runner: at.Runner, app: Application, people: People, notice: str) -> ASGIApp:
     async def authenticate(request: Request) -> str | None:
-        return tokens.user(request.headers.get("authorization", "")) if tokens else user
+        return people.user(request.headers.get("authorization", ""))
 
     async def page(request: Request) -> Response:
         return FileResponse(_STATIC / "index.html")
@@ -32,8 +27,8 @@ def create_site(
     async def about(request: Request) -> Response:
         return JSONResponse({"notice": notice, "user": await authenticate(request)})
 
-    app = create_app(runner, authenticate=authenticate, deps=db, run_prefix=run_prefix(db))
-    app.add_route("/", page)
-    app.add_route("/about", about)
-    app.mount("/static", StaticFiles(directory=_STATIC))
-    return Guard(app, any_host=tokens is not None)
+    site = create_app(runner, authenticate=authenticate, deps=app.deps, run_prefix=app.run_prefix)
+    site.add_route("/", page)
+    site.add_route("/about", about)
+    site.mount("/static", StaticFiles(directory=_STATIC))
+    return Guard(site, any_host=people.need_tokens)

@@ -18,8 +18,9 @@ from async_tools.shop.scripted import shop_script
 from async_tools.testing import ScriptedModel
 from async_tools_db import seed
 
-from ..cli.commands import stock
-from .support import COMMAND, STREAM, client_for, launched
+from ..service.support import COMMAND, STREAM, client_for, launched
+from ..support import scripted_runner
+from .commands import stock
 
 TOKEN_A, TOKEN_B = "a" * 20, "b" * 20 + "=="
 CROSS_SITE = [
@@ -100,7 +101,8 @@ async def test_a_run_stays_with_its_shop_whichever_command_continues_it(tmp_path
     assert (stock(home, "BOOK-001"), stock(other, "BOOK-001")) == (10, 12)
 
 
-async def test_a_run_prefix_must_fit_a_url(runner):
+async def test_a_run_prefix_must_fit_a_url():
+    runner, _ = scripted_runner([], [])
     with pytest.raises(ValueError, match="run_prefix"):
         create_app(runner, authenticate=lambda request: "ada", run_prefix="a/b")
 
@@ -118,7 +120,7 @@ def test_only_loopback_goes_without_tokens():
     ("arguments", "tokens", "message"),
     [
         (["--demo", "--host", "192.0.2.1"], None, "needs bearer tokens"),
-        (["--demo"], " ", "no CUSTOMER=TOKEN entry"),
+        (["--demo"], " ", "no USER=TOKEN entry"),
         (["--demo"], "sample-a=short", "entry 1 is not"),
         (["--demo"], TOKEN_A, "entry 1 is not"),
         (["--demo"], f"sample-a={TOKEN_A},sample-b={TOKEN_A}", "entry 2 repeats"),

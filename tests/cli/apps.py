@@ -1,0 +1,89 @@
+"""Applications for `--app`, as their files read."""
+
+TWO_FUNCTIONS = '''
+import async_tools as at
+
+
+@at.read_tool
+def add(a: int, b: int) -> int:
+    """Add two numbers."""
+    return a + b
+
+
+@at.write_tool
+def note(text: str, times: int = 1) -> str:
+    """Keep a note."""
+    with open("notes.txt", "a") as file:
+        file.write(text * times)
+    return "kept"
+'''
+
+EVERY_FORM = """
+from __future__ import annotations
+
+import asyncio
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio
+from pydantic import BaseModel
+
+import async_tools as at
+from tools import add, note
+
+print("loading")
+asyncio.run(asyncio.sleep(0))
+
+
+class Place(BaseModel):
+    city: str
+
+
+@at.read_tool
+def where(ctx: at.Context, place: Place | None = None) -> list:
+    return [ctx.user, ctx.deps]
+
+
+alias = where
+listed = [where, add]
+executor = at.Executor([where])
+empty = []
+mixed = [add, print]
+number = 7
+
+
+@asynccontextmanager
+async def opened():
+    async with anyio.create_task_group():
+        yield at.Executor([where, note]), "a pool"
+    Path("closed").touch()
+
+
+@asynccontextmanager
+async def no_deps():
+    yield executor
+
+
+@asynccontextmanager
+async def down():
+    raise ConnectionError("postgresql://app:hunter2@db/shop is down")
+    yield
+
+
+async def coroutine():
+    return executor
+"""
+
+BAD_DECLARATIONS = """\
+import async_tools as at
+from async_tools import write_tool
+
+@at.read_tool
+def good(a: int): ...
+
+@at.read_tool
+def loose(a: dict): ...
+
+@write_tool(key="b")
+def keyed(a: int): ...
+"""
