@@ -15,17 +15,19 @@ from async_tools.cli import COMMANDS
 from async_tools.cli.terminal import make_console
 from async_tools.cli.timeline import Timeline
 from async_tools.shop.scenes import SCENES
+from async_tools.shop.scripted import shop_script
 
+from ..examples import examples
 from ..support import ROOT
 from .commands import on_terminal, shell, stock
 
 MANUAL = (ROOT / "docs" / "cli.md").read_text("utf-8")
 
 
-async def run_in_order(commands):
+async def run_in_order(commands, run):
     shown, run_id = "", ""
     for command in commands.splitlines():
-        done = await shell(command.replace("RUN_ID", run_id))
+        done = await run(command.replace("RUN_ID", run_id))
         assert done.returncode == (3 if "/dev/null" in command else 0), done
         shown += done.stdout
         if hint := re.search(r"async-tools resume (\S+)", done.stderr):
@@ -33,11 +35,28 @@ async def run_in_order(commands):
     return shown
 
 
-async def test_the_commands_in_the_manual(model, tmp_path):
+async def test_the_commands_in_the_manual(cli, model, app_files, tmp_path):
+    async def here(command):  # it has no terminal anyway
+        name, *arguments = shlex.split(command.removesuffix("< /dev/null"))
+        assert name == "async-tools"
+        return await cli(*arguments)
+
+    def reply(turn):
+        is_own_app = "instructions" not in turn.request and turn.round > 1
+        return f"There are {turn.outputs[0]['data']}." if is_own_app else shop_script(turn)
+
+    model.reply = reply
     (tmp_path / "docs" / "images").mkdir(parents=True)
-    blocks = re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL)
-    demo, picture, seed, ask, resume = blocks
-    shown = await asyncio.gather(*map(run_in_order, [demo, picture, seed + ask, resume]))
+    (tmp_path / "tools.py").write_text(*examples("docs/cli.md"))
+    demo, picture, tools, seed, ask, resume = re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL)
+    await run_in_order(seed, shell)
+    shown = await asyncio.gather(
+        run_in_order(demo, shell),
+        run_in_order(picture, shell),
+        run_in_order(tools + ask + resume, here),
+    )
+    assert "set_stock (write, needs approval)" in shown[2]
+    assert "There are 12." in shown[2]
     for expected in ["model is scripted", "Added delays", "script says yes", "BOOK-001 has 14"]:
         assert expected in shown[0]
     assert all(scene.title in shown[0] for scene in SCENES.values())
@@ -48,7 +67,7 @@ async def test_the_commands_in_the_manual(model, tmp_path):
     assert "https://" not in "".join(svg.itertext())
 
 
-@pytest.mark.parametrize("command", ["demo", "seed", "ask", "resume"])
+@pytest.mark.parametrize("command", sorted(COMMANDS.keys() - {"worker"}))
 async def test_the_manual_has_every_flag(cli, command):
     flags = set(re.findall(r"--[a-z-]+", (await cli(command, "--help")).stdout)) - {"--help"}
     section = MANUAL.split(f"\n## {command}\n")[1].split("\n## ")[0]

@@ -1,12 +1,10 @@
 """`async-tools serve`. Nothing here listens anywhere but on loopback."""
 
-import os
 import signal
 import socket
 import subprocess
 import sys
 
-import anyio
 import pytest
 
 from async_tools.asgi import create_app
@@ -79,7 +77,7 @@ async def test_tokens_choose_the_customer_on_an_endpoint(tmp_path):
     assert (tmp_path / "runs.shop").exists()
 
 
-async def test_a_run_stays_with_its_shop_whichever_command_continues_it(tmp_path):
+async def test_a_run_stays_with_its_shop_whichever_command_continues_it(cli, model, tmp_path):
     journal, home, other = (tmp_path / name for name in ("runs.db", "home.db", "other.db"))
     seed(home)
     seed(other)
@@ -93,11 +91,9 @@ async def test_a_run_stays_with_its_shop_whichever_command_continues_it(tmp_path
         chat = {"input": "hi", "previous_run_id": run_id}
         assert (await http.post("/runs", json=chat)).status_code == 404
         assert (await http.get("/healthz")).status_code == 200
-    async with ScriptedModel(shop_script).serve() as endpoint:
-        await anyio.run_process(
-            [COMMAND, "resume", run_id, "--journal", journal, "--db", home, "--yes"],
-            env=os.environ | {"OPENAI_API_KEY": "scripted", "OPENAI_BASE_URL": endpoint},
-        )
+    assert (
+        await cli("resume", run_id, "--journal", journal, "--db", home, "--yes")
+    ).returncode == 0
     assert (stock(home, "BOOK-001"), stock(other, "BOOK-001")) == (10, 12)
 
 
