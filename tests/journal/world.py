@@ -16,7 +16,7 @@ from tests.support import scripted_runner
 # Children fork from a clean server that has done the slow imports, so each starts in milliseconds.
 processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload(
-    [__name__, "openai.resources.responses", "psycopg", "psycopg_pool", "pytest"]
+    ["pytest", "async_tools.journal._postgres_store", "tests.journal.warm_up"]
 )
 
 
