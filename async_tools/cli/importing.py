@@ -4,6 +4,7 @@ import importlib
 import sys
 import traceback
 from contextlib import redirect_stdout
+from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
@@ -13,9 +14,9 @@ from .errors import CommandError
 
 def import_app(source: str) -> ModuleType:
     """As `python FILE` and `python -m MODULE` do, this lets it import its neighbours."""
-    is_file = source.endswith(".py") or not all(map(str.isidentifier, source.split(".")))
+    is_file = source.lower().endswith(".py") or not all(map(str.isidentifier, source.split(".")))
     path = Path(source).expanduser().absolute()
-    if is_file and not (path.suffix == ".py" and path.is_file()):
+    if is_file and not (path.suffix.lower() == ".py" and path.is_file()):
         problem = "is not a .py file" if path.exists() else "does not exist"
         raise CommandError(f"--app {source} {problem}")
     sys.path.insert(0, str(path.parent if is_file else Path.cwd()))
@@ -40,8 +41,9 @@ def describe(error: BaseException) -> str:
 def _import_file(path: Path) -> ModuleType:
     # Under its own name where that is free, so that a neighbour's import does not run it again.
     name = f"{path.stem}_app" if path.stem in sys.modules else path.stem
-    spec = spec_from_file_location(name, path)
-    assert spec and spec.loader, "a .py file has a loader"
+    loader = SourceFileLoader(name, str(path))
+    spec = spec_from_file_location(name, path, loader=loader)
+    assert spec, "it is None only without a loader"
     module = sys.modules[name] = module_from_spec(spec)  # annotations are looked up there
-    spec.loader.exec_module(module)
+    loader.exec_module(module)
     return module

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import async_tools as at
@@ -27,7 +28,7 @@ class OwnApp(Application):
         if not (source and colon and name.isidentifier()):
             source, name = given.removesuffix(":"), ""
         self._given = given
-        self.title = source.rpartition("/")[2].removesuffix(".py")
+        self.title = Path(source).name
         names = vars(import_app(source))
         if name and name not in names:
             raise CommandError(f"{source} has nothing named {name}")

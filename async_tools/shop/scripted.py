@@ -17,7 +17,7 @@ Json = dict[str, Any]
 def shop_script(turn: Turn) -> Any:
     requests = read_question(turn.question)
     chinese = any("\u4e00" <= character <= "\u9fff" for character in turn.question)
-    items = turn.request["input"]
+    items = turn.items
     asked = max(place for place, item in enumerate(items) if item.get("role") == "user")
     if turn.round == 1:
         if asks_for_more(turn.question):

@@ -37,7 +37,7 @@ async def test_every_way_to_name_tools(cli, app, names):
     assert [schema["name"] for schema in json.loads(done.stdout)] == names.split()
 
 
-@pytest.mark.parametrize("name", ["json.py", "my tools.py", "a:b/工具.py"])
+@pytest.mark.parametrize("name", ["json.py", "My Tools.PY", "a:b/工具.py"])
 async def test_a_file_may_have_any_name(cli, name):
     Path(name).parent.mkdir(exist_ok=True)
     Path(name).write_text(apps.TWO_FUNCTIONS, "utf-8-sig", newline="\r\n")

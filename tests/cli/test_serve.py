@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -97,6 +98,24 @@ async def test_a_run_stays_with_its_shop_whichever_command_continues_it(cli, mod
     assert (stock(home, "BOOK-001"), stock(other, "BOOK-001")) == (10, 12)
 
 
+async def test_a_file_of_two_functions_is_served(app_files):
+    command = [COMMAND, "serve", "--app", "tools.py", "--demo", "--no-delay", "--port", "0"]
+    async with launched(*command, "--wire", "websocket") as (_, url), client_for(url) as http:
+
+        async def ask(question):
+            return (await http.post("/runs", json={"input": question})).json()
+
+        assert (await http.get("/")).status_code == 200
+        assert 'add {"a": …, "b": …}' in (await ask("Can you add?"))["text"]
+        answer = await ask('Add {"a": 1, "b": 2}, add {"a": oops}')
+        assert [call["status"] for call in answer["calls"]] == ["ok", "invalid_arguments"]
+        assert answer["text"].startswith("add returned 3\n")
+        paused = await ask('note {"text": "add {}", "times": 1}')
+        approval = {"decisions": {paused["pending"][0]["id"]: True}}
+        await http.post(f"/runs/{paused['run_id']}/resume", json=approval)
+    assert Path("notes.txt").read_text() == "add {}"
+
+
 async def test_a_run_prefix_must_fit_a_url():
     runner, _ = scripted_runner([], [])
     with pytest.raises(ValueError, match="run_prefix"):
@@ -157,6 +176,7 @@ def refusal(monkeypatch, capsys):
 def test_a_missing_extra_is_named():
     code = """
 import sys
+from pathlib import Path
 sys.modules["starlette"] = None
 try:
     import async_tools.asgi
