@@ -4,5 +4,6 @@ from .._base.extras import needs_extra
 
 with needs_extra("serve"):
     from ._app import create_app
+    from ._page import Page
 
-__all__ = ["create_app"]
+__all__ = ["Page", "create_app"]

@@ -24,6 +24,7 @@ from .._seams import journal_of
 from ..journal._journal import BaseJournal
 from ..journal._leases import is_name
 from ._bodies import NewRun, Resumption, read_body
+from ._page import Page, page_routes
 from ._problems import HANDLERS, Problem
 from ._public import json_response, public_result
 from ._responses import StreamedRun, WholeRun
@@ -42,6 +43,7 @@ def create_app(
     max_runs: int = 1000,
     drain_timeout: float = 25,
     run_prefix: str = "",
+    page: Page | bool = False,
 ) -> Starlette:
     """Serve `runner`. `authenticate(request)` returns the user, or None for a 401.
 
@@ -64,6 +66,7 @@ def create_app(
         Route("/runs/{run_id}", service.show),
         Route("/runs/{run_id}/resume", service.resume, methods=["POST"]),
         Route("/healthz", service.readiness),
+        *page_routes(page, service.user, journal=bool(journal), may_decide=False),
     ]
     return Starlette(routes=routes, exception_handlers=HANDLERS)
 
@@ -78,7 +81,7 @@ class _Service:
     run_prefix: str
 
     async def start(self, request: Request) -> Response:
-        user = await self._user(request)
+        user = await self.user(request)
         body = await read_body(request, NewRun)
         run_id = self.run_prefix + self._run_id(request, user)
         history = await self._history(body.previous_run_id, user) if body.previous_run_id else []
@@ -87,7 +90,7 @@ class _Service:
         return self._respond(request, run_id, start)
 
     async def resume(self, request: Request) -> Response:
-        user = await self._user(request)
+        user = await self.user(request)
         body = await read_body(request, Resumption)
         run_id = request.path_params["run_id"]
         if not run_id.startswith(self.run_prefix):
@@ -96,7 +99,7 @@ class _Service:
         return self._respond(request, run_id, start)
 
     async def show(self, request: Request) -> Response:
-        user = await self._user(request)
+        user = await self.user(request)
         result = await self._stored(request.path_params["run_id"], user)
         if result is None:
             raise Problem("unknown_run")
@@ -111,7 +114,7 @@ class _Service:
             return json_response({"status": "ready"})
         raise Problem("journal")
 
-    async def _user(self, request: Request) -> str:
+    async def user(self, request: Request) -> str:
         answer = self.authenticate(request)
         user = await answer if inspect.isawaitable(answer) else answer
         if user is None:

@@ -1,0 +1,87 @@
+"""The page's files, and what it is told of the application."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from ._problems import Problem
+from ._public import json_response
+
+_STATIC = Path(__file__).with_name("static")
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'"
+    ),
+    "Cache-Control": "no-store",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Page:
+    """What the page says of the application. Anyone can read `title` and `notice`."""
+
+    title: str = "Assistant"
+    notice: str = ""
+    examples: Sequence[tuple[str, str]] = ()
+    """A label and a question each."""
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.title, str) and isinstance(self.notice, str)):
+            raise TypeError("a Page's title and notice are strings")
+        object.__setattr__(self, "examples", tuple(self.examples))
+        for example in self.examples:
+            match example:
+                case (str(), str()):
+                    pass
+                case _:
+                    raise TypeError(f"an example is a (label, question) pair, not {example!r}")
+
+
+def page_routes(
+    page: Page | bool,
+    user_of: Callable[[Request], Awaitable[str]],
+    *,
+    journal: bool,
+    may_decide: bool,
+) -> list[Route]:
+    if not isinstance(page, Page | bool):
+        raise TypeError(f"page must be True, False or a Page, not {type(page).__name__}")
+    if not page:
+        return []
+    said = Page() if page is True else page
+    files = {path.name: path.read_bytes() for path in _STATIC.iterdir() if path.suffix in _TYPES}
+
+    async def file(request: Request) -> Response:
+        name = request.path_params.get("name", "index.html")
+        if name not in files:
+            raise HTTPException(404)
+        return Response(files[name], headers=_HEADERS, media_type=_TYPES[Path(name).suffix])
+
+    async def about(request: Request) -> Response:
+        public = {"title": said.title, "notice": said.notice}
+        try:
+            user = await user_of(request)
+        except (Problem, HTTPException) as refusal:
+            if isinstance(refusal, HTTPException) and refusal.status_code != 401:
+                raise
+            return json_response({**public, "user": None})
+        abilities = {"journal": journal, "may_decide": journal and may_decide}
+        return json_response({**public, "user": user, "examples": said.examples, **abilities})
+
+    return [Route("/", file), Route("/static/{name}", file), Route("/about", about)]
