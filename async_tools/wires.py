@@ -4,9 +4,10 @@ import importlib as _importlib
 import typing as _typing
 
 # A wire is loaded when it is first used.
-_HOMES = {"WebSocket": "._model.websocket"}
+_HOMES = {"Chat": "._model.chat", "WebSocket": "._model.websocket"}
 
 if _typing.TYPE_CHECKING:
+    from ._model.chat import Chat
     from ._model.websocket import WebSocket
 else:  # out of a type checker's sight, or it would accept any name
 
@@ -19,4 +20,4 @@ else:  # out of a type checker's sight, or it would accept any name
         return sorted({*globals(), *_HOMES})
 
 
-__all__ = ["WebSocket"]
+__all__ = ["Chat", "WebSocket"]

@@ -12,6 +12,17 @@ def encode(value: Any) -> bytes:
     return to_json(value, exclude_none=True)
 
 
+def without_chat(items: list[Json]) -> list[Json]:
+    """A Responses server refuses what a Chat server wanted back, and that server's reasoning."""
+    kept = (i for i in items if "chat" not in i or i.get("type") != "reasoning")
+    return [{k: v for k, v in i.items() if k != "chat"} if "chat" in i else i for i in kept]
+
+
+def _encode_items(items: list[Json]) -> bytes:
+    encoded = encode(items)
+    return (encode(without_chat(items)) if b'"chat":{' in encoded else encoded)[1:-1]
+
+
 class Encoder:
     def __init__(self) -> None:
         self._items: list[Json] | None = None
@@ -23,11 +34,11 @@ class Encoder:
         kept = self._count
         if items is not self._items or len(items) < kept:
             # Bytes are compared, because a hook may have edited an item in place.
-            past = encode(items[:kept])[1:-1]
+            past = _encode_items(items[:kept])
             if past != self._encoded:
                 self._encoded[:], self._count, kept = past, min(kept, len(items)), 0
-        if new := items[self._count :]:
-            self._encoded += (b"," if self._count else b"") + encode(new)[1:-1]
+        if new := _encode_items(items[self._count :]):
+            self._encoded += (b"," if self._encoded else b"") + new
         self._items, self._count = items, len(items)
         return kept
 

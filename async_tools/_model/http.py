@@ -10,7 +10,7 @@ import httpx2
 from openai import AsyncOpenAI
 
 from .._base.reply import Reply
-from .encoder import Encoder
+from .encoder import Encoder, without_chat
 from .exchange import bound_error_bodies, exchange
 from .stream import StreamReader
 from .wire import Ask, Request, Wire
@@ -25,7 +25,7 @@ class Http(Wire):
         return nullcontext(partial(self._ask, Encoder()))
 
     def _ask(self, encoder: Encoder, request: Request) -> Awaitable[Reply]:
-        if _is_the_sdks_own(self._client.responses.create):
+        if is_the_sdks_own(self._client.responses.create):
             send = partial(self._post, encoder, request)
         else:
             send = partial(self._create, request)
@@ -34,25 +34,32 @@ class Http(Wire):
     async def _post(self, encoder: Encoder, request: Request) -> httpx2.Response:
         """All that `create` adds to this is to convert and encode the body."""
         encoder.take(request.body["input"])
-        response: Any = await self._client.post(  # type: ignore[call-overload, unused-ignore]
-            "/responses",
-            cast_to=httpx2.Response,
-            content=encoder.body({**request.body, "stream": request.stream}),
-            options={"security": {"bearer_auth": True}},
-            stream=True,
-        )
-        return response  # type: ignore[no-any-return]
+        content = encoder.body({**request.body, "stream": request.stream})
+        return await post(self._client, "/responses", content)
 
     async def _create(self, request: Request) -> httpx2.Response:
-        body, create = request.body, self._client.responses.with_streaming_response.create
+        body = {**request.body, "input": without_chat(request.body["input"])}
+        create = self._client.responses.with_streaming_response.create
         opening = create(model=body["model"], stream=request.stream, extra_body=body)
         return (await opening.__aenter__()).http_response
 
 
-def _is_the_sdks_own(create: Any) -> bool:
+async def post(client: AsyncOpenAI, path: str, content: bytes) -> httpx2.Response:
+    """With the client's auth and retries. The response's body is unread."""
+    response: Any = await client.post(  # type: ignore[call-overload, unused-ignore]
+        path,
+        cast_to=httpx2.Response,
+        content=content,
+        options={"security": {"bearer_auth": True}},
+        stream=True,
+    )
+    return response  # type: ignore[no-any-return]
+
+
+def is_the_sdks_own(create: Any) -> bool:
     """Instrumentation replaces `create`, and has to see each request."""
     return (
         type(create) is MethodType
         and not hasattr(create, "__wrapped__")
-        and create.__module__ == "openai.resources.responses.responses"
+        and create.__module__.startswith("openai.resources.")
     )

@@ -65,6 +65,9 @@ class Wire(ABC):
             raise TypeError(f"client must be an AsyncOpenAI, not {type(client).__name__}")
         self._client = client
 
+    def _check(self, body: Json) -> None:  # noqa: B027
+        """Raise `ValueError` if this wire cannot send such a request. It may be only a part."""
+
     @abstractmethod
     def _for_run(self) -> AbstractContextManager[Ask]:
         """How one run asks, a request at a time. It may remember, and hold on to, what it likes."""

@@ -1,0 +1,95 @@
+"""A run that moves between Chat and the other wires."""
+
+import json
+from contextlib import AsyncExitStack
+
+import openai
+import pytest
+
+import async_tools as at
+from async_tools import wires
+from async_tools.journal import SQLiteJournal
+from async_tools.testing import ScriptedModel, call, reasoning
+from tests.support import statuses
+
+from .chat_server import END, ChatServer, chunk, fragment, look
+
+SIGNED = {"google": {"thought_signature": "sig-of-the-call"}}
+LONG_ID = "call_1__thought__" + "s" * 90
+
+
+@pytest.fixture
+def saved():
+    return []
+
+
+@pytest.fixture
+def executor(saved):
+    @at.write_tool
+    async def save(what: int) -> int:
+        """Save it."""
+        saved.append(what)
+        return what
+
+    return at.Executor([look, save])
+
+
+@pytest.fixture
+async def journal(tmp_path):
+    async with SQLiteJournal(tmp_path / "runs.db") as journal:
+        yield journal
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [("chat", "http"), ("chat", "socket"), ("http", "chat"), ("socket", "chat"), ("chat", "chat")],
+)
+async def test_a_run_paused_on_one_wire_resumes_on_another(first, second, executor, journal, saved):
+    model = ScriptedModel(
+        [
+            [reasoning("First thought."), "Looking.", call("look", what=1)],
+            [reasoning("Second thought."), call("save", what=2)],
+            lambda turn: f"{turn.outputs[0]['data']} saved",
+        ]
+    )
+    async with AsyncExitStack() as stack:
+        url = await stack.enter_async_context(model.serve())
+        client = await stack.enter_async_context(openai.AsyncOpenAI(base_url=url, api_key="none"))
+        socket = await stack.enter_async_context(wires.WebSocket(client))
+        wire = {"http": client, "socket": socket, "chat": wires.Chat(client)}
+        begins, ends = (
+            at.Runner(wire[name], executor, model="m", journal=journal) for name in (first, second)
+        )
+        paused = await begins.run("?", user="ada", request={"store": False})
+        result = await ends.resume(paused.run_id, {paused.pending[0].id: True}, user="ada")
+    assert (result.text, statuses(result), saved) == ("2 saved", ["ok", "ok"], [2])
+    last = json.dumps(model.requests[-1])
+    assert (last.count("thought."), "Looking." in last) == (2 if first == second else 0, True)
+    assert '"chat"' not in last
+
+
+@pytest.mark.parametrize("patched", [False, True])
+async def test_signatures_go_only_to_the_server_that_made_them(patched):
+    steps = [
+        chunk(reasoning="Private thought."),
+        fragment("look", "{}", id=LONG_ID, extra_content=SIGNED),
+    ]
+    maker, stranger = ChatServer([*steps, END]), ChatServer(url="http://other.invalid/v1")
+    items = json.loads(json.dumps((await maker.runner(look).run("?")).items))
+    items.append({"role": "user", "content": "And?"})
+    model = ScriptedModel("ok")
+    client = model.client()
+    if patched:
+        create = client.responses.create
+        client.responses.create = lambda **options: create(**options)
+    for runner in (
+        maker.runner(),
+        stranger.runner(),
+        at.Runner(client, at.Executor([]), model="m"),
+    ):
+        assert (await runner.run(items)).status == "completed"
+    [replayed] = maker.messages[1]["tool_calls"]
+    assert (replayed["id"], replayed["extra_content"]) == (LONG_ID, SIGNED)
+    assert maker.messages[1]["reasoning"] == "Private thought."
+    for request in (stranger.requests[0], model.requests[0]):
+        assert "thought" not in json.dumps(request)

@@ -1,0 +1,224 @@
+"""How Chat servers stream, well and badly."""
+
+import json
+
+import anyio
+import httpx2
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import async_tools as at
+from async_tools.events import TextDelta
+from tests.support import data, statuses, yes
+
+from .chat_server import END, ChatServer, chunk, completion, fragment, look, tool_call
+
+ONE, TWO = '{"what": 1}', '{"what": 2}'
+
+
+@pytest.fixture(params=["asyncio", "trio"])
+def anyio_backend(request):
+    return request.param
+
+
+def saver():
+    saved = []
+
+    @at.write_tool
+    async def save(what: int = 0) -> int:
+        """Save it."""
+        saved.append(what)
+        return what
+
+    return save, saved
+
+
+async def test_a_read_starts_as_its_arguments_close_and_none_after_a_write():
+    started, seen, (save, saved) = anyio.Event(), [], saver()
+
+    @at.read_tool
+    async def find(what: str) -> str:
+        """Find it."""
+        seen.append(what)
+        started.set()
+        return what
+
+    async def only_the_first_has_started():
+        await anyio.wait_all_tasks_blocked()
+        assert (seen, saved) == (['}"{'], [])
+
+    server = ChatServer(
+        [
+            fragment("find", '{"what": "}\\', index=0, id="a"),
+            fragment(None, '"{"}', index=0),
+            started.wait,
+            fragment("save", ONE, index=1, id="b"),
+            fragment("find", '{"what": "late"}', index=2, id="c"),
+            only_the_first_has_started,
+            END,
+        ]
+    )
+    result = await server.runner(find, save).run("?", approve=yes)
+    assert (data(result), seen) == (['}"{', 1, "late"], ['}"{', "late"])
+
+
+FRAGMENTS = {
+    "one index for all": [fragment("f", ONE, index=0, id="a"), fragment("f", TWO, index=0, id="b")],
+    "no index": [fragment("f", ONE, id="a"), fragment("f", id="b"), fragment(None, TWO)],
+    "no index and no id": [fragment("f", ONE, id=""), fragment("f", TWO, id="")],
+    "one id for all": [fragment("f", ONE, index=0, id="a"), fragment("f", TWO, index=1, id="a")],
+    "interleaved": [
+        fragment("f", '{"what"', index=0, id="a"),
+        fragment("f", '{"what"', index=1, id="b"),
+        fragment(None, ": 1}", index=0),
+        fragment(None, ": 2}", index=1),
+    ],
+    "interleaved by id": [
+        fragment("f", index=0, id="a"),
+        fragment("f", index=0, id="b"),
+        fragment(None, ONE, index=0, id="a"),
+        fragment(None, TWO, index=0, id="b"),
+    ],
+    "the name in every fragment": [
+        fragment("f", '{"what"', index=0, id="a"),
+        fragment("f", ": 1}", index=0, id="a"),
+        fragment("f", '{"what"', index=1, id="b"),
+        fragment("f", ": 2}", index=1),
+    ],
+    "a new id in every fragment": [
+        fragment("f", index=0, id="a"),
+        fragment("", ONE, index=0, id="b"),
+        fragment("f", TWO, index=1, id="c"),
+    ],
+    "the name after the id": [
+        fragment(None, None, index=0, id="a"),
+        fragment("f", ONE, index=0),
+        fragment("f", {"what": 2}, index=1, id="b"),
+    ],
+    "told twice": [
+        fragment("f", ONE, index=0, id="a"),
+        fragment("f", ONE, index=0, id="a"),
+        fragment("f", ONE, index=1, id="a"),
+        fragment("f", TWO, index=2, id="b"),
+    ],
+    "an empty object first": [
+        fragment("f", "{}", index=0, id="a"),
+        fragment(None, ONE, index=0),
+        fragment("f", TWO, index=1, id="b"),
+    ],
+}
+
+
+@pytest.mark.parametrize("kind", [at.read_tool, at.write_tool])
+@pytest.mark.parametrize("name", FRAGMENTS)
+async def test_two_calls_however_they_are_told(name, kind):
+    ran = []
+
+    async def f(what: int) -> int:
+        """Do it."""
+        ran.append(what)
+        return what
+
+    server = ChatServer([*FRAGMENTS[name], chunk("stop")])
+    result = await server.runner(kind(f)).run("?", approve=yes)
+    assert (result.text, data(result), sorted(ran)) == ("done", [1, 2], [1, 2])
+    ids = [call["id"] for call in server.messages[1]["tool_calls"]]
+    assert ids == [call.call_id for call in result.calls]
+
+
+@settings(max_examples=30, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.text('{}"\\ null', max_size=8), min_size=1, max_size=3), st.integers(1, 9))
+def test_arguments_survive_any_cut(texts, size):
+    steps, values = [], [{"a": {}, text: {"b": text}} for text in texts]
+    for index, value in enumerate(values):
+        text = json.dumps({"what": value})
+        steps.append(fragment("look", index=index, id=f"id{index}"))
+        steps += [
+            fragment(None, text[n : n + size], index=index) for n in range(0, len(text), size)
+        ]
+    assert data(anyio.run(ChatServer([*steps, END]).runner(look).run, "?")) == values
+
+
+async def test_a_write_whose_fragments_conflict_does_not_run():
+    save, saved = saver()
+    steps = [fragment("save", text, index=0, id="a") for text in (ONE, TWO)]
+    result = await ChatServer([*steps, END]).runner(save).run("?", approve=yes)
+    assert (statuses(result), saved) == (["invalid_arguments"], [])
+
+
+async def test_a_whole_completion_may_repeat_a_call_or_an_id():
+    save, saved = saver()
+    calls = [tool_call(*each) for each in [("a", "save", ONE)] * 2 + [("a", "save", TWO)]]
+    result = await ChatServer(completion(tool_calls=calls)).runner(save).run("?", approve=yes)
+    assert (result.text, saved) == ("done", [1, 2])
+
+
+async def drop():
+    raise httpx2.ReadError("dropped")
+
+
+@pytest.mark.parametrize(
+    ("ending", "message"),
+    [
+        ([], "ended before"),
+        ([drop], "dropped"),
+        ([chunk("error")], "finished with 'error'"),
+        ([{"object": "error", "message": "Out of memory."}], "Out of memory"),
+        (
+            [{"choices": [{"error": {"message": "Upstream."}, "finish_reason": "error"}]}],
+            "Upstream",
+        ),
+        ([chunk(tool_calls="x"), END], "not a Chat chunk"),
+        ([chunk(content=5), END], "not a Chat chunk"),
+        ([b"data: {\n\n", END], "not JSON"),
+    ],
+)
+async def test_a_stream_that_fails_runs_no_write(ending, message):
+    save, saved = saver()
+    server = ChatServer([fragment("save", ONE, index=0, id="a"), *ending])
+    with pytest.raises(at.RunError, match=message):
+        await server.runner(save).run("?", approve=yes)
+    assert saved == []
+
+
+@pytest.mark.parametrize("answer", [{}, {"choices": []}, {"choices": [5]}, {"output": []}])
+async def test_an_answer_that_is_no_completion_is_an_error(answer):
+    with pytest.raises(at.RunError, match="not a Chat completion"):
+        await ChatServer(answer).runner().run("?")
+
+
+@pytest.mark.parametrize(
+    ("reason", "told"), [("length", "max_output_tokens"), ("content_filter", "content_filter")]
+)
+async def test_a_response_that_is_cut_short_runs_no_write_and_no_cut_read(reason, told):
+    save, saved = saver()
+    steps = [fragment("save", ONE, index=0, id="a"), fragment("look", index=1, id="b")]
+    result = await ChatServer([*steps, chunk(reason)]).runner(save, look).run("?", approve=yes)
+    assert (result.status, result.reason, saved) == ("incomplete", told, [])
+    assert statuses(result) == ["cancelled", "invalid_arguments"]
+
+
+@pytest.mark.parametrize(
+    "after", [[drop], [{"choices": [], "usage": {"prompt_tokens": 1}}, anyio.sleep_forever]]
+)
+async def test_the_transport_may_misbehave_after_the_end(after):
+    result = await ChatServer([chunk(content="Hi"), chunk("stop"), *after]).runner().run("?")
+    assert (result.status, result.text) == ("completed", "Hi")
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [completion(refusal="No way."), [chunk(refusal="No "), chunk("stop", refusal="way.")]],
+)
+async def test_a_refusal(answer):
+    events = []
+    result = await ChatServer(answer).runner().run("?", on_event=events.append)
+    assert (result.status, result.text) == ("refused", "No way.")
+    assert "".join(e.text for e in events if isinstance(e, TextDelta)) == "No way."
+
+
+async def test_a_response_past_the_limit_is_dropped():
+    server = ChatServer([chunk(content="x" * 600)] * 2)
+    with pytest.raises(at.RunError, match="max_response_bytes"):
+        await server.runner(limits=at.Limits(max_response_bytes=1000)).run("?")
