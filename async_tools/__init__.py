@@ -9,8 +9,10 @@ _HOMES = {
     "Call": "._base.records",
     "Content": "._base.outcomes",
     "Context": "._base.context",
+    "Edit": "._base.records",
     "Executor": "._round.executor",
     "Limits": "._base.limits",
+    "NextRound": "._run.steering",
     "Pending": "._base.records",
     "Result": "._base.records",
     "Round": "._base.records",
@@ -30,9 +32,10 @@ if _typing.TYPE_CHECKING:
     from ._base.errors import Abort, RunError, ToolError
     from ._base.limits import Limits
     from ._base.outcomes import Content
-    from ._base.records import Call, Pending, Result, Round
+    from ._base.records import Call, Edit, Pending, Result, Round
     from ._round.executor import Executor
     from ._run.runner import Runner
+    from ._run.steering import NextRound
     from ._tools.decorators import batch_tool, read_tool, write_tool
 else:  # out of a type checker's sight, or it would accept any name
 
@@ -52,8 +55,10 @@ __all__ = [
     "Call",
     "Content",
     "Context",
+    "Edit",
     "Executor",
     "Limits",
+    "NextRound",
     "Pending",
     "Result",
     "Round",

@@ -1,20 +1,26 @@
 """What `on_event` receives. Rounds count from 1, and a round's calls from 0."""
 
 from ._base.events import (
+    CallEmitted,
     CallEnded,
     CallStarted,
     Event,
+    ReasoningDelta,
     ResponseEnded,
+    RoundDiscarded,
     RoundStarted,
     RunEnded,
     TextDelta,
 )
 
 __all__ = [
+    "CallEmitted",
     "CallEnded",
     "CallStarted",
     "Event",
+    "ReasoningDelta",
     "ResponseEnded",
+    "RoundDiscarded",
     "RoundStarted",
     "RunEnded",
     "TextDelta",

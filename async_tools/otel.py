@@ -130,7 +130,7 @@ class _RunTrace(Observer):
         request.note({f"gen_ai.request.{name}": body.get(key) for key, name in _SETTINGS.items()})
         request.enter()
 
-    def request_ended(self, round: int, ending: Reply | BaseException) -> None:
+    def request_ended(self, ending: Reply | BaseException) -> None:
         if isinstance(ending, Reply):
             self._note_reply(ending)
         elif isinstance(ending, Exception):

@@ -20,6 +20,14 @@ def require_callback(role: str, callback: Any, *parameters: str) -> None:
         raise TypeError(f"{role} must be a function of ({', '.join(parameters)})") from None
 
 
+def hook_list(role: str, given: Any, *parameters: str) -> list[Any]:
+    """One function, a list of them, or None."""
+    hooks = list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
+    for hook in hooks:
+        require_callback(role, False if hook is None else hook, *parameters)
+    return hooks
+
+
 async def call_back(log: Log, role: str, callback: Callable[..., object], *args: Any) -> object:
     """What the callback returned, or None if it failed."""
     try:

@@ -1,5 +1,6 @@
 """A call's forms: the item that came, its record, the item to replay, and its output."""
 
+import re
 from typing import Any
 
 from pydantic_core import from_json
@@ -10,6 +11,17 @@ from .records import Call
 _API_MAX_ARGUMENTS = 1_048_576
 _MAX_DEPTH = 64
 _TOO_DEEP = f"The arguments are nested more than {_MAX_DEPTH} levels deep."
+_ILLEGAL_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
+
+CALL_TYPES = ("function_call", "custom_tool_call")
+OUTPUT_TYPES = ("function_call_output", "custom_tool_call_output")
+
+Place = tuple[int, int]
+"""A call's round and index."""
+
+
+def place_of(call: Call) -> Place:
+    return call.round, call.index
 
 
 def read_call(item: Json, round: int, index: int, max_bytes: int) -> tuple[Call, str | None]:
@@ -45,13 +57,25 @@ def _is_too_deep(value: Any) -> bool:
 
 
 def replayed(item: Json, call: Call) -> Json:
-    """Servers fail on broken arguments, even their own model's."""
-    text: Any = item.get("arguments")
-    if text == "{}" or (call.arguments and len(text) <= _API_MAX_ARGUMENTS):
-        return item
-    return {**item, "arguments": "{}"}
+    """Servers fail on an illegal name or broken arguments, even their own model's."""
+    if call.status != "ok":
+        for part in ("name", "namespace") if item.get("namespace") else ("name",):
+            legal = _ILLEGAL_IN_A_NAME.sub("_", str(item.get(part) or "")[:64]) or "_"
+            item = item if legal == item.get(part) else {**item, part: legal}
+    text = item.get("arguments")
+    is_sound = call.arguments and text and len(text) <= _API_MAX_ARGUMENTS and not text.isspace()
+    return item if is_sound or text == "{}" else {**item, "arguments": "{}"}
 
 
 def output_item(item: Json, call: Call) -> Json:
     output = {"type": "function_call_output", "call_id": call.call_id, "output": call.output}
     return {**output, "caller": item["caller"]} if item.get("caller") else output
+
+
+def portable(items: list[Json]) -> list[Json]:
+    """What another server can be sent: messages, calls and outputs, without their ids."""
+    return [
+        {name: value for name, value in item.items() if name not in ("id", "caller")}
+        for item in items
+        if "role" in item or item.get("type") in ("message", *CALL_TYPES, *OUTPUT_TYPES)
+    ]

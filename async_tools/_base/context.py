@@ -1,7 +1,9 @@
-from dataclasses import dataclass, field
-from typing import Generic, NoReturn, TypeVar
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Generic, NoReturn, TypeVar
 
 from pydantic import PydanticInvalidForJsonSchema
+
+from .records import Call
 
 Deps = TypeVar("Deps", covariant=True)
 
@@ -14,8 +16,33 @@ class Context(Generic[Deps]):
     user: str | None = None
     idempotency_key: str | None = None
     """Random, one for each write; None in a read."""
+    _: KW_ONLY
+    run_id: str = field(default="", compare=False)
+    call: Call | None = field(default=None, repr=False, compare=False)
+    """A copy of this call's record; in a batch, of the first. None outside a call."""
+    state: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    """One dict of JSON for the whole run."""
+    _origin: Any = field(default=None, repr=False, compare=False)
+    """The run and the call's own record."""
+
+    def emit(self, data: object) -> None:
+        """Send `data` to the run's listener as a `CallEmitted`. Never blocks, in any thread."""
+        if self._origin:
+            run, call = self._origin
+            run.observer.emitted(call, data)
+        elif self.run_id:
+            raise RuntimeError("ctx.emit works only in a call")
 
     @classmethod
     def __get_pydantic_json_schema__(cls, *_: object) -> NoReturn:
         """However it is nested or subclassed, it never becomes the model's to fill in."""
         raise PydanticInvalidForJsonSchema("A Context must be a parameter of its own, unchanged")
+
+
+class RemoteContext(Context[Deps]):
+    """In a worker, which has no line back to the run."""
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("state", "emit"):
+            raise RuntimeError(f"ctx.{name} does not work in a remote tool")
+        return super().__getattribute__(name)

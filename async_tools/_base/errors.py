@@ -26,11 +26,21 @@ class RunError(Exception):
         self.result: Result[Any] = Result(status="failed", reason=message)
 
 
-class Paused(Exception):
-    """Unwinds a run that has to wait for decisions."""
+class Halt(Exception):
+    """Unwinds a run, through its tools and hooks, to leave it with this status."""
 
-    def __init__(self, pending: list[Pending]) -> None:
-        self.pending = pending
+    def __init__(
+        self,
+        status: str,
+        reason: str | None = None,
+        *,
+        pending: list[Pending] | None = None,
+        error: RunError | None = None,
+    ) -> None:
+        self.status = status
+        self.reason = reason
+        self.pending = pending or []
+        self.error = error
 
 
 def first_leaf(error: BaseException) -> BaseException:

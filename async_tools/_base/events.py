@@ -1,6 +1,6 @@
 """What `on_event` receives. Rounds count from 1, and a round's calls from 0."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from .records import Result
@@ -28,10 +28,30 @@ class TextDelta(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class ReasoningDelta(Event):
+    """More of the model's reasoning, or of its summary."""
+
+    round: int
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
 class ResponseEnded(Event):
     """The model has finished this round's response. Its calls may still be running."""
 
     round: int
+    model: str = field(default="", compare=False)
+    usage: dict[str, Any] = field(default_factory=dict, compare=False)
+    first_token_ms: float = field(default=0.0, compare=False)
+    duration_ms: float = field(default=0.0, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class RoundDiscarded(Event):
+    """The response broke and is asked for again. Forget this round's text and calls so far."""
+
+    round: int
+    reason: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +66,17 @@ class CallStarted(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class CallEmitted(Event):
+    """What a tool gave to `ctx.emit`, or an event of a sub-agent."""
+
+    round: int
+    index: int
+    call_id: str
+    name: str
+    data: Any
+
+
+@dataclass(frozen=True, slots=True)
 class CallEnded(Event):
     """A call has its output, whether or not its tool ran."""
 
@@ -56,6 +87,7 @@ class CallEnded(Event):
     status: str
     output: str | list[dict[str, Any]]
     duration_ms: float
+    arguments: dict[str, Any] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """Plain JSON that can always be sent on: a lone surrogate would make a request unencodable."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any
@@ -72,6 +73,34 @@ def copied(value: Any) -> Any:
     if type(value) is dict:
         return {key: copied(each) for key, each in value.items()}
     return [copied(each) for each in value] if type(value) is list else value
+
+
+def json_copy(value: Any, name: str) -> Any:
+    """A copy that would come back the same from a journal. Raises `TypeError` with the path."""
+    try:
+        return _json_copy(value, name)
+    except RecursionError:
+        raise TypeError(f"{name} must be JSON, but it holds itself or is too deep") from None
+
+
+def _json_copy(value: Any, path: str) -> Any:
+    if isinstance(value, str):
+        return scrub(value)
+    if (
+        value is None
+        or isinstance(value, int)
+        or (isinstance(value, float) and math.isfinite(value))
+    ):
+        return value
+    if isinstance(value, list | tuple):
+        return [_json_copy(each, path) for each in value]
+    if not isinstance(value, dict):
+        what = repr(value) if isinstance(value, float) else f"a {type(value).__name__}"
+        raise TypeError(f"{path} must be JSON, but it holds {what}")
+    pairs = list(value.items())  # at once, since a tool's thread may be changing it
+    if not all(isinstance(key, str) for key, _ in pairs):
+        raise TypeError(f"{path} must be JSON, but it has a key that is not a string")
+    return {scrub(key): _json_copy(each, f"{path}[{key[:64]!r}]") for key, each in pairs}
 
 
 def canonical(value: Any) -> str:

@@ -1,19 +1,25 @@
 """The lease seam: what a run needs of a journal. The core imports none."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+from .calls import Place
 from .json import Json
 from .progress import Progress
 from .records import Call, Result
 
-Place = tuple[int, int]
-"""A call's round and index."""
-Verdict = bool | str
+
+class Edited(NamedTuple):
+    """A yes with changes, once they have been validated."""
+
+    fields: Json
+    """What the approver replaced."""
+    arguments: Json
+    """All the validated arguments, after that."""
 
 
-def place_of(call: Call) -> Place:
-    return call.round, call.index
+Verdict = bool | str | Edited
 
 
 class Asked(NamedTuple):
@@ -34,37 +40,62 @@ class Intent(NamedTuple):
     idempotent: bool
 
 
+class Undecided(NamedTuple):
+    """What it takes to check an edit before anything is recorded."""
+
+    id: str
+    agents: list[str]
+    """The sub-agents' names, from the run down to the one that made the call."""
+    call: Call
+    """With its arguments as the model sent them."""
+    state: Json
+
+
 @dataclass(slots=True)
 class Earlier:
-    """What earlier attempts left of the calls that are still open."""
+    """What earlier attempts left of the response being answered, and of the writes that wait."""
 
     ended: dict[Place, Call] = field(default_factory=dict)
     asked: dict[Place, Asked] = field(default_factory=dict)
     begun: dict[Place, Intent] = field(default_factory=dict)
     """The writes that have an intent and no outcome."""
+    delegated: set[Place] = field(default_factory=set)
+    """The open calls of sub-agents in which, at any depth, a write has begun."""
 
 
 class Lease(Protocol):
-    """One process's hold on one run. Each async method is one commit, and may raise `RunError`."""
+    """One process's hold on one run. Each async method is one commit, and may raise `RunError`.
+
+    A commit stores all that is new: in `progress`, from `note` and from `ask`, for the run and its
+    sub-agents alike. It cannot be cancelled.
+    """
 
     progress: Progress
     earlier: Earlier
     stored: Result[Any] | None
-    """The result of a run that has already ended. Then nothing is held."""
+    """The result of a run that has ended and has no write waiting. Then nothing is held."""
 
     def note(self, call: Call) -> None:
-        """This call has ended for good. The next commit stores it."""
+        """This call has ended, or waits as `awaiting_approval` and will be noted again.
+
+        Once it has ended, an undecided request for it is withdrawn.
+        """
+
+    def ask(self, request: Asked) -> None:
+        """Record it if it is new, and its verdict if it has one. The first verdict stands."""
 
     async def save(self) -> None: ...
 
-    async def ask(self, requests: list[Asked]) -> None:
-        """Record those that are new, and the verdicts that they have. The first verdict stands."""
-
     async def begin_write(self, call: Call, intent: Intent) -> None: ...
 
-    async def end_write(self) -> None: ...
+    async def inner(self, call: Call, progress: Progress) -> "Lease":
+        """The run of the sub-agent that answers `call`: the stored one, or else `progress`."""
 
-    async def release(self, result: Result[Any], *, resumable: bool) -> None: ...
+    async def release(self, result: Result[Any], *, resumable: bool) -> None:
+        """If `resumable`, the run is paused or, with any other status, interrupted.
+
+        If not, `progress` has its `ending` and all that `result` has. Only its `waiting` go on.
+        """
 
 
 class Journal(Protocol):
@@ -73,3 +104,8 @@ class Journal(Protocol):
     async def _resume(
         self, user: str | None, run_id: str, verdicts: dict[str, Verdict], by: str | None
     ) -> Lease: ...
+
+    async def _undecided(
+        self, user: str | None, run_id: str, ids: Collection[str]
+    ) -> list[Undecided]:
+        """Those of these requests that can still be decided. Changes nothing."""

@@ -13,10 +13,19 @@ class Limits:
     max_argument_bytes: int = 1 << 20
     max_output_bytes: int = 256 << 10
     max_response_bytes: int = 64 << 20
+    max_tokens: int | None = None
 
     def __post_init__(self) -> None:
         for limit in fields(self):
-            require_positive(limit.name, getattr(self, limit.name), whole=limit.type is int)
+            value = getattr(self, limit.name)
+            if value is not None or limit.default is not None:
+                require_positive(limit.name, value, whole=limit.type is not float)
+
+
+def require_limits(limits: Limits | None) -> Limits | None:
+    if not isinstance(limits, Limits | None):
+        raise TypeError(f"limits must be a Limits(...), not a {type(limits).__name__}")
+    return limits
 
 
 def require_positive(name: str, value: object, *, whole: bool = False) -> None:

@@ -54,6 +54,9 @@ class Log(Observer):
             fields = {"duration_ms": 0.0, "status": calls[0].status, "count": len(calls)}
             self._emit(logging.WARNING, "tool_call", None, **self._label(calls[0]), **fields)
 
+    def round_discarded(self, round: int, reason: str) -> None:
+        self.warning("round_discarded", run_id=self._run_id, round=round, reason=reason)
+
     def failure(self, event: str, error: BaseException) -> None:
         if self._level <= logging.ERROR:
             with suppress(Exception):  # there is nowhere left to report it

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from .events import ResponseEnded
 from .json import Json
 from .records import Call, Result
 from .reply import Reply
@@ -19,12 +20,21 @@ class Observer:
 
     def text(self, round: int, text: str) -> None: ...
 
-    def request_ended(self, round: int, ending: Reply | BaseException) -> None: ...
+    def reasoning(self, round: int, text: str) -> None: ...
+
+    def request_ended(self, ending: Reply | BaseException) -> None: ...
+
+    def response_ended(self, response: ResponseEnded) -> None: ...
+
+    def round_discarded(self, round: int, reason: str) -> None: ...
 
     def call_started(self, call: Call) -> None: ...
 
     def tool_started(self, calls: list[Call]) -> None:
         """In the task of one call or batch. Context variables set here last as long as it does."""
+
+    def emitted(self, call: Call, data: object) -> None:
+        """In any thread."""
 
     def call_ended(self, call: Call, error: BaseException | None) -> None: ...
 

@@ -1,5 +1,6 @@
 """The records that a caller gets back."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
@@ -37,6 +38,18 @@ class Pending:
     arguments: dict[str, Any]
 
 
+@dataclass(frozen=True, slots=True)
+class Edit:
+    """A decision: yes, with these arguments replaced."""
+
+    arguments: Mapping[str, Any]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.arguments, Mapping):
+            raise TypeError('Edit takes the arguments to replace, as in Edit({"amount": 20})')
+        object.__setattr__(self, "arguments", to_jsonable_python(dict(self.arguments)))
+
+
 @dataclass(slots=True)
 class Round:
     """The answer to one response."""
@@ -62,6 +75,9 @@ class Result(Generic[Output]):
     reason: str | None = None
     """Why the status is not `completed`, where there is more to say."""
     output: Output | None = None
+    state: dict[str, Any] = field(default_factory=dict)
+    responses: list[Any] = field(default_factory=list)
+    """The `ResponseEnded` event of each response."""
 
     def to_dict(self) -> dict[str, Any]:
         """The result as plain JSON."""

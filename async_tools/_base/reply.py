@@ -1,5 +1,6 @@
 """One response from the model, reduced to what the loop needs."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +16,10 @@ _FOR_THE_CLIENT = {
     "mcp_approval_request",
     "shell_call",
 }
+_NO_ANSWER = {
+    *("message", "reasoning", "compaction", "program", "program_output"),
+    *("tool_search_call", "tool_search_output", "mcp_list_tools"),
+}
 
 
 @dataclass(slots=True)
@@ -24,6 +29,13 @@ class Reply:
     usage: Json = field(default_factory=dict)
     cut_short: str | None = None
     """Why the response is not complete; None if it is."""
+    model: str | None = None
+    custom: Collection[str] = ()
+    """The custom tools that were on offer: their calls count among the calls."""
+    foreign: bool = False
+    """It came from a fallback on another server."""
+    first_token_at: float | None = None
+    """By `time.perf_counter`, if it was streamed."""
 
     @classmethod
     def of(cls, response: Json, items: list[Json]) -> "Reply":
@@ -33,7 +45,8 @@ class Reply:
             cut_short = (response.get("incomplete_details") or {}).get("reason") or status
         elif any(_is_cut_short(item) for item in items):
             cut_short = "an item of the response is incomplete"
-        return cls(items, response.get("id"), response.get("usage") or {}, cut_short)
+        usage, model = response.get("usage") or {}, response.get("model")
+        return cls(_as_input(items), response.get("id"), usage, cut_short, model)
 
     @classmethod
     def given(cls, response: Any) -> "Reply":
@@ -63,7 +76,8 @@ class Reply:
         pairs = list(zip(self.calls(), calls, strict=True))
         amended = {id(item): replayed(item, call) for item, call in pairs}
         items = [amended.get(id(item), item) for item in self.items]
-        while self.cut_short and items and items[-1].get("type") == "reasoning":
+        is_unfinished = self.cut_short or not (calls or self.has_answer())
+        while is_unfinished and items and items[-1].get("type") == "reasoning":
             items.pop()  # without the item that should have followed, it is a 400
         is_open = any(call.status == "pending" for call in calls)
         outputs = [] if is_open else [output_item(item, call) for item, call in pairs]
@@ -74,6 +88,17 @@ class Reply:
         messages = [item for item in self.items if item.get("type") == "message"]
         answers = [item for item in messages if item.get("phase") != "commentary"]
         return text_of(answers or messages)
+
+    def has_answer(self) -> bool:
+        """A hosted tool's result, such as an image, can be one. Thinking aloud is not."""
+        for item in self.items:
+            kind, phase = item.get("type"), item.get("phase")
+            if kind == "message" and phase != "commentary":
+                if phase == "final_answer" or text_of([item]).strip():
+                    return True
+            elif kind not in _NO_ANSWER:
+                return True
+        return False
 
     def is_refusal(self) -> bool:
         return any(part.get("type") == "refusal" for part in _parts(self.items))
@@ -87,6 +112,22 @@ class Reply:
             if asks and item.get("call_id") not in answered:
                 return str(item["type"])
         return None
+
+
+def _as_input(items: list[Json]) -> list[Json]:
+    """Each item once, and without `created_by`, which the API gives but does not take."""
+    kept, seen = [], set()
+    for item in items:
+        if id := item.get("id"):
+            what = id, item.get("type"), item.get("call_id"), item.get("name")
+            same = repr((*what, item.get("arguments"), item.get("input"), item.get("content")))
+            if same in seen:
+                continue
+            seen.add(same)
+        kept.append(
+            {k: v for k, v in item.items() if k != "created_by"} if "created_by" in item else item
+        )
+    return kept
 
 
 def text_of(items: list[Json]) -> str:

@@ -24,7 +24,7 @@ from .run import Run
 Fetch = Callable[[Callable[[int, Json], None]], Awaitable[Reply]]
 """Gets a response. It may report calls, by position, before the response ends."""
 
-_ENDED_FIRST = failure("cancelled", "The run was interrupted before this call finished.")
+ENDED_FIRST = failure("cancelled", "The run was interrupted before this call finished.")
 
 
 class _Early(NamedTuple):
@@ -63,7 +63,7 @@ class Answer:
             self._start_reads(reads)
             # After a crash, a response of reads is simply requested anew; that saves a commit.
             if run.lease and (later_steps or run.progress.has_server_state):
-                await run.lease.save()
+                await run.save()
             await run.flush()
         for step in later_steps:
             # A task group whose tasks were all cancelled ends as if they had finished.
@@ -82,7 +82,9 @@ class Answer:
     def abandon(self) -> None:
         """The run has stopped: answer what is left."""
         for checked in (*self._calls, *(early.checked for early in self._early.values())):
-            self._run.settle(checked, _ENDED_FIRST, for_good=False)
+            self._run.settle(checked, ENDED_FIRST, for_good=False)
+        if self._run.progress.reply is None:  # what its early reads did goes with the response
+            self._run.restore_state()
 
     def so_far(self) -> Round:
         if (reply := self._run.progress.reply) is None:
@@ -134,7 +136,7 @@ class Answer:
         refusal = failure("too_many_calls", f"Not run: a response may make at most {most} calls.")
         for index in range(most, len(items)):
             call, _ = read_call(items[index], run.round, index, run.limits.max_argument_bytes)
-            call.status, call.output, _ = refusal
+            call.status, call.output = refusal.status, refusal.output
             self._excess.append(call)
         run.observer.excess_refused(self._excess)
 

@@ -7,9 +7,11 @@ from decimal import Decimal
 from hashlib import sha256
 from typing import Any
 
+from pydantic_core import to_json
+
 from .._base.calls import read_call
 from .._base.errors import ToolError
-from .._base.json import Json, canonical, clip, snapshot
+from .._base.json import Json, canonical, clip, scrub, snapshot
 from .._base.limits import Limits
 from .._base.outcomes import Outcome, failure, internal_error
 from .._base.records import Call
@@ -46,6 +48,10 @@ class Checked:
         forms = (self.call.arguments, self.snapshot)
         return {sha256(canonical([self.call.name, form]).encode()).hexdigest() for form in forms}
 
+    def marks(self) -> list[str]:
+        """A write of the same thing shares one: it is a repeat, or has the same key."""
+        return sorted(self.identities()) + ([canonical(self.key)] if self.key else [])
+
 
 def check(item: Json, round: int, index: int, tools: Mapping[str, Tool], limits: Limits) -> Checked:
     call, problem = read_call(item, round, index, limits.max_argument_bytes)
@@ -64,6 +70,25 @@ def check(item: Json, round: int, index: int, tools: Mapping[str, Tool], limits:
         return Checked(call, tool, arguments)
     key = _key(tool.key, arguments.get(tool.key)) if tool.key else None
     return Checked(call, tool, arguments, None, snapshot(arguments), key)
+
+
+def check_again(call: Call, arguments: Json, tools: Mapping[str, Tool], limits: Limits) -> Checked:
+    """A new record for a call of an earlier time, with these arguments."""
+    item = {
+        "call_id": call.call_id,
+        "name": call.name,
+        "arguments": to_json(scrub(arguments)).decode(),
+    }
+    return check(item, call.round, call.index, tools, limits)
+
+
+def check_edit(checked: Checked, fields: Json, limits: Limits) -> Checked:
+    call, tool = checked.call, checked.tool
+    edited = check_again(call, call.arguments | fields, {tool.name: tool}, limits)
+    if not edited.refusal and edited.key != checked.key:
+        why = f"{tool.key}: an edit cannot change what the write is about"
+        return Checked(edited.call, tool, {}, failure("invalid_arguments", why))
+    return edited
 
 
 def validate(tool: Tool, arguments: Json) -> Json | Outcome:

@@ -1,9 +1,11 @@
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from typing import Any
 from uuid import uuid4
 
-from .._base.limits import Limits
+from .._base.callbacks import hook_list
+from .._base.json import json_copy
+from .._base.limits import Limits, require_limits
 from .._base.outbox import Listener
 from .._base.progress import Progress
 from .._base.records import Round
@@ -11,19 +13,26 @@ from .._base.reply import Reply
 from .._base.tasks import in_own_task
 from .._tools.tool import Tool, tool_of
 from .answer import Answer
-from .run import Approver, Caller, Kit, Run
+from .run import Approver, AroundCall, Caller, Kit, Run
 from .watch import Watch
 
 
 class Executor:
     """Answers the function calls in a response. One executor serves any number of runs."""
 
-    def __init__(self, tools: Iterable[Any], *, limits: Limits | None = None) -> None:
+    def __init__(
+        self,
+        tools: Iterable[Any],
+        *,
+        limits: Limits | None = None,
+        around_call: AroundCall | Sequence[AroundCall] | None = None,
+    ) -> None:
         by_name: dict[str, Tool] = {}
         for tool in map(tool_of, tools):
             if by_name.setdefault(tool.name, tool) is not tool:
                 raise ValueError(f"two tools are named {tool.name!r}; give one another name=...")
-        self._kit = Kit(by_name, limits or Limits())
+        hooks = hook_list("around_call", around_call, "ctx", "call", "proceed")
+        self._kit = Kit(by_name, require_limits(limits) or Limits(), hooks)
 
     @property
     def schemas(self) -> list[Any]:
@@ -39,11 +48,18 @@ class Executor:
         approve: Approver | None = None,
         on_event: Listener | None = None,
         run_id: str | None = None,
+        state: dict[str, Any] | None = None,
+        limits: Limits | None = None,
     ) -> Round:
         """Run the calls of a response, or of a list of items, and return one output for each."""
         caller, reply = Caller(deps, user, approve, on_event), Reply.given(response)
         progress = Progress({}, {name: tool.schema for name, tool in self._kit.tools.items()})
+        progress.limits = require_limits(limits)
         run = Run(run_id or uuid4().hex, self._kit, caller, progress)
+        if state is not None:  # the caller has the loop, and so keeps the one dict
+            if not isinstance(state, dict):
+                raise TypeError(f"state must be a dict of JSON, not a {type(state).__name__}")
+            run.state, progress.state = state, json_copy(state, "state")
         return await in_own_task(lambda: _answer(run, reply))
 
 
@@ -57,5 +73,6 @@ async def _answer(run: Run, reply: Reply) -> Round:
         with watch.over():
             await answer.complete(fetch)
     if watch.error:
+        watch.fill_in()
         raise watch.error
     return answer.so_far()

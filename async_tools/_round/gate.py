@@ -1,23 +1,27 @@
-"""Decide whether a call may run. Anything but a clear yes is a no."""
+"""Decide whether a write may run. Anything but a clear yes is a no."""
 
+from collections.abc import Iterable
 from copy import deepcopy
-from dataclasses import replace
 from typing import NamedTuple
 from uuid import uuid4
 
-import anyio
-
 from .._base.callbacks import call_back
-from .._base.errors import Paused
-from .._base.json import Json, canonical
-from .._base.lease import Asked, Intent, Lease, place_of
+from .._base.calls import place_of
+from .._base.errors import Halt
+from .._base.json import Json, canonical, copied
+from .._base.lease import Asked, Edited, Intent, Lease, Verdict
 from .._base.outcomes import failure, outcome_unknown
-from .._base.records import Pending
-from .._tools.tool import Check
-from .check import Checked
-from .run import Run
+from .._base.progress import Waiting
+from .._base.records import Edit, Pending
+from .check import Checked, check_edit
+from .policy import ask_tool, authorized, refusal
+from .run import Run, call_with
 
 _CHANGED = "its arguments are no longer the ones that were put up for approval"
+_AWAITING = failure(
+    "awaiting_approval",
+    "Not run yet: it waits for approval, and will run if that is given. Do not ask again.",
+)
 
 
 class Cleared(NamedTuple):
@@ -27,61 +31,71 @@ class Cleared(NamedTuple):
     intent: Intent
 
 
-async def authorized(run: Run, checked: Checked, *, final: bool = True) -> bool:
-    if checked.tool.authorize is None:
-        return True
-    answer = await _ask_tool(run, checked, "authorize", checked.tool.authorize)
-    if answer is not True and final:
-        run.settle(checked, failure("forbidden", _refusal("This call is not permitted", answer)))
-    return answer is True
-
-
 class Gate:
     """Gets one response's writes approved, and settles those that must not run."""
 
-    def __init__(self, run: Run, calls: list[Checked]) -> None:
+    def __init__(self, run: Run, calls: Iterable[Checked]) -> None:
         self._run = run
-        self._unasked = [checked for checked in calls if checked.is_write]
+        self._unasked: list[Checked] = []
         self._asked: dict[Checked, Asked] = {}
+        self._edited: dict[Checked, Checked] = {}
         self._previous: dict[Checked, Checked] = {}
+        self._held = {mark: each.place for each in run.progress.waiting for mark in each.marks}
         latest: dict[object, Checked] = {}
         for checked in calls:
             if checked.key:
                 if checked.key in latest:
                     self._previous[checked] = latest[checked.key]
                 latest[checked.key] = checked
+            if checked.is_write and not checked.refusal and self._pauses(checked):
+                self._unasked.append(checked)
             if run.lease and not checked.done:
                 self._take_over(checked)
 
     async def admit(self, step: list[Checked]) -> list[Cleared]:
-        """Call it when the step's turn has come. Raises `Paused` to wait for decisions."""
+        """Call it when the step's turn has come. Raises `Halt` to wait for decisions."""
         run = self._run
-        if run.lease and not run.approve:
+        if run.lease and not run.caller.approve:
             await self._ask_the_journal(run.lease, step)
         else:
             for checked in step:
                 if await self._needs_verdict(checked):
                     await self._approve(checked)
         for checked in step:
-            if (asked := self._asked.get(checked)) and asked.verdict is not True:
-                why = _refusal("This call was declined", asked.verdict)
+            if (asked := self._asked.get(checked)) and not _is_yes(asked.verdict):
+                why = refusal("This call was declined", asked.verdict)
                 run.settle(checked, failure("denied", why))
-        return [Cleared(each, self._intent(each)) for each in step if not each.done]
+        final = (self._edited.get(each, each) for each in step if not each.done)
+        return [Cleared(each, self._intent(each)) for each in final]
 
     def _take_over(self, checked: Checked) -> None:
         """Go on from what an earlier attempt asked, or began."""
-        earlier, place = self._run.earlier, place_of(checked.call)
-        if asked := earlier.asked.get(place):
-            is_same = _has(checked, asked.arguments)
-            self._asked[checked] = asked if is_same else asked._replace(verdict=_CHANGED)
+        earlier, place, final = self._run.earlier, place_of(checked.call), checked
+        if (asked := earlier.asked.get(place)) and not checked.refusal:
+            shown = asked.arguments
+            if isinstance(asked.verdict, Edited):
+                final, shown = self._edit(checked, asked.verdict.fields), asked.verdict.arguments
+            self._asked[checked] = asked if _has(final, shown) else asked._replace(verdict=_CHANGED)
         if intent := earlier.begun.get(place):
-            may_repeat = intent.idempotent and checked.is_write and checked.tool.idempotent
-            if not (may_repeat and _has(checked, intent.arguments)):
-                self._run.settle(checked, outcome_unknown("Its process stopped midway."))
+            may_repeat = intent.idempotent and final.is_write and final.tool.idempotent
+            if not (may_repeat and _has(final, intent.arguments)):
+                self._run.settle(final, outcome_unknown("Its process stopped midway."))
+
+    def _edit(self, checked: Checked, fields: Json) -> Checked:
+        edited = check_edit(checked, fields, self._run.limits)
+        if not edited.refusal:
+            checked.call.arguments, edited.call = edited.call.arguments, checked.call
+            self._edited[checked] = edited
+            self._run.edits[place_of(checked.call)] = fields
+        return edited
 
     def _intent(self, checked: Checked) -> Intent:
         earlier = self._run.earlier.begun.get(place_of(checked.call))
         return earlier or Intent(checked.snapshot or {}, uuid4().hex, checked.tool.idempotent)
+
+    def _pauses(self, checked: Checked) -> bool:
+        """A sub-agent has no result of its own to leave a request in."""
+        return checked.tool.pause or self._run.caller.parent is not None
 
     async def _ask_the_journal(self, lease: Lease, step: list[Checked]) -> None:
         """At the first step, ask about all of the response's writes, so as to pause only once."""
@@ -91,9 +105,20 @@ class Gate:
         # An earlier write can change what `authorize` or `approval` says of a later one, so what
         # they say now is not final.
         asking += [each for each in later if await self._needs_verdict(each, final=False)]
-        if requests := [self._request(each) for each in asking]:
-            await lease.ask(requests)
-            raise Paused([Pending(each.id, each.name, each.arguments) for each in requests])
+        pending = []
+        for checked in asking:
+            lease.ask(asked := self._request(checked))
+            request = Pending(asked.id, asked.name, copied(asked.arguments))
+            if self._pauses(checked):
+                pending.append(request)
+            else:
+                self._run.progress.waiting.append(Waiting(asked.place, request, checked.marks()))
+                self._held.update(dict.fromkeys(checked.marks(), asked.place))
+                self._run.settle(checked, _AWAITING)
+        if pending:
+            raise Halt("paused", pending=pending)  # the release records the requests
+        if asking:
+            await self._run.save()
 
     def _request(self, checked: Checked) -> Asked:
         call = checked.call
@@ -107,13 +132,16 @@ class Gate:
         approval = asked.verdict is None if asked else checked.tool.approval
         if approval is False or not await authorized(run, checked, final=final):
             return False
-        return approval is True or await _ask_tool(run, checked, "approval", approval) is not False
+        return approval is True or await ask_tool(run, checked, "approval", approval) is not False
 
     def _skip(self, checked: Checked) -> bool:
         previous, unknown = self._previous.get(checked), self._run.progress.unknown_writes
-        if previous and previous.done and previous.call.status != "ok":
+        final, place = self._edited.get(checked, checked), place_of(checked.call)
+        if self._held and any(self._held.get(mark, place) < place for mark in final.marks()):
+            why = "an earlier write to the same thing is still waiting for approval"
+        elif previous and previous.done and previous.call.status != "ok":
             why = f"an earlier write to the same {checked.tool.key} did not succeed"
-        elif unknown and unknown & checked.identities():
+        elif unknown and unknown & final.identities():
             why = "it repeats a write whose outcome is unknown"
         else:
             return False
@@ -121,34 +149,38 @@ class Gate:
         return True
 
     async def _approve(self, checked: Checked) -> None:
-        run, approve = self._run, self._run.approve
+        run, approve, call = self._run, self._run.caller.approve, checked.call
         if approve is None:
             message = "Not run: this call needs approval, and there is nobody to ask."
             run.settle(checked, failure("approval_required", message))
             return
 
         def ask() -> object:
-            return approve(run.ctx, replace(checked.call, arguments=deepcopy(checked.arguments)))
+            return approve(run.context(call), call_with(call, deepcopy(checked.arguments)))
 
         await run.flush()  # the approver should have seen what came before
         with run.clock_stopped():
             answer = await call_back(run.log, "approve", ask)
-        verdict = answer if isinstance(answer, bool | str) else "no decision was given"
-        self._asked[checked] = self._request(checked)._replace(verdict=verdict)
+        self._asked[checked] = self._request(checked)._replace(verdict=self._read(checked, answer))
         if run.lease:
-            await run.lease.ask([self._asked[checked]])
+            run.lease.ask(self._asked[checked])
+            await run.save()
+
+    def _read(self, checked: Checked, answer: object) -> Verdict:
+        if not isinstance(answer, Edit):
+            return answer if isinstance(answer, bool | str) else "no decision was given"
+        edited = self._edit(checked, dict(answer.arguments))
+        if edited.refusal:
+            self._run.settle(checked, edited.refusal)
+            return "the approver's edit was not valid"
+        self._skip(checked)  # it may now repeat another
+        return Edited(dict(answer.arguments), edited.snapshot or {})
+
+
+def _is_yes(verdict: Verdict | None) -> bool:
+    return verdict is True or isinstance(verdict, Edited)
 
 
 def _has(checked: Checked, arguments: Json) -> bool:
     """New code, or a default that is not constant, can validate the same text differently."""
     return canonical(checked.snapshot) == canonical(arguments)
-
-
-async def _ask_tool(run: Run, checked: Checked, role: str, check: Check) -> object:
-    with anyio.move_on_after(checked.tool.timeout or run.limits.timeout):
-        return await call_back(run.log, role, lambda: check(run.ctx, deepcopy(checked.arguments)))
-    return "the check took too long"
-
-
-def _refusal(message: str, answer: object) -> str:
-    return f"{message}: {answer}" if isinstance(answer, str) and answer else f"{message}."

@@ -1,6 +1,7 @@
 """Run a tool's function under its timeout, and turn whatever happens into outcomes."""
 
 import inspect
+import math
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ import anyio
 import anyio.lowlevel
 
 from .._base.context import Context
-from .._base.errors import Abort, ToolError, first_leaf
+from .._base.errors import Abort, Halt, ToolError, first_leaf
 from .._base.json import Json
 from .._base.limits import Limits
 from .._base.outcomes import Outcome, failure, internal_error, outcome_unknown, success, timed_out
@@ -19,47 +20,53 @@ from .threads import Thread
 
 async def invoke(
     tool: Tool,
-    ctx: Context[Any],
+    ctx: Context[Any] | None,
     calls: list[Json],
     limits: Limits,
     slot: Slot | None = None,
     begin: Callable[[], Awaitable[None]] | None = None,
+    deadline: float | None = None,
 ) -> list[Any]:
     """For each call's arguments: its value, its exception, or a ready `Outcome`.
 
     `begin` is awaited when nothing else is left to wait for. From then on a write is shielded.
     """
-    timeout = tool.timeout or limits.timeout
     thread = None if tool.is_async or tool.remote else Thread(tool.name, slot)
-    if thread and (refusal := await thread.take(timeout)):
+    if thread and (refusal := await thread.take(timeout_of(tool, limits), deadline)):
         return [refusal] * len(calls)
     try:
-        if begin and tool.kind == "write":
+        if begin and tool.kind == "write" and not tool.agent:
             await anyio.lowlevel.checkpoint_if_cancelled()
             with anyio.CancelScope(shield=True):
                 await begin()
-                return await _attempt(tool, ctx, calls, limits, thread, timeout)
+                return await _attempt(tool, ctx, calls, limits, thread, deadline)
         if begin:
             await begin()
-        return await _attempt(tool, ctx, calls, limits, thread, timeout)
+        return await _attempt(tool, ctx, calls, limits, thread, deadline)
     finally:
         if thread:
             thread.give_back()
 
 
+def timeout_of(tool: Tool, limits: Limits) -> float:
+    """A sub-agent has its own run's clock, which stops for approvals."""
+    return math.inf if tool.agent else tool.timeout or limits.timeout
+
+
 async def _attempt(
     tool: Tool,
-    ctx: Context[Any],
+    ctx: Context[Any] | None,
     calls: list[Json],
     limits: Limits,
     thread: Thread | None,
-    timeout: float,
+    deadline: float | None,
 ) -> list[Any]:
-    is_write = tool.kind == "write"
+    is_write, timeout = tool.kind == "write", timeout_of(tool, limits)
+    deadline = deadline or anyio.current_time() + timeout
     try:
         # A thread cannot be cancelled, so it is awaited until it ends or times out.
-        with anyio.move_on_after(timeout, shield=thread is not None) as scope:
-            if tool.remote:
+        with anyio.CancelScope(deadline=deadline, shield=thread is not None) as scope:
+            if tool.remote and ctx:
                 return await tool.remote(tool, ctx, calls, limits)
             keywords = _columns(calls) if tool.kind == "batch" else calls[0]
             if tool.context_parameter:
@@ -83,7 +90,9 @@ async def caught(error: BaseException, *, is_write: bool) -> BaseException:
     """What the application's code raised, as a value. A real cancellation is raised again."""
     if isinstance(error, KeyboardInterrupt | GeneratorExit):
         raise error
-    if isinstance(leaf := first_leaf(error), Abort):
+    if isinstance(leaf := first_leaf(error), Halt):
+        raise leaf
+    if isinstance(leaf, Abort):
         return leaf
     if not isinstance(error, Exception):
         # A CancelledError of the tool's own making would silently empty the task group.
@@ -96,7 +105,8 @@ def outcome_of(value: Any, tool: Tool, limits: Limits) -> Outcome:
     """Raises the value if it is an `Abort`."""
     is_write = tool.kind == "write"
     if not isinstance(value, BaseException | Outcome):
-        return success(value, limits.max_output_bytes, is_write=is_write)
+        most = tool.max_output_bytes or limits.max_output_bytes
+        return success(value, most, is_write=is_write, truncate=tool.truncate)
     if isinstance(value, Outcome):
         return value
     if isinstance(value, ToolError):

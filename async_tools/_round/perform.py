@@ -1,18 +1,17 @@
-"""Carry out a call whose turn has come: slot, `authorize`, intent, tool, outcome."""
-
-import time
-from dataclasses import replace
+"""Carry out a call whose turn has come: slot, `authorize`, hooks, intent, tool, outcome."""
 
 import anyio
+import anyio.lowlevel
 
 from .._base.errors import Abort, RunError
-from .._base.lease import Intent, place_of
+from .._base.lease import Intent
 from .._base.outcomes import outcome_unknown
+from .around import around
+from .attempt import Attempt
 from .check import Checked
-from .gate import authorized
-from .invoke import invoke, outcome_of
+from .invoke import outcome_of
+from .policy import authorized
 from .run import Run
-from .slots import Slot
 
 
 async def perform(
@@ -29,7 +28,7 @@ async def perform(
             if run.outbox:
                 await _announce(run, calls)
             if calls := [checked for checked in calls if not checked.done]:
-                await _call(run, calls, slot, intent)
+                await _call(Attempt(run, calls, slot, intent))
     finally:
         if slot:
             slot.leave()
@@ -52,34 +51,20 @@ async def _announce(run: Run, calls: list[Checked]) -> None:
     await run.flush()
 
 
-async def _call(run: Run, calls: list[Checked], slot: Slot | None, intent: Intent | None) -> None:
-    first, tool, ctx = calls[0], calls[0].tool, run.ctx
-    began = 0.0
-
-    async def begin() -> None:
-        nonlocal began
-        if intent and run.lease:
-            await run.lease.begin_write(first.call, intent)
-        run.in_doubt.discard(place_of(first.call))  # this attempt speaks for an earlier one too
-        started_at, began = time.time(), time.perf_counter()
-        for checked in calls:
-            checked.call.started_at = started_at
-        run.observer.tool_started([checked.call for checked in calls])
-
-    if intent:
-        ctx = replace(ctx, idempotency_key=intent.idempotency_key)
-    arguments = [each.call.arguments if tool.remote else each.arguments for each in calls]
+async def _call(attempt: Attempt) -> None:
+    run, calls, tool = attempt.run, attempt.calls, attempt.tool
     try:
-        values = await invoke(tool, ctx, arguments, run.limits, slot, begin)
+        values = await (around(attempt) if run.kit.around_call else attempt.invoke(calls))
     finally:
-        for checked in calls if began else ():
-            checked.call.duration_ms = round((time.perf_counter() - began) * 1000, 3)
+        attempt.stop_clock()
     try:
         for checked, value in zip(calls, values, strict=True):
-            run.settle(checked, outcome_of(value, tool, run.limits))
+            run.settle(checked, outcome := outcome_of(value, tool, run.limits))
+            if isinstance(outcome.error, Abort):  # a hook's, after the write had its status
+                raise outcome.error
     except Abort as error:
-        if intent:
-            run.settle(first, outcome_unknown("The tool stopped the run midway.", error))
+        if attempt.intent:
+            run.settle(calls[0], outcome_unknown("The tool stopped the run midway.", error))
         raise RunError(f"tool {tool.name!r} aborted the run: {error}", code="aborted") from error
-    if intent and run.lease:
-        await run.lease.end_write()
+    if attempt.intent:
+        await run.save()

@@ -1,7 +1,7 @@
 """What the calls of one run share, and the one place where a call gets its output."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,13 +9,16 @@ from typing import Any
 import anyio
 
 from .._base.callbacks import require_callback
+from .._base.calls import Place, place_of
 from .._base.context import Context
-from .._base.lease import Earlier, Lease, place_of
+from .._base.errors import RunError
+from .._base.json import Json, copied, json_copy
+from .._base.lease import Earlier, Intent, Lease
 from .._base.limits import Limits
 from .._base.log import Log
 from .._base.observer import Observer, Observers
 from .._base.outbox import Listener, Outbox
-from .._base.outcomes import Outcome, outcome_unknown
+from .._base.outcomes import Outcome, outcome_unknown, telling_of_edit
 from .._base.progress import Progress
 from .._base.records import Call
 from .._tools.tool import Tool
@@ -23,6 +26,7 @@ from .check import Checked
 from .slots import Slots
 
 Approver = Callable[[Context[Any], Call], object]
+AroundCall = Callable[[Context[Any], Call, Callable[[], Awaitable[Any]]], Awaitable[object]]
 
 
 @dataclass(slots=True)
@@ -31,18 +35,20 @@ class Kit:
 
     tools: dict[str, Tool]
     limits: Limits
+    around_call: list[AroundCall]
     slots: Slots = field(default_factory=Slots)
     new_observer: Callable[[], Observer] | None = None
 
 
 @dataclass(slots=True)
 class Caller:
-    """What the application gives to one run."""
+    """What the application, or the run that delegates, gives to one run."""
 
     deps: Any
     user: str | None
-    approve: Approver | None
-    on_event: Listener | None
+    approve: Approver | None = None
+    on_event: Listener | None = None
+    parent: "tuple[Run, Call] | None" = None
 
     def __post_init__(self) -> None:
         require_callback("approve", self.approve, "ctx", "call")
@@ -55,18 +61,25 @@ class Run:
     ) -> None:
         self.id = run_id
         self.kit = kit
-        self.limits = kit.limits
-        self.ctx = Context(caller.deps, caller.user)
-        self.approve = caller.approve
+        self.caller = caller
         self.progress = progress
-        self.tools: Mapping[str, Tool] = {n: kit.tools[n] for n in progress.tools if n in kit.tools}
+        self.limits = progress.limits or kit.limits
+        self.state: Json = copied(progress.state)
+        self.own_tools = {name: kit.tools[name] for name in progress.tools if name in kit.tools}
+        self.tools: Mapping[str, Tool] = self.own_tools
+        """Those that are offered in this round."""
+        self.offer(progress.offered)
         self.lease = lease
         self.earlier = lease.earlier if lease else Earlier()
-        self.in_doubt = set(self.earlier.begun)
-        """The places of open calls that may already have taken effect."""
+        self.in_doubt = {*self.earlier.begun, *self.earlier.delegated}
+        """The open calls that may already have taken effect."""
+        self.edits: dict[Place, Json] = {}
+        self.finals: dict[Place, Any] = {}
         self.log = Log(run_id)
         self.outbox = Outbox(caller.on_event, self.log) if caller.on_event else None
-        members = self.outbox, kit.new_observer and kit.new_observer(), self.log.as_observer()
+        observers = (run.kit.new_observer for run in self.lineage())
+        new_observer = next(filter(None, observers), None)
+        members = self.outbox, new_observer and new_observer(), self.log.as_observer()
         self.observer = Observers([each for each in members if each], self.log.failure)
         self.clock = anyio.move_on_after(self.limits.run_timeout)
 
@@ -78,6 +91,27 @@ class Run:
     def must_answer(self) -> bool:
         return self.progress.rounds >= self.limits.max_rounds
 
+    def lineage(self) -> Iterator["Run"]:
+        """This run, and each that it is a sub-agent of."""
+        yield self
+        if self.caller.parent:
+            yield from self.caller.parent[0].lineage()
+
+    def offer(self, names: list[str] | None) -> None:
+        own, self.progress.offered = self.own_tools, names
+        self.tools = own if names is None else {name: own[name] for name in names if name in own}
+
+    def context(self, call: Call | None = None, intent: Intent | None = None) -> Context[Any]:
+        return Context(
+            self.caller.deps,
+            self.caller.user,
+            intent.idempotency_key if intent else None,
+            run_id=self.id,
+            call=call and call_with(call, copied(call.arguments)),
+            state=self.state,
+            _origin=call and (self, call),
+        )
+
     def delivering_events(self) -> AbstractAsyncContextManager[None]:
         return self.outbox.delivering(self.clock) if self.outbox else nullcontext()
 
@@ -87,27 +121,72 @@ class Run:
 
     @contextmanager
     def clock_stopped(self) -> Iterator[None]:
-        remaining = self.clock.deadline - anyio.current_time()
-        self.clock.deadline = math.inf
+        left = {run.clock: run.clock.deadline - anyio.current_time() for run in self.lineage()}
+        for clock in left:
+            clock.deadline = math.inf
         try:
             yield
         finally:
-            self.clock.deadline = anyio.current_time() + remaining
+            for clock, seconds in left.items():
+                clock.deadline = anyio.current_time() + seconds
+
+    def keep_state(self) -> None:
+        try:
+            self.progress.state = json_copy(self.state, "ctx.state")
+        except TypeError as error:
+            raise RunError(str(error), code="state") from None
+
+    def restore_state(self) -> None:
+        self.state.clear()
+        self.state.update(copied(self.progress.state))
+
+    async def save(self) -> None:
+        """Outcomes are recorded even if the state cannot be."""
+        try:
+            self.keep_state()
+        finally:
+            if self.lease:
+                await self.lease.save()
+
+    async def begin_write(self, call: Call, intent: Intent) -> None:
+        self.keep_state()
+        if self.lease:
+            await self.lease.begin_write(call, intent)
+        self.in_doubt.discard(place_of(call))  # this attempt speaks for an earlier one too
+        for run in self.lineage():
+            if parent := run.caller.parent:
+                parent[0].in_doubt.add(place_of(parent[1]))
 
     def settle(self, checked: Checked, outcome: Outcome, *, for_good: bool = True) -> None:
         """Give a call its output, unless it has one. If not `for_good`, a resume takes it up."""
         if checked.done:
             return
         call = checked.call
-        if self.in_doubt and place_of(call) in self.in_doubt:
-            outcome = outcome_unknown("An earlier attempt was interrupted.")
-        call.status, call.output, error = outcome
+        if call.kind == "write" or self.in_doubt:
+            place = place_of(call)
+            if place in self.in_doubt and outcome.status not in ("ok", "outcome_unknown"):
+                outcome = outcome_unknown("It was interrupted after it had begun.", outcome.error)
+            if place in self.edits:
+                outcome = telling_of_edit(outcome, self.edits[place])
+        call.status, call.output = outcome.status, outcome.output
+        if outcome.value is not None and checked.tool.final:
+            self.finals[place_of(call)] = outcome.value
         if for_good:
             self.remember(checked)
-        self.observer.call_ended(call, error)
+        self.observer.call_ended(call, outcome.error)
 
     def remember(self, checked: Checked) -> None:
-        if checked.call.status == "outcome_unknown":
-            self.progress.unknown_writes |= checked.identities()
-        if self.lease and self.progress.reply:  # until then, the call may yet be dropped
-            self.lease.note(checked.call)
+        call, progress = checked.call, self.progress
+        if call.status == "outcome_unknown":
+            for run in self.lineage():
+                run.progress.unknown_writes |= checked.identities()
+        is_late = call.round <= progress.rounds
+        if is_late:
+            progress.amend(call)
+        if self.lease and (is_late or progress.reply):  # until then, the call may yet be dropped
+            self.lease.note(call)
+
+
+def call_with(call: Call, arguments: Json) -> Call:
+    """For the application's code, which must not get hold of the record itself."""
+    return Call(call.call_id, call.name, call.round, call.index, arguments, kind=call.kind)

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from .._base.errors import Paused, RunError, first_leaf
+from .._base.errors import Halt, RunError, first_leaf
+from .._base.json import copied
 from .._base.records import Result
 from .answer import Answer
 from .run import Run
@@ -32,14 +33,18 @@ class Watch:
                 )
         except (Exception, BaseExceptionGroup) as raised:
             error = first_leaf(raised)
-            if isinstance(error, Paused):
-                result.status, result.pending = "paused", error.pending
-            elif isinstance(error, Exception):
-                self.fail(error)
-            else:
+            if not isinstance(error, Exception):
                 raise
+            if not isinstance(error, Halt):
+                self.fail(error)
+            elif error.error:
+                self.fail(error.error)
+            else:
+                result.status, result.reason = error.status, error.reason
+                result.pending = error.pending
         finally:
-            self._fill_in()
+            if self.answer and result.status != "paused":
+                self.answer.abandon()
 
     def fail(self, error: Exception) -> None:
         if self.error:
@@ -53,15 +58,12 @@ class Watch:
         self.result.pending = []
         self.error.result = self.result
 
-    def _fill_in(self) -> None:
+    def fill_in(self) -> None:
         result, progress = self.result, self._run.progress
         result.items, result.calls = list(progress.items), list(progress.calls)
         result.usage, result.response_id = progress.usage, progress.response_id
+        result.responses, result.state = list(progress.responses), copied(progress.state)
         if self.answer:
-            if result.status != "paused":
-                self.answer.abandon()
-            elif progress.reply:
-                result.text = progress.reply.text()
             so_far = self.answer.so_far()
-            result.items += so_far.items
+            result.items += progress.to_keep(so_far)
             result.calls += so_far.calls

@@ -1,69 +1,98 @@
 """Take a run from its first round to its result, however it ends."""
 
-from collections.abc import Callable
-from typing import Any
-
 import anyio.lowlevel
 
 from .._base.errors import RunError
+from .._base.progress import Ending
 from .._base.records import Result
-from .._model.request import ending
-from .._round.answer import Answer
+from .._round.late import is_undecided, run_late_writes, withdraw_waiting
 from .._round.run import Run
 from .._round.watch import Watch
+from .._tools.answer_type import AnswerType
 from .ask import Asker
-
-Finish = Callable[[Result[Any]], None]
-"""May amend the result before anyone sees it."""
+from .endings import ending_of
 
 
 async def _loop(run: Run, asker: Asker, watch: Watch) -> None:
-    """One round a turn. A pause, a failure or a cancellation leaves by an exception."""
-    progress, result = run.progress, watch.result
-    while True:
+    """A pause, a stop, a failure or a cancellation leaves by an exception."""
+    progress = run.progress
+    while not progress.ending:
         await anyio.lowlevel.checkpoint_if_cancelled()
-        watch.answer = Answer(run)
-        answered = await watch.answer.complete(asker.ask)
-        assert progress.reply is not None
-        result.text = progress.reply.text()
-        end = ending(progress.reply, must_answer=run.must_answer)
+        await run_late_writes(run)
+        if progress.reply is None:
+            await asker.prepare()  # the budget, and `before_round`
+        answered = await asker.ask_and_answer(watch)  # again, if the response breaks
+        ending, watch.result.text = ending_of(run, answered), progress.text()
         progress.advance(answered)
-        watch.answer = None
-        if end:
-            result.status, result.reason = end
-            return
+        progress.ending, watch.answer = ending, None
+    await run_late_writes(run)
+    result = watch.result
+    result.status, result.reason, result.text, result.output = progress.ending
 
 
-async def converse(run: Run, asker: Asker, finish: Finish) -> Result[Any]:
+async def converse(run: Run, asker: Asker, answer_type: AnswerType | None) -> Result:
     watch = Watch(run)
     run.observer.run_started(run.id, run.progress.request)
     async with run.delivering_events():
         try:
             if run.lease and run.lease.stored:
-                _recall(run.lease.stored, watch)
+                _recall(run.lease.stored, watch, answer_type)
             else:
-                with watch.over(), asker:
-                    await _loop(run, asker, watch)
-            finish(watch.result)
+                await _carry_on(run, asker, watch, answer_type)
         finally:
-            await _release(run, watch)
             run.observer.run_ended(watch.result, watch.error)
     if watch.error:
         raise watch.error
     return watch.result
 
 
-def _recall(stored: Result[Any], watch: Watch) -> None:
+def _recall(stored: Result, watch: Watch, answer_type: AnswerType | None) -> None:
     watch.result = stored
     if stored.status == "failed":
         watch.fail(RunError(stored.reason or "the run was aborted", code="aborted"))
+    elif answer_type:
+        answer_type.read(stored)
 
 
-async def _release(run: Run, watch: Watch) -> None:
-    if run.lease and not run.lease.stored:
-        stopped = watch.error is not None and watch.error.code != "aborted"
-        resumable = stopped or watch.result.status in ("paused", "cancelled")
+async def _carry_on(run: Run, asker: Asker, watch: Watch, answer_type: AnswerType | None) -> None:
+    try:
+        with watch.over(), asker:
+            await _loop(run, asker, watch)
+        if answer_type:
+            answer_type.read(watch.result)
+    finally:
+        resumable = _wind_up(run, watch)
         try:
-            await run.lease.release(watch.result, resumable=resumable)
+            if run.lease:
+                await run.lease.release(watch.result, resumable=resumable)
         except RunError as error:
             watch.fail(error)
+
+
+def _wind_up(run: Run, watch: Watch) -> bool:
+    """Complete the result and the progress. Returns whether the run has still to end."""
+    progress, result = run.progress, watch.result
+    try:
+        run.keep_state()
+    except RunError as error:
+        watch.fail(error)
+    is_aborted = watch.error is not None and watch.error.code == "aborted"
+    decided = any(not is_undecided(run, waiting) for waiting in progress.waiting)
+    resumable = not is_aborted and (
+        result.status in ("paused", "cancelled", "failed")
+        or (result.status == "timeout" and decided)
+    )
+    if result.status == "paused":
+        result.text = progress.text()
+    if not resumable:
+        if watch.answer:
+            progress.advance(watch.answer.so_far())
+            watch.answer = None
+        if is_aborted:
+            withdraw_waiting(run)
+        progress.ending = Ending(result.status, result.reason, result.text, result.output)
+    watch.fill_in()
+    if not watch.error:
+        waiting = [each.pending for each in progress.waiting if is_undecided(run, each)]
+        result.pending = [*result.pending, *waiting]
+    return resumable

@@ -1,27 +1,58 @@
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+from typing import Any, TypedDict, Unpack
 from uuid import uuid4
 
 from openai import AsyncOpenAI
 from typing_extensions import TypeVar
 
+from .._base.callbacks import hook_list
 from .._base.errors import RunError
-from .._base.json import Json, plain_items
+from .._base.events import Event
+from .._base.json import Json, json_copy, plain_items
 from .._base.lease import Journal
+from .._base.limits import Limits, require_limits
 from .._base.outbox import Listener
 from .._base.progress import Progress
 from .._base.records import Result
+from .._base.secrets import hidden
 from .._base.tasks import in_own_task
-from .._model.http import Http
-from .._model.request import body_fields, first_request
+from .._model.request import body_fields, without_nulls
 from .._model.wire import Wire
 from .._round.executor import Executor
 from .._round.run import Approver, Caller, Run
 from .._tools.answer_type import AnswerType, answer_type
+from .agent import agent_tool
 from .ask import Asker
+from .decisions import Decisions, require_decisions, verdicts_of
+from .events import streamed
 from .loop import converse
+from .models import Model, Models, fallbacks, wire_of
+from .steering import BeforeRound
 
 Output = TypeVar("Output", default=Any)
+Events = AbstractAsyncContextManager[AsyncIterator[Event]]
+
+
+class _Options(TypedDict, total=False):
+    deps: Any
+    user: str | None
+    on_event: Listener | None
+    request: Mapping[str, Any] | None
+    tools: Iterable[str] | None
+    output: Any
+    limits: Limits | None
+
+
+class _RunOptions(_Options, total=False):
+    approve: Approver | None
+    run_id: str | None
+    state: Mapping[str, Any] | None
+
+
+class _ResumeOptions(_Options, total=False):
+    by: str | None
 
 
 class Runner:
@@ -36,12 +67,20 @@ class Runner:
         stream: bool = True,
         request: Mapping[str, Any] | None = None,
         journal: Journal | None = None,
+        before_round: BeforeRound | Sequence[BeforeRound] | None = None,
+        retries: int | None = None,
+        fallback: Sequence[str | tuple[AsyncOpenAI | Wire, str]] | None = None,
     ) -> None:
-        self._wire = client if isinstance(client, Wire) else Http(client)
+        wire = wire_of(client)
         if not isinstance(executor, Executor):
             raise TypeError("executor must be an Executor: wrap the tools in Executor([...])")
         if journal is not None and not hasattr(journal, "_start"):
             raise TypeError("journal must be an open SQLiteJournal or PostgresJournal")
+        if retries is not None and not (type(retries) is int and retries >= 0):
+            raise ValueError(f"retries must be a whole number, 0 or more, not {retries!r}")
+        self._models = [Model(wire), *fallbacks(() if fallback is None else fallback, wire)]
+        self._retries = retries
+        self._before_round = hook_list("before_round", before_round, "ctx", "round")
         self._executor, self._kit = executor, executor._kit
         self._stream = stream
         self._request = {"model": model, **body_fields(request, shared=True)}
@@ -58,74 +97,122 @@ class Runner:
         run_id: str | None = None,
         request: Mapping[str, Any] | None = None,
         tools: Iterable[str] | None = None,
-        output: type[Output] | None = None,
+        output: type[Output] | Any = None,
+        state: Mapping[str, Any] | None = None,
+        limits: Limits | None = None,
     ) -> Result[Output]:
         """Answer a text or a list of items. With a journal, a known `run_id` is safe to retry."""
-        caller = Caller(deps, user, approve, on_event)
-        answer = answer_type(output) if output else None
-        fields = {**self._request, **body_fields(request, shared=False)}
+        caller, answer = Caller(deps, user, approve, on_event), _answer_type(output)
+        fields, names = body_fields(request, shared=False), self._names(tools)
         if answer:
-            fields["text"] = {**(fields.get("text") or {}), "format": answer.format}
-        progress = Progress(first_request(fields), self._offered(tools), _items(input))
+            text = fields.get("text", self._request.get("text")) or {}
+            fields["text"] = {**text, "format": answer.format}
+        progress = self._progress(_items(input))
+        _apply(progress, fields, names, require_limits(limits))
+        progress.state = _state(state)
         known_as = uuid4().hex if run_id is None else run_id
 
         async def work() -> Result[Output]:
             lease = await self._journal._start(user, known_as, progress) if self._journal else None
-            so_far = lease.progress if lease else progress
-            run = Run(known_as, self._kit, caller, so_far, lease)
-            return await self._converse(run, answer)
+            if lease and lease.progress is not progress:
+                _apply(lease.progress, fields, names, limits)
+            run = Run(known_as, self._kit, caller, lease.progress if lease else progress, lease)
+            return await self._converse(run, fields, answer)
 
         return await in_own_task(work)
 
     async def resume(
         self,
         run_id: str,
-        decisions: Mapping[str, bool | str] | None = None,
+        decisions: Decisions | None = None,
         *,
         deps: Any = None,
         user: str | None = None,
         by: str | None = None,
         on_event: Listener | None = None,
-        output: type[Output] | None = None,
+        output: type[Output] | Any = None,
+        request: Mapping[str, Any] | None = None,
+        tools: Iterable[str] | None = None,
+        limits: Limits | None = None,
     ) -> Result[Output]:
-        """Carry on a journalled run. A decision is True, False, or the reason for a refusal."""
-        caller = Caller(deps, user, None, on_event)
-        journal, verdicts = self._journal, _verdicts(decisions or {})
-        if journal is None:
+        """Carry on a journalled run. A decision is True, False, a reason to refuse, or an Edit."""
+        caller, answer = Caller(deps, user, None, on_event), _answer_type(output)
+        fields, names = body_fields(request, shared=False), self._names(tools)
+        require_limits(limits)
+        require_decisions(decisions := decisions or {})
+        if (journal := self._journal) is None:
             raise RunError("only a Runner with a journal can resume a run", code="no_journal")
-        answer = answer_type(output) if output else None
 
         async def work() -> Result[Output]:
+            verdicts = await verdicts_of(decisions, journal, run_id, self._kit, caller)
             lease = await journal._resume(user, run_id, verdicts, by)
+            _apply(lease.progress, fields, names, limits)
             run = Run(run_id, self._kit, caller, lease.progress, lease)
-            return await self._converse(run, answer)
+            return await self._converse(run, fields, answer)
 
         return await in_own_task(work)
 
-    async def _converse(self, run: Run, answer: AnswerType | None) -> Result[Any]:
-        asker = Asker(run, self._wire, self._stream)
-        return await converse(run, asker, answer.read if answer else lambda result: None)
+    def stream(self, input: str | Iterable[Any], **options: Unpack[_RunOptions]) -> Events:
+        """`run`, as a block that gives its events. Leaving the block early cancels the run."""
+        also = options.pop("on_event", None)
+        return streamed(partial(self.run, input, **options), also)
 
-    def _offered(self, names: Iterable[str] | None) -> dict[str, Json]:
-        known = self._kit.tools
+    def stream_resume(
+        self, run_id: str, decisions: Decisions | None = None, **options: Unpack[_ResumeOptions]
+    ) -> Events:
+        """`resume`, as `stream` is `run`."""
+        also = options.pop("on_event", None)
+        return streamed(partial(self.resume, run_id, decisions, **options), also)
+
+    def as_tool(self, *, name: str, description: str) -> Callable[..., Any]:
+        """This runner as a sub-agent: a tool that takes `input`, and gives the run's text."""
+        if not (isinstance(description, str) and description.strip()):
+            raise ValueError("description must say what the sub-agent is for")
+        converse = partial(self._converse, fields={}, answer=None)
+        return agent_tool(self._kit, self._progress, converse, name=name, description=description)
+
+    async def _converse(self, run: Run, fields: Json, answer: AnswerType | None) -> Result[Any]:
+        models = Models(self._models, self._retries, run.progress.request)
+        asker = Asker(run, models, self._before_round, self._stream, self._request | fields)
+        return await converse(run, asker, answer)
+
+    def _progress(self, items: list[Json]) -> Progress:
+        schemas = {name: tool.schema for name, tool in self._kit.tools.items()}
+        return Progress(hidden(without_nulls(self._request)), schemas, items)
+
+    def _names(self, names: Iterable[str] | None) -> list[str] | None:
+        if names is None:
+            return None
         if isinstance(names, str):
             raise TypeError(f"tools is a list of names: write tools=[{names!r}]")
-        chosen = list(known if names is None else names)
+        chosen, known = list(names), self._kit.tools
         for name in chosen:
             if not isinstance(name, str):
                 raise TypeError(f"tools is a list of names, from {list(known)}")
             if name not in known:
                 raise ValueError(f"there is no tool {name!r}; the tools are {list(known)}")
-        return {name: known[name].schema for name in chosen}
+        return chosen
 
 
-def _verdicts(decisions: Mapping[str, bool | str]) -> dict[str, bool | str]:
-    if not isinstance(decisions, Mapping):
-        raise TypeError("decisions is a mapping: write {pending.id: True}")
-    for pending_id, verdict in decisions.items():
-        if not isinstance(verdict, bool | str):
-            raise TypeError(f"the decision on {pending_id!r} must be True, False or a string")
-    return dict(decisions)
+def _apply(
+    progress: Progress, fields: Json, names: list[str] | None, limits: Limits | None
+) -> None:
+    """What the application says now wins over what was stored, but it can add no tool."""
+    if fields:
+        progress.request = without_nulls(progress.request | hidden(fields))
+    if names is not None:
+        progress.tools = {name: progress.tools[name] for name in names if name in progress.tools}
+    progress.limits = limits or progress.limits
+
+
+def _answer_type(output: object) -> AnswerType | None:
+    return None if output is None else answer_type(output)
+
+
+def _state(state: object) -> Json:
+    if not isinstance(state, Mapping | None):
+        raise TypeError(f"state must be a dict of JSON, not a {type(state).__name__}")
+    return dict(json_copy(dict(state), "state")) if state else {}
 
 
 def _items(input: str | Iterable[Any]) -> list[Json]:

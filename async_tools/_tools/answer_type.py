@@ -38,8 +38,14 @@ class AnswerType:
     def read(self, result: Result[Any]) -> None:
         if result.status not in ("completed", "round_limit"):
             return
+        # A final tool's string stands in `text` as it is, not as JSON.
+        is_text, result.output = (
+            isinstance(result.output, str) and result.output == result.text,
+            None,
+        )
         try:
-            result.output = self._unwrap(from_json(result.text, allow_inf_nan=False))
+            answer = result.text if is_text else from_json(result.text, allow_inf_nan=False)
+            result.output = self._unwrap(answer)
         except ValidationError as error:
             result.status, result.reason = "invalid_output", describe(error)
         except Exception as error:  # not JSON, not tidy, or refused by the type's own code

@@ -18,6 +18,9 @@ class ReadOptions(TypedDict, total=False):
     timeout: float | None
     max_concurrency: int | None
     authorize: Check | None
+    final: bool
+    max_output_bytes: int | None
+    truncate: bool
 
 
 class BatchOptions(ReadOptions, total=False):
@@ -28,6 +31,7 @@ class WriteOptions(ReadOptions, total=False):
     approval: bool | Check
     key: str | None
     idempotent: bool
+    pause: bool
 
 
 @overload

@@ -40,10 +40,16 @@ class Tool:
     timeout: float | None = None
     max_concurrency: int | None = None
     authorize: Check | None = None
+    final: bool = False
+    max_output_bytes: int | None = None
+    truncate: bool = False
     max_batch: int | None = None
     approval: bool | Check = True
     key: str | None = None
     idempotent: bool = False
+    pause: bool = True
+    agent: Any = None
+    """A sub-agent's own tools and limits."""
     remote: Remote | None = None
     """Runs the calls elsewhere, in place of `function`. It gets the arguments as they were sent."""
 
@@ -118,7 +124,7 @@ def _validator(
 
 
 def _check_options(options: Json, validator: Validator) -> None:
-    for option in ("timeout", "max_concurrency", "max_batch"):
+    for option in ("timeout", "max_concurrency", "max_batch", "max_output_bytes"):
         if options.get(option) is not None:
             require_positive(option, options[option], whole=option != "timeout")
     require_callback("authorize", options.get("authorize"), "ctx", "arguments")
@@ -127,8 +133,9 @@ def _check_options(options: Json, validator: Validator) -> None:
         raise TypeError("approval must be True, False or a function of (ctx, arguments)")
     if callable(approval):
         require_callback("approval", approval, "ctx", "arguments")
-    if not isinstance(options.get("idempotent", False), bool):
-        raise TypeError("idempotent must be True or False")
+    for option in ("idempotent", "final", "truncate", "pause"):
+        if not isinstance(options.get(option, False), bool):
+            raise TypeError(f"{option} must be True or False")
     if (key := options.get("key")) is not None and key not in validator.names:
         raise ValueError(f"key {key!r} is not an argument; choose from {list(validator.names)}")
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 import anyio
 
 from .._base.json import Json
+from .._base.lease import Verdict
 from .._base.limits import require_positive
 from .._base.progress import Progress
 from .._base.records import Result
@@ -147,11 +148,14 @@ class BaseJournal:
         async with self._queue.transaction(write=False) as sql:
             return await sql.run(statement, values)
 
+    async def _undecided(self, user: str | None, run_id: str, ids: Any) -> list[Any]:
+        raise ValueError("format 1 cannot store an edit")
+
     async def _start(self, user: str | None, run_id: str, progress: Progress) -> Lease:
         return await self._leases.start(user, run_id, progress)
 
     async def _resume(
-        self, user: str | None, run_id: str, decisions: dict[str, bool | str], by: str | None
+        self, user: str | None, run_id: str, decisions: dict[str, Verdict], by: str | None
     ) -> Lease:
         return await self._leases.resume(user, run_id, decisions, by)
 

@@ -8,9 +8,10 @@ from uuid import uuid4
 
 import anyio
 
+from .._base.calls import place_of
 from .._base.errors import RunError
 from .._base.json import Json
-from .._base.lease import Asked, Earlier, Intent, place_of
+from .._base.lease import Asked, Earlier, Intent, Verdict
 from .._base.progress import Progress
 from .._base.records import Call, Result
 from ._format import dump_call, dump_progress, dump_result, load_call, load_progress
@@ -28,6 +29,7 @@ class Lease:
         self._approval_timeout = approval_timeout
         self.earlier = Earlier()
         self._unsaved: list[Call] = []
+        self._asking: list[Asked] = []
 
     async def load(self, sql: Sql, progress: str) -> None:
         """Read what earlier attempts left of the response that was being answered."""
@@ -61,7 +63,14 @@ class Lease:
                 {**self.names, "progress": dump_progress(self.progress)},
             )
 
-    async def ask(self, requests: list[Asked]) -> None:
+    def ask(self, request: Asked) -> None:
+        self._asking.append(request)
+
+    async def inner(self, call: Call, progress: Progress) -> "Lease":
+        raise RunError("format 1 cannot store a sub-agent that writes", code="journal")
+
+    async def _ask(self, sql: Sql) -> None:
+        requests, self._asking = self._asking, []
         rows = [
             {
                 **self._place(each.place),
@@ -72,7 +81,7 @@ class Lease:
             }
             for each in requests
         ]
-        async with self._transaction() as sql:
+        if rows:
             await sql.run_each(
                 "INSERT INTO async_tools_approvals "
                 "(user_id, run_id, round, place, id, name, arguments, requested_at, expires_at) "
@@ -83,7 +92,7 @@ class Lease:
             verdicts = {row["id"]: row["verdict"] for row in rows if row["verdict"] is not None}
             await self.decide(sql, verdicts, self.names["user"])
 
-    async def decide(self, sql: Sql, verdicts: dict[str, bool | str], by: str) -> None:
+    async def decide(self, sql: Sql, verdicts: dict[str, Verdict], by: str) -> None:
         """The first decision on a request stands."""
         await sql.run_each(
             "UPDATE async_tools_approvals SET verdict = :verdict, decided_by = :by, "
@@ -106,10 +115,6 @@ class Lease:
                 ":record, :arguments, :key, :idempotent, :now) ON CONFLICT DO NOTHING",
                 {**self._record(call), **values},
             )
-
-    async def end_write(self) -> None:
-        async with self._transaction():
-            pass  # every transaction stores the calls that have ended
 
     async def release(self, result: Result[Any], *, resumable: bool) -> None:
         self.is_held = False  # if the rest fails, the lease lapses by itself
@@ -147,6 +152,7 @@ class Lease:
                     "DO UPDATE SET status = excluded.status, record = excluded.record",
                     [self._record(call) for call in ended],
                 )
+                await self._ask(sql)
                 yield sql
             stored = set(map(id, ended))
             self._unsaved = [call for call in self._unsaved if id(call) not in stored]

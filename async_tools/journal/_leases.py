@@ -8,6 +8,7 @@ import anyio
 
 from .._base.errors import RunError
 from .._base.json import canonical, clip
+from .._base.lease import Verdict
 from .._base.progress import Progress
 from ._format import dump_progress, load_result
 from ._lease import Lease
@@ -44,7 +45,7 @@ class Leases:
         return lease
 
     async def resume(
-        self, user: str | None, run_id: str, verdicts: dict[str, bool | str], by: str | None
+        self, user: str | None, run_id: str, verdicts: dict[str, Verdict], by: str | None
     ) -> Lease:
         lease = self._new_lease(user, run_id)
         by = lease.names["user"] if by is None else require_name("by", by)
@@ -74,7 +75,7 @@ class Leases:
         sql: Sql,
         lease: Lease,
         input_hash: str | None,
-        verdicts: dict[str, bool | str],
+        verdicts: dict[str, Verdict],
         by: str,
     ) -> None:
         names, run_id = lease.names, lease.names["run_id"]

@@ -8,7 +8,7 @@ from typing import Any
 import anyio
 
 from .. import Executor
-from .._base.context import Context
+from .._base.context import RemoteContext
 from .._base.errors import Abort
 from .._base.extras import needs_extra
 from .._base.limits import Limits
@@ -83,7 +83,7 @@ async def _answer(tool: Tool | None, request: Request, deps: Any) -> list[Outcom
 
 
 async def _run(tool: Tool, request: Request, deps: Any) -> list[Outcome]:
-    ctx = Context(deps, request.user, request.idempotency_key)
+    ctx = RemoteContext(deps, request.user, request.idempotency_key)
     limits = Limits(timeout=request.timeout, max_output_bytes=request.max_output_bytes)
     return await run_here(tool, ctx, request.calls, limits)
 

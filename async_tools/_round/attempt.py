@@ -1,0 +1,58 @@
+"""One read, batch or write, from the moment that nothing stands in its way."""
+
+import time
+from collections.abc import Awaitable
+from copy import deepcopy
+from typing import Any
+
+from .._base.lease import Intent
+from .check import Checked
+from .invoke import invoke
+from .run import Run
+from .slots import Slot
+
+
+class Attempt:
+    __slots__ = ("_began", "calls", "intent", "run", "slot", "tool")
+
+    def __init__(
+        self, run: Run, calls: list[Checked], slot: Slot | None, intent: Intent | None
+    ) -> None:
+        self.run = run
+        self.calls = calls
+        self.tool = calls[0].tool
+        self.slot = slot
+        self.intent = intent
+        self._began = 0.0
+
+    def invoke(self, calls: list[Checked], deadline: float | None = None) -> Awaitable[list[Any]]:
+        """With a `deadline` the caller is a hook, which may come again."""
+        run, tool = self.run, self.tool
+        arguments = [each.call.arguments if tool.remote else each.arguments for each in calls]
+        if deadline and not self.intent:
+            arguments = deepcopy(arguments)
+        wants_context = tool.context_parameter or tool.remote
+        ctx = run.context(calls[0].call, self.intent) if wants_context else None
+        return invoke(tool, ctx, arguments, run.limits, self.slot, self._begin, deadline)
+
+    def start_clock(self) -> None:
+        if not self._began:
+            self._began = time.perf_counter()
+            self.run.observer.tool_started([checked.call for checked in self.calls])
+
+    def stop_clock(self) -> None:
+        if self._began:
+            duration_ms = round((time.perf_counter() - self._began) * 1000, 3)
+            for checked in self.calls:
+                checked.call.duration_ms = duration_ms
+
+    def mark_started(self) -> None:
+        now = time.time()
+        for checked in self.calls:
+            checked.call.started_at = checked.call.started_at or now
+
+    async def _begin(self) -> None:
+        if self.intent and not self.tool.agent:  # a sub-agent's writes record their own
+            await self.run.begin_write(self.calls[0].call, self.intent)
+        self.mark_started()
+        self.start_clock()

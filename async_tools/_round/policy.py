@@ -1,0 +1,34 @@
+"""Ask a tool's own `authorize` and `approval` about a call."""
+
+from copy import deepcopy
+
+import anyio
+
+from .._base.callbacks import call_back
+from .._base.outcomes import failure
+from .._tools.tool import Check
+from .check import Checked
+from .run import Run
+
+
+async def authorized(run: Run, checked: Checked, *, final: bool = True) -> bool:
+    """If the answer is no and `final`, that is the call's outcome."""
+    if checked.tool.authorize is None:
+        return True
+    answer = await ask_tool(run, checked, "authorize", checked.tool.authorize)
+    if answer is not True and final:
+        run.settle(checked, failure("forbidden", refusal("This call is not permitted", answer)))
+    return answer is True
+
+
+async def ask_tool(run: Run, checked: Checked, role: str, check: Check) -> object:
+    def ask() -> object:
+        return check(run.context(checked.call), deepcopy(checked.arguments))
+
+    with anyio.move_on_after(checked.tool.timeout or run.limits.timeout):
+        return await call_back(run.log, role, ask)
+    return "the check took too long"
+
+
+def refusal(message: str, answer: object) -> str:
+    return f"{message}: {answer}" if isinstance(answer, str) and answer else f"{message}."

@@ -1,0 +1,70 @@
+"""A runner as a tool of another."""
+
+from collections.abc import Callable, Coroutine
+from dataclasses import replace
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from .._base.context import Context
+from .._base.errors import Halt, RunError
+from .._base.json import Json, clip
+from .._base.outcomes import Outcome, failure, outcome_unknown
+from .._base.progress import Progress
+from .._base.records import Result
+from .._base.tasks import in_own_task
+from .._round.run import Caller, Kit, Run
+from .._tools.tool import as_function, declare
+
+Converse = Callable[[Run], Coroutine[Any, Any, Result[Any]]]
+
+_Task = Annotated[str, Field(description="The whole task: it sees nothing else of this chat.")]
+_OF_THE_JOURNAL = ("journal", "lease_lost", "missing_secret")
+
+
+def agent_tool(
+    kit: Kit,
+    begin: Callable[[list[Json]], Progress],
+    converse: Converse,
+    *,
+    name: str,
+    description: str,
+) -> Callable[..., Any]:
+    has_writes = any(tool.kind == "write" for tool in kit.tools.values())
+
+    async def delegate(ctx: Context[Any], input: _Task) -> object:
+        if not ctx._origin:
+            raise RuntimeError(f"sub-agent {name!r} runs only as a tool; use its runner's run()")
+        outer, call = ctx._origin
+        progress = begin([{"role": "user", "content": input}])
+        try:
+            lease = await outer.lease.inner(call, progress) if outer.lease and has_writes else None
+        except RunError as error:
+            raise Halt("failed", error=error) from None
+        progress = lease.progress if lease else progress
+        progress.unknown_writes |= outer.progress.unknown_writes
+        listener = ctx.emit if outer.outbox else None
+        caller = Caller(ctx.deps, ctx.user, outer.caller.approve, listener, ctx._origin)
+        run = Run(f"{outer.id}/{call.round}.{call.index}", kit, caller, progress, lease)
+        cause = None
+        try:
+            result = await in_own_task(lambda: converse(run))
+        except RunError as error:
+            if error.code in _OF_THE_JOURNAL:  # no outcome could be trusted; a resume goes on
+                raise Halt("failed", error=error) from None
+            result, cause = error.result, RunError(str(error))  # its own cause may quote a key
+        if result.status == "paused":
+            raise Halt("paused", pending=result.pending)
+        if result.status == "completed":
+            return result.text
+        return _unfinished(result, (call.round, call.index) in outer.in_doubt, cause)
+
+    tool = declare("write" if has_writes else "read", delegate, name=name, description=description)
+    return as_function(replace(tool, approval=False, agent=kit))
+
+
+def _unfinished(result: Result[Any], has_written: bool, cause: RunError | None) -> Outcome:
+    why = f"The sub-agent did not finish ({result.status})."
+    if result.text:
+        why += f" It last said: {clip(result.text, 4000)}"
+    return outcome_unknown(why, cause) if has_written else failure("tool_error", why, cause)
