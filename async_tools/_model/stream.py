@@ -1,5 +1,6 @@
 """Read a Responses stream, without I/O: events in; text, early calls and a reply out."""
 
+import time
 from collections.abc import Callable, Container
 from typing import Any
 
@@ -45,6 +46,7 @@ class StreamReader:
         self._calls = 0
         self._may_start_early = live
         self._told_text = self._told_reasoning = False
+        self._first_token_at: float | None = None
         self._previous: Json = {}
         self._response: Json = {}
 
@@ -58,6 +60,8 @@ class StreamReader:
             return
         self._previous = event
         kind = event.get("type")
+        if not self._first_token_at and "delta" in event and self._live:
+            self._first_token_at = time.perf_counter()
         if kind in _ARGUMENTS:
             self._write(self._draft_of(event), event.get("delta"))
         elif kind in _TEXT:
@@ -111,6 +115,7 @@ class StreamReader:
 
     def _reply_of(self, response: Json, items: list[Json]) -> Reply:
         reply = Reply.of(response, items)
+        reply.first_token_at = self._first_token_at
         if not self._told_reasoning and (text := _reasoning_of(reply.items)):
             self._on_reasoning(text)
         if not self._told_text and (text := text_of(reply.items)):
