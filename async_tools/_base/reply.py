@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from .calls import output_item, replayed
+from .calls import CALL_TYPES, output_item, replayed
 from .json import Json, plain_items
 from .records import Call, Round
 
@@ -116,18 +116,21 @@ class Reply:
 
 def _as_input(items: list[Json]) -> list[Json]:
     """Each item once, and without `created_by`, which the API gives but does not take."""
-    kept, seen = [], set()
-    for item in items:
-        if id := item.get("id"):
-            what = id, item.get("type"), item.get("call_id"), item.get("name")
-            same = repr((*what, item.get("arguments"), item.get("input"), item.get("content")))
-            if same in seen:
-                continue
-            seen.add(same)
-        kept.append(
-            {k: v for k, v in item.items() if k != "created_by"} if "created_by" in item else item
-        )
-    return kept
+    kept: dict[object, Json] = {}
+    for place, item in enumerate(items):
+        if "created_by" in item:
+            item = {name: value for name, value in item.items() if name != "created_by"}
+        key: object = place
+        if isinstance(id := item.get("id"), str) and id:
+            key = id, str(item.get("type")), str(item.get("call_id"))
+        first = kept.setdefault(key, item)
+        if first is item:
+            continue
+        if item.get("type") not in CALL_TYPES:
+            kept[key if first == item else place] = item
+        elif any(first.get(part) != item.get(part) for part in ("name", "arguments", "input")):
+            kept[key] = {**first, "status": "incomplete"}  # there is no telling which was meant
+    return list(kept.values())
 
 
 def text_of(items: list[Json]) -> str:

@@ -73,6 +73,7 @@ def play(script: Script, turn: Turn) -> Played:
         raise LookupError(f"the script has {len(script)} replies and this is round {turn.round}")
     step = script if callable(script) else script[turn.round - 1]
     said = step(turn) if callable(step) else step
+    ids: set[str] = set()
     played = Played()
     for each in [said] if isinstance(said, str | dict) else said:
         item = message(each) if isinstance(each, str) else each
@@ -83,7 +84,10 @@ def play(script: Script, turn: Turn) -> Played:
         elif item["type"] in (BROKEN, ERROR):
             played.mishap = item
         else:
-            played.output.append(finished(item))
+            played.output.append(whole := finished(item))
+            if "id" not in item and whole.get("id") in ids:  # `[call(...)] * 3` is three calls
+                whole["id"] = new_id("fc")
+            ids.add(whole.get("id", ""))
     spoken = [item for item in played.output if item["type"] in ("message", *CALLS)]
     if spoken and all(item.get("phase") == "commentary" for item in spoken):
         spoken[-1]["id"] = new_id(_WHOLE_RESPONSE)

@@ -137,7 +137,9 @@ async def test_huge_and_deep_arguments_are_refused_and_the_run_goes_on(stream):
     deep = '{"whole":' + "[" * 100_000 + "]" * 100_000 + "}"
     huge = json.dumps({"whole": "x" * 50_000_000})
     script = [[call("typed", deep), call("typed", huge), call("typed")], "done"]
-    runner, model = scripted_runner([typed], script, stream=stream, pace={"delta_size": 1 << 16})
+    limits = at.Limits(max_response_bytes=1 << 30)  # a stream repeats the arguments four times
+    options = {"stream": stream, "limits": limits, "pace": {"delta_size": 1 << 16}}
+    runner, model = scripted_runner([typed], script, **options)
     result = await runner.run("hi")
     assert (result.status, statuses(result)) == ("completed", [*["invalid_arguments"] * 2, "ok"])
     assert [item["arguments"] for item in model.requests[1]["input"][1:4]] == ["{}"] * 3
