@@ -38,7 +38,7 @@ def make_client() -> openai.AsyncOpenAI:
 def open_wire(name: str, client: openai.AsyncOpenAI) -> AbstractAsyncContextManager[Any]:
     if name == "websocket":
         return wires.WebSocket(client)
-    return nullcontext(client)
+    return nullcontext(wires.Chat(client) if name == "chat" else client)
 
 
 def explain(error: Exception, client: openai.AsyncOpenAI) -> str:

@@ -139,7 +139,7 @@ def _wire(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--wire",
         type=options.folded,
-        choices=["http", "websocket"],
+        choices=["http", "websocket", "chat"],
         default="http",
         help="Responses over HTTP or WebSocket, or Chat Completions (default: %(default)s)",
     )
