@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from .json import Json
 from .records import Call
@@ -24,17 +24,23 @@ def place_of(call: Call) -> Place:
     return call.round, call.index
 
 
-def read_call(item: Json, round: int, index: int, max_bytes: int) -> tuple[Call, str | None]:
+def read_call(
+    item: Json, round: int, index: int, max_bytes: int, text_argument: str | None = None
+) -> tuple[Call, str | None]:
     """The record of a call, and what is wrong with its arguments, if they cannot be read."""
     call = Call(item.get("call_id") or "", str(item.get("name") or ""), round, index)
-    text = item.get("arguments")
-    if text is not None and not isinstance(text, str):
-        return call, "The arguments must be a string of JSON."
-    text = text or ""
+    is_custom = item.get("type") == "custom_tool_call"
+    text = item.get("input" if is_custom else "arguments")
+    if not isinstance(text, str):
+        if text is not None and (is_custom or not isinstance(text, dict)):
+            return call, "The arguments must be a string."
+        text = "" if text is None else to_json(text).decode()  # some servers send the object
     if len(text) > max_bytes or (len(text) > max_bytes // 4 and len(text.encode()) > max_bytes):
         return call, f"The arguments are larger than the limit of {max_bytes} bytes."
     try:
-        value = from_json(text, allow_inf_nan=False, cache_strings="keys") if text.strip() else {}
+        value = {text_argument or "input": text} if is_custom else _parsed(text)
+        if isinstance(value, str) and value.lstrip().startswith("{"):  # encoded twice
+            value = _parsed(text := value)
     except ValueError as error:
         is_deep = "recursion limit" in str(error)
         return call, _TOO_DEEP if is_deep else f"The arguments are not valid JSON: {error}."
@@ -46,6 +52,10 @@ def read_call(item: Json, round: int, index: int, max_bytes: int) -> tuple[Call,
         return call, "The arguments must be a JSON object."
     call.arguments = value
     return call, None
+
+
+def _parsed(text: str) -> Any:
+    return from_json(text, allow_inf_nan=False, cache_strings="keys") if text.strip() else {}
 
 
 def _is_too_deep(value: Any) -> bool:
@@ -62,13 +72,18 @@ def replayed(item: Json, call: Call) -> Json:
         for part in ("name", "namespace") if item.get("namespace") else ("name",):
             legal = _ILLEGAL_IN_A_NAME.sub("_", str(item.get(part) or "")[:64]) or "_"
             item = item if legal == item.get(part) else {**item, part: legal}
-    text = item.get("arguments")
-    is_sound = call.arguments and text and len(text) <= _API_MAX_ARGUMENTS and not text.isspace()
-    return item if is_sound or text == "{}" else {**item, "arguments": "{}"}
+    is_custom = item.get("type") == "custom_tool_call"
+    field, empty = ("input", "") if is_custom else ("arguments", "{}")
+    given = text = item.get(field)
+    if not (isinstance(text, str) and (is_custom or text.lstrip().startswith("{"))):
+        text = empty if is_custom else to_json(call.arguments).decode()
+    if len(text) > _API_MAX_ARGUMENTS or not (is_custom or call.arguments):
+        text = empty
+    return item if text == given else {**item, field: text}
 
 
 def output_item(item: Json, call: Call) -> Json:
-    output = {"type": "function_call_output", "call_id": call.call_id, "output": call.output}
+    output = {"type": f"{item['type']}_output", "call_id": call.call_id, "output": call.output}
     return {**output, "caller": item["caller"]} if item.get("caller") else output
 
 

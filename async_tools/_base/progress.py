@@ -58,6 +58,15 @@ class Progress:
     waiting: list[Waiting] = field(default_factory=list)
     ending: Ending | None = None
 
+    def __post_init__(self) -> None:
+        if self.reply:  # from a journal, which need not store what follows from the schemas
+            self.reply.custom = self.custom_tools()
+
+    def custom_tools(self) -> list[str]:
+        """The names of those on offer."""
+        names = self.tools if self.offered is None else self.offered
+        return [name for name in names if self.tools[name]["type"] == "custom"]
+
     @property
     def has_server_state(self) -> bool:
         """An unstored response cannot be chained to, so the run's own items are sent again."""

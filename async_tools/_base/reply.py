@@ -69,7 +69,10 @@ class Reply:
         return cls.of(response, items)
 
     def calls(self) -> list[Json]:
-        return [item for item in self.items if item.get("type") == "function_call"]
+        return [i for i in self.items if i.get("type") == "function_call" or self._is_custom(i)]
+
+    def _is_custom(self, item: Json) -> bool:
+        return item.get("type") == "custom_tool_call" and str(item.get("name")) in self.custom
 
     def answered(self, calls: list[Call]) -> Round:
         """While some calls wait for approval, there are no outputs to send."""
@@ -104,12 +107,12 @@ class Reply:
         return any(part.get("type") == "refusal" for part in _parts(self.items))
 
     def left_for_the_client(self) -> str | None:
-        """The type of an item, other than a function call, that the caller has to answer."""
+        """The type of an item, other than one of the calls, that the caller has to answer."""
         outputs = (item for item in self.items if str(item.get("type")).endswith("_output"))
         answered = {item.get("call_id") for item in outputs} - {None}
         for item in self.items:
             asks = item.get("type") in _FOR_THE_CLIENT or item.get("execution") == "client"
-            if asks and item.get("call_id") not in answered:
+            if asks and item.get("call_id") not in answered and not self._is_custom(item):
                 return str(item["type"])
         return None
 
@@ -144,4 +147,4 @@ def _parts(items: list[Json]) -> list[Json]:
 
 def _is_cut_short(item: Json) -> bool:
     # A hosted tool can end as incomplete while the model goes on.
-    return item.get("status") == "incomplete" and item.get("type") in ("function_call", "message")
+    return item.get("status") == "incomplete" and item.get("type") in (*CALL_TYPES, "message")

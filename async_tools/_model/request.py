@@ -10,6 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from .._base.json import Json, scrub
 from .._base.progress import Progress
+from .._tools.kinds import request_tools
 
 SERVER_STATE = ("previous_response_id", "conversation")
 _NOT_FIELDS = {
@@ -81,7 +82,7 @@ def next_fields(request: Json, progress: Progress) -> Json:
 def body_of(fields: Json, items: list[Json], progress: Progress, *, must_answer: bool) -> Json:
     body = {**fields, "input": items}
     names = progress.tools if progress.offered is None else progress.offered
-    if tools := [*(progress.tools[name] for name in names), *body.pop("tools", ())]:
+    if tools := request_tools([progress.tools[name] for name in names], body.pop("tools", ())):
         body["tools"] = tools
         if must_answer:
             body["tool_choice"] = "none"

@@ -14,6 +14,7 @@ from .._base.json import Json
 from .._base.outcomes import failure
 from .._base.records import Call, Round
 from .._base.reply import Reply
+from .._tools.kinds import is_addressed, may_call
 from .._tools.tool import Tool
 from .check import Checked, check
 from .gate import Gate
@@ -35,8 +36,9 @@ class _Early(NamedTuple):
     task: anyio.TaskHandle[None] | None
 
     def is_still(self, item: Json) -> bool:
-        same = all(item.get(part) == self.draft.get(part) for part in ("name", "arguments"))
-        is_ours = item.get("namespace") in (None, "", self.draft.get("name"))
+        schema, parts = self.checked.tool.schema, ("name", "arguments", "input")
+        same = all(item.get(part) == self.draft.get(part) for part in parts)
+        is_ours = is_addressed(schema, item) and may_call(schema, item)
         return same and is_ours and item.get("status") != "incomplete"
 
 

@@ -15,6 +15,7 @@ from .._base.json import Json, canonical, clip, scrub, snapshot
 from .._base.limits import Limits
 from .._base.outcomes import Outcome, failure, internal_error
 from .._base.records import Call
+from .._tools.kinds import is_addressed, may_call
 from .._tools.tidy import Invalid
 from .._tools.tool import Tool
 
@@ -53,14 +54,27 @@ class Checked:
         return sorted(self.identities()) + ([canonical(self.key)] if self.key else [])
 
 
-def check(item: Json, round: int, index: int, tools: Mapping[str, Tool], limits: Limits) -> Checked:
-    call, problem = read_call(item, round, index, limits.max_argument_bytes)
-    # We declare no namespaces; a deferred tool arrives in one of its own name.
-    tool = tools.get(call.name) if item.get("namespace") in (None, "", call.name) else None
-    if tool is None:
-        message = f"There is no tool {clip(call.name, 64)!r}. The tools are: {', '.join(tools)}."
+def check(
+    item: Json,
+    round: int,
+    index: int,
+    tools: Mapping[str, Tool],
+    limits: Limits,
+    *,
+    is_new: bool = True,
+) -> Checked:
+    tool = tools.get(str(item.get("name") or ""))
+    text_argument = tool.text_argument if tool else None
+    call, problem = read_call(item, round, index, limits.max_argument_bytes, text_argument)
+    if tool is None or not is_addressed(tool.schema, item):
+        name = f"{item['namespace']}.{call.name}" if tool else call.name
+        message = f"There is no tool {clip(name, 64)!r}. The tools are: {', '.join(tools)}."
         return Checked(call, _NO_TOOL, {}, failure("unknown_tool", message))
     call.kind = tool.kind
+    if is_new and not may_call(tool.schema, item):
+        how = "directly" if "direct" in tool.schema["allowed_callers"] else "from a program"
+        refusal = failure("forbidden", f"This tool can only be called {how}.")
+        return Checked(call, tool, {}, refusal, None, _key_of_refused(tool, call))
     if problem:
         return Checked(call, tool, {}, failure("invalid_arguments", problem))
     arguments = validate(tool, call.arguments)
@@ -79,7 +93,7 @@ def check_again(call: Call, arguments: Json, tools: Mapping[str, Tool], limits: 
         "name": call.name,
         "arguments": to_json(scrub(arguments)).decode(),
     }
-    return check(item, call.round, call.index, tools, limits)
+    return check(item, call.round, call.index, tools, limits, is_new=False)
 
 
 def check_edit(checked: Checked, fields: Json, limits: Limits) -> Checked:

@@ -11,6 +11,7 @@ from .._base.progress import Progress
 from .._base.records import Round
 from .._base.reply import Reply
 from .._base.tasks import in_own_task
+from .._tools.kinds import request_tools
 from .._tools.tool import Tool, tool_of
 from .answer import Answer
 from .run import Approver, AroundCall, Caller, Kit, Run
@@ -37,7 +38,7 @@ class Executor:
     @property
     def schemas(self) -> list[Any]:
         """The `tools` of a Responses request."""
-        return [deepcopy(tool.schema) for tool in self._kit.tools.values()]
+        return request_tools(deepcopy(tool.schema) for tool in self._kit.tools.values())
 
     async def execute(
         self,
@@ -54,7 +55,7 @@ class Executor:
         """Run the calls of a response, or of a list of items, and return one output for each."""
         caller, reply = Caller(deps, user, approve, on_event), Reply.given(response)
         progress = Progress({}, {name: tool.schema for name, tool in self._kit.tools.items()})
-        progress.limits = require_limits(limits)
+        progress.limits, reply.custom = require_limits(limits), progress.custom_tools()
         run = Run(run_id or uuid4().hex, self._kit, caller, progress)
         if state is not None:  # the caller has the loop, and so keeps the one dict
             if not isinstance(state, dict):

@@ -103,7 +103,7 @@ class Asker(ExitStack):
         run, (wire, name) = self._run, self._models.current
         fields = revealed(self._fields) | ({"model": name} if name else {})
         body = body_of(fields, self._input, run.progress, must_answer=run.must_answer)
-        custom = [name for name, tool in run.tools.items() if tool.schema["type"] == "custom"]
+        custom = run.progress.custom_tools()
         request = Request(
             body=body,
             stream=self._stream,

@@ -1,8 +1,8 @@
 """The three ways to declare a tool."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 from .._base.json import Json
 from .tool import Check, Kind, as_function, declare
@@ -21,6 +21,10 @@ class ReadOptions(TypedDict, total=False):
     final: bool
     max_output_bytes: int | None
     truncate: bool
+    deferred: bool
+    namespace: str | tuple[str, str] | None
+    format: Literal["text"] | Mapping[str, str] | None
+    callers: Collection[Literal["direct", "programmatic"]] | None
 
 
 class BatchOptions(ReadOptions, total=False):

@@ -1,7 +1,6 @@
 """A tool's declaration: checked when it is made, and carried by its function."""
 
 import inspect
-import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial, wraps
@@ -12,6 +11,7 @@ from .._base.context import Context
 from .._base.json import Json
 from .._base.limits import Limits, require_positive
 from .._base.outcomes import Outcome
+from .kinds import custom_format, marks, require_name, text_validator
 from .layers import Layers
 from .loose import loose_schema
 from .schema_validator import SchemaValidator
@@ -23,7 +23,6 @@ Kind = Literal["read", "batch", "write"]
 Check = Callable[[Context[Any], Json], object]
 Remote = Callable[["Tool", Context[Any], list[Json], Limits], Awaitable[list[Outcome]]]
 
-_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _ATTRIBUTE = "_async_tool"
 
 
@@ -37,6 +36,8 @@ class Tool:
     is_async: bool
     context_parameter: str | None
     needs_instance: bool
+    text_argument: str | None
+    """Of a custom tool: the argument that a call's input becomes."""
     timeout: float | None = None
     max_concurrency: int | None = None
     authorize: Check | None = None
@@ -62,6 +63,10 @@ def declare(
     description: str | None = None,
     parameters: Json | None = None,
     strict: bool = True,
+    format: object = None,
+    deferred: object = False,
+    namespace: object = None,
+    callers: object = None,
     **options: Any,
 ) -> Tool:
     if not callable(function):
@@ -72,16 +77,17 @@ def declare(
     try:
         _check_function(name, function)
         signature = Signature(function)
-        validator = _validator(signature, parameters, strict=strict, batch=kind == "batch")
+        describe = _function if format is None else partial(_custom, custom_format(format))
+        validator, fields = describe(signature, parameters, strict, batch=kind == "batch")
         if kind == "batch" and not validator.names:
             raise TypeError("a batch tool needs a parameter to count its calls by; use read_tool")
         _check_options(options, validator)
         schema = {
-            "type": "function",
+            "type": "function" if format is None else "custom",
             "name": name,
             "description": signature.description if description is None else description,
-            "parameters": (strict_schema if strict else loose_schema)(validator.schema),
-            "strict": bool(strict),  # always: servers turn it on when it is left out
+            **fields,
+            **marks(deferred, namespace, callers),
         }
     except NotStrict as error:
         fix = "give it a precise type (a model, a list, a Literal), or pass strict=False"
@@ -100,27 +106,40 @@ def declare(
         is_async=is_async(function),
         context_parameter=signature.context,
         needs_instance=signature.needs_instance,
+        text_argument=None if format is None else next(iter(validator.schema["properties"])),
         **options,
     )
 
 
 def _check_function(name: str, function: Callable[..., Any]) -> None:
-    if not _NAME.fullmatch(name):
-        raise ValueError("a name has 1 to 64 letters, digits, '_' or '-'; pass name=...")
+    require_name(name, "pass name=...")
     ways = (function, type(function).__call__)
     if any(inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each) for each in ways):
         raise TypeError("a tool returns its result; collect what it yields into a list")
 
 
-def _validator(
-    signature: Signature, schema: Json | None, *, strict: bool, batch: bool
-) -> Validator:
+def _function(
+    signature: Signature, schema: Json | None, strict: bool, *, batch: bool
+) -> tuple[Validator, Json]:
+    """The validator of a tool's arguments, and the fields that tell the model of them."""
+    validator: Validator
     if schema is None:
-        return TypeValidator(signature.fields(batch=batch))
-    validator = SchemaValidator(schema, strict=strict, signature=signature)
-    signature.check_takes(validator.names)
-    validator.always_pass(validator.names if batch else signature.without_default())
-    return validator
+        validator = TypeValidator(signature.fields(batch=batch))
+    else:
+        validator = SchemaValidator(schema, strict=strict, signature=signature)
+        signature.check_takes(validator.names)
+        validator.always_pass(validator.names if batch else signature.without_default())
+    shown = (strict_schema if strict else loose_schema)(validator.schema)
+    # Always `strict`: servers turn it on when it is left out.
+    return validator, {"parameters": shown, "strict": bool(strict)}
+
+
+def _custom(
+    format: Json, signature: Signature, schema: Json | None, strict: bool, *, batch: bool
+) -> tuple[Validator, Json]:
+    if schema is not None:
+        raise TypeError("a tool with a format takes text, so it has no `parameters`")
+    return text_validator(signature.fields(batch=batch), format), {"format": format}
 
 
 def _check_options(options: Json, validator: Validator) -> None:

@@ -227,3 +227,9 @@ async def test_the_rules_and_the_depth_limit_hold_inside_such_a_string():
     answered = await execute([ship], [call("ship", to=to, skus=[], label="") for to in places])
     assert statuses(answered) == ["ok", "invalid_arguments", "invalid_arguments"]
     assert "64 levels" in bodies(answered)[2]["error"]
+
+
+@pytest.mark.parametrize("given", [{"whole": 3}, json.dumps(' {"whole": 3}')])
+async def test_arguments_as_an_object_or_encoded_twice_run_and_are_replayed_plainly(given):
+    answered = await execute([typed], [{**call("typed"), "arguments": given}])
+    assert (data(answered)[0]["whole"], answered.items[0]["arguments"]) == (3, '{"whole":3}')
