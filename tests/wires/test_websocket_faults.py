@@ -1,0 +1,329 @@
+"""Sockets that close, age, forget and babble, and runs that are cancelled or stuck."""
+
+import asyncio
+import logging
+import math
+import random
+from contextlib import suppress
+
+import openai
+import pytest
+
+import async_tools as at
+from async_tools.testing import call
+from tests.support import done, message, yes
+from tests.wires.server import (
+    Server,
+    Shop,
+    answer_for,
+    connected,
+    error_frame,
+    events_of,
+    on_turn,
+)
+
+either_kind_of_lane = pytest.mark.parametrize("lanes", [1, 4])
+RETRYING = {"max_retries": 2}
+FRAMES = [(turn, frame) for turn, count in ((1, 5), (2, 5), (3, 4)) for frame in range(count + 1)]
+
+
+async def completes(server, client=None, runner=None, **options):
+    shop = Shop()
+    async with connected(server, client, **options) as wire:
+        result = await shop.runner(wire, **runner or {}).run("ada", approve=yes)
+    assert (result.text, shop.paid) == (answer_for("ada"), ["ada"])
+    assert server.over_http or server.turns[-1].history == result.items[:-1]
+
+
+async def fails(server, client=None, limits=None, **options):
+    shop = Shop()
+    async with connected(server, client, **options) as wire:
+        with pytest.raises(at.RunError) as raised:
+            await shop.runner(wire, limits).run("ada", approve=yes)
+        assert shop.paid == []
+        assert (await shop.runner(wire).run("bob", approve=yes)).text == answer_for("bob")
+    return raised.value
+
+
+def cut(frame, abruptly):
+    def change(turn):
+        async def drop():
+            turn.connection.transport.close()
+
+        return [*turn.events[:frame], drop if abruptly else turn.connection.close]
+
+    return change
+
+
+@either_kind_of_lane
+@pytest.mark.parametrize("abruptly", [False, True])
+async def test_a_socket_closed_at_every_frame_of_a_run(lanes, abruptly):
+    async def case(turn, frame):
+        server, shop = Server(fault=on_turn(turn, cut(frame, abruptly))), Shop()
+        async with server.client() as client, at.wires.WebSocket(client, lanes=lanes) as wire:
+            result = await shop.runner(wire, retries=1).run("ada", approve=yes)
+        assert (result.text, shop.paid, server.over_http) == (answer_for("ada"), ["ada"], [])
+        assert server.turns[-1].history == result.items[:-1]
+
+    before = asyncio.all_tasks()
+    await asyncio.gather(*(case(turn, frame) for turn, frame in FRAMES))
+    assert asyncio.all_tasks() <= before
+
+
+@either_kind_of_lane
+async def test_a_socket_closed_before_the_response_began_needs_no_retry(lanes):
+    await completes(server := Server(fault=on_turn(2, cut(0, True))), lanes=lanes)
+    assert (server.sent, len(server.upgrades)) == ([1, 1, 3, 1], 2)
+
+
+@either_kind_of_lane
+async def test_a_socket_closed_in_a_response_runs_none_of_its_writes(lanes):
+    await fails(Server(fault=on_turn(2, cut(4, False))), lanes=lanes)
+
+
+@either_kind_of_lane
+@pytest.mark.parametrize(
+    "frame",
+    [
+        error_frame("previous_response_not_found"),
+        error_frame(None, message="Invalid `previous_response_id`."),
+        {"type": "error", "code": "previous_response_not_found", "message": "Not found."},
+    ],
+    ids=["OpenAI", "no code", "not nested"],
+)
+async def test_a_lost_previous_response_has_everything_sent_again(frame, lanes):
+    await completes(server := Server(fault=on_turn(2, lambda turn: [frame])), lanes=lanes)
+    assert (server.sent, len(server.upgrades)) == ([1, 1, 3, 1], 1)
+
+
+@either_kind_of_lane
+async def test_after_a_429_frame_everything_is_sent_again(lanes):
+    frame = error_frame("slow_down", 429, headers={"Retry-After-Ms": "1"})
+    server = Server(fault=on_turn(3, lambda turn: [frame]))
+    await completes(server, RETRYING, lanes=lanes)
+    assert (server.sent, len(server.upgrades)) == ([1, 1, 1, 5], 1)
+
+
+@either_kind_of_lane
+async def test_a_frame_that_blames_the_request_is_not_retried(lanes):
+    server = Server(fault=on_turn(2, lambda turn: [error_frame("context_length_exceeded")]))
+    cause = (await fails(server, RETRYING, lanes=lanes)).__cause__
+    assert (type(cause), cause.code) == (openai.APIError, "context_length_exceeded")
+    assert (len(server.turns), len(server.upgrades)) == (5, 1)
+
+
+@either_kind_of_lane
+async def test_a_socket_that_the_server_calls_too_old_is_replaced(lanes):
+    frame = {**error_frame("websocket_connection_limit_reached"), "stream_id": None}
+    await completes(server := Server(fault=on_turn(2, lambda turn: [frame])), lanes=lanes)
+    assert (server.sent, len(server.upgrades)) == ([1, 1, 3, 1], 2)
+
+
+@either_kind_of_lane
+async def test_an_aged_socket_finishes_its_response_and_takes_no_more(lanes, monkeypatch):
+    loop = asyncio.get_running_loop()
+    clock = loop.time
+
+    async def age():
+        monkeypatch.setattr(loop, "time", lambda: clock() + 51 * 60)
+        await asyncio.sleep(0.001)
+
+    server = Server(fault=on_turn(2, lambda turn: [turn.events[0], age, *turn.events[1:]]))
+    runner = {"limits": at.Limits(run_timeout=math.inf)}
+    await completes(server, {"timeout": None}, runner, lanes=lanes, max_sockets=1)
+    assert (server.sent, len(server.upgrades), server.over_http) == ([1, 1, 5], 2, [])
+
+
+async def test_a_server_that_closes_every_socket_at_once_gets_http(caplog):
+    def policy(turn):
+        turn.events = [lambda: turn.connection.close(1008)]
+
+    with caplog.at_level(logging.WARNING, "async_tools"):
+        await completes(server := Server(fault=policy))
+    assert (len(server.upgrades), len(server.over_http), len(caplog.records)) == (3, 3, 1)
+
+
+async def test_a_server_that_ignores_lanes_gets_one_to_a_socket():
+    server, shop, names = Server(echo=False), Shop(), ["ada", "bob", "cy"]
+    async with connected(server, lanes=4) as wire:
+        results = await asyncio.gather(*(shop.runner(wire).run(n, approve=yes) for n in names))
+    assert [result.text for result in results] == list(map(answer_for, names))
+    assert (sorted(shop.paid), server.over_http) == (names, [])
+
+
+@either_kind_of_lane
+async def test_silence_past_the_clients_read_timeout_is_a_broken_stream(lanes):
+    fault = on_turn(2, lambda turn: [*turn.events[:4], asyncio.Event().wait])
+    async with connected(Server(fault=fault), lanes=lanes) as wire:
+        wire._client.timeout, shop = 0.3, Shop()
+        with pytest.raises(at.RunError, match="read timeout"):
+            await shop.runner(wire).run("ada", approve=yes)
+    assert shop.paid == []
+
+
+@either_kind_of_lane
+async def test_a_frame_that_is_not_json_breaks_the_response(lanes):
+    await fails(Server(fault=on_turn(2, lambda t: [*t.events[:4], "{", t.events[4]])), lanes=lanes)
+
+
+@either_kind_of_lane
+async def test_frames_that_say_nothing_are_skipped(lanes):
+    def babble(turn):
+        turn.events[:0] = ["null", {"type": "codex.rate_limits"}, '{"type": "keepalive"}', "{}"]
+
+    await completes(Server(fault=babble), lanes=lanes)
+
+
+@either_kind_of_lane
+async def test_what_a_response_sends_late_never_reaches_the_next(lanes):
+    def repeat_the_last(turn):
+        if turn.number > 1:
+            turn.events[:0] = server.turns[-2].events[-2:]
+
+    await completes(server := Server(fault=repeat_the_last), lanes=lanes)
+    assert server.sent == [1, 1, 1]
+
+
+@either_kind_of_lane
+async def test_the_failure_that_follows_an_error_is_not_the_next_runs(lanes):
+    def change(turn):
+        failed = {"type": "response.failed", "response": {"error": {"message": "late"}}}
+        return [turn.events[0], error_frame("invalid_prompt"), lambda: asyncio.sleep(0.02), failed]
+
+    await fails(Server(fault=on_turn(1, change)), lanes=lanes)
+
+
+@either_kind_of_lane
+@pytest.mark.parametrize("shape", ["many frames", "one frame", "endless frame"])
+async def test_a_response_past_the_limit_is_dropped_and_not_retried(shape, lanes):
+    delta = {"type": "response.output_text.delta", "delta": "x" * 1000}
+
+    def change(turn):
+        async def endless():
+            turn.connection.transport.write(b"\x81\x7f" + (1 << 40).to_bytes(8))
+
+        flood = {"many frames": [delta] * 20, "one frame": [{**delta, "delta": "x" * 20_000}]}
+        return [turn.events[0], *flood.get(shape, [endless]), asyncio.Event().wait]
+
+    server, limits = Server(fault=on_turn(1, change)), at.Limits(max_response_bytes=10_000)
+    error = await fails(server, RETRYING, limits, lanes=lanes)
+    assert ("max_response_bytes, which is 10,000" in str(error), len(server.turns)) == (True, 4)
+
+
+@pytest.mark.parametrize("lanes", [1, 2])
+async def test_a_cancelled_runs_lane_is_reused_only_once_it_has_drained(lanes):
+    begun, go, drained = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+    def change(turn):
+        async def pause():
+            begun.set()
+            await go.wait()
+
+        async def confirm():
+            await (await turn.connection.ping())
+            drained.set()
+
+        created, *rest = events_of("resp_x", [call("pay", who="the cancelled run")])
+        return [created, pause, *rest, confirm]
+
+    server, shop = Server(fault=on_turn(1, change)), Shop()
+    async with connected(server, lanes=lanes, max_sockets=1) as wire:
+        cancelled = asyncio.create_task(shop.runner(wire).run("ada", approve=yes))
+        await begun.wait()
+        cancelled.cancel()
+        await asyncio.wait([cancelled])
+        assert (await shop.runner(wire).run("bob", approve=yes)).text == answer_for("bob")
+        if lanes > 1:
+            go.set()
+            await drained.wait()
+        assert (await shop.runner(wire).run("cy", approve=yes)).text == answer_for("cy")
+    assert (shop.paid, server.over_http) == (["bob", "cy"], [])
+    if lanes == 1:  # closing the socket is the only way to stop a response
+        assert len(server.upgrades) == 2
+    else:
+        ada, bob, cy = (server.turns[n].request["stream_id"] for n in (0, 1, 4))
+        assert (len(server.upgrades), ada == bob, ada == cy) == (1, False, True)
+
+
+@pytest.mark.parametrize("overflows", [False, True])
+async def test_a_stuck_listener_holds_up_no_other_run(overflows, monkeypatch):
+    monkeypatch.setattr("async_tools._model.sockets._MAX_UNREAD", 50 if overflows else 500)
+    stuck, sent, go, shop = asyncio.Event(), asyncio.Event(), asyncio.Event(), Shop()
+    delta = {"type": "response.output_text.delta", "delta": "."}
+
+    async def listen(event):
+        if isinstance(event, at.events.TextDelta):
+            stuck.set()
+            await go.wait()
+
+    def change(turn):
+        async def confirm():
+            sent.set()
+
+        ending = [done(0, message("at last")), events_of("resp_1", [])[-1]]
+        return [turn.events[0], delta, stuck.wait, *[delta] * 200, *ending, confirm]
+
+    async with connected(server := Server(fault=on_turn(1, change)), lanes=2) as wire:
+        slow = asyncio.create_task(shop.runner(wire).run("ada", on_event=listen))
+        await sent.wait()
+        assert (await shop.runner(wire).run("bob", approve=yes)).text == answer_for("bob")
+        go.set()
+        if overflows:
+            with pytest.raises(at.RunError, match="listener fell 50 events behind"):
+                await slow
+        else:
+            assert (await slow).text == "at last"
+    assert len(server.upgrades) == 1
+
+
+async def test_closing_the_wire_ends_the_runs_on_it():
+    begun = asyncio.Event()
+
+    async def pause():
+        begun.set()
+        await asyncio.Event().wait()
+
+    async with connected(Server(fault=on_turn(1, lambda t: [t.events[0], pause]))) as wire:
+        run = asyncio.create_task(Shop().runner(wire).run("ada"))
+        await begun.wait()
+        await wire.__aexit__()
+        with pytest.raises(at.RunError):
+            await run
+
+
+@pytest.mark.parametrize(("lanes", "max_sockets"), [(16, 24), (1, 64)])
+async def test_500_runs_share_the_pool_with_a_third_cancelled(lanes, max_sockets):
+    chance, shop, tasks = random.Random(1), Shop(), {}
+    heard = {f"u{number}": [] for number in range(500)}
+    doomed = {who: chance.choice(FRAMES) for who in list(heard)[::3]}
+    entry = asyncio.Semaphore(lanes * max_sockets - 30)  # later runs take over earlier lanes
+
+    def cancel_at_a_frame(turn):
+        who = turn.history[0]["content"]
+
+        async def cancel():
+            tasks[who].cancel()
+            await asyncio.wait([tasks[who]])
+
+        turn.events = [step for event in turn.events for step in (event, lambda: asyncio.sleep(0))]
+        if who in doomed and doomed[who][0] == (len(turn.history) + 1) // 2:
+            turn.events.insert(min(2 * doomed[who][1], len(turn.events) - 2), cancel)
+
+    async def run(who):
+        async with entry:
+            return await runner.run(who, approve=yes, on_event=heard[who].append)
+
+    server = Server(fault=cancel_at_a_frame)
+    async with connected(server, lanes=lanes, max_sockets=max_sockets) as wire:
+        runner = shop.runner(wire)
+        tasks.update({who: asyncio.create_task(run(who)) for who in heard})
+        for who, task in tasks.items():
+            with suppress(asyncio.CancelledError):
+                assert (await task).text == answer_for(who)
+    assert {who for who, task in tasks.items() if task.cancelled()} == set(doomed)
+    assert len(shop.paid) == len(set(shop.paid)) and set(heard) - set(doomed) <= set(shop.paid)
+    for who, events in heard.items():
+        assert all(e.text == answer_for(who) for e in events if isinstance(e, at.events.TextDelta))
+        calls = events[-1].result.calls
+        assert all(each.arguments == {"who": who} for each in calls)
+    assert (server.most_open <= max_sockets, server.over_http) == (True, [])
