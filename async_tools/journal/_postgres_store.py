@@ -21,7 +21,8 @@ with needs_extra("postgres"):
     from psycopg.conninfo import conninfo_to_dict
     from psycopg_pool import AsyncConnectionPool
 
-    from ._postgres_transaction import Connection, InDoubt, Transaction, describe
+    from ._postgres_connection import Connection
+    from ._postgres_transaction import InDoubt, Transaction, describe
 
 _MIGRATION_LOCK = 0x6173796E635F746F  # "async_to"
 _LONGEST_KEEPALIVE = 32_767  # Linux refuses more
@@ -74,6 +75,7 @@ class Server:
         except psycopg.Error as error:
             raise JournalError(f"the journal cannot be opened: {self._reason(error)}") from None
         self._pool = AsyncConnectionPool(
+            connection_class=Connection,
             kwargs=self._options,
             min_size=1,
             max_size=self._pool_size,

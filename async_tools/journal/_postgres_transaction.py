@@ -7,7 +7,6 @@ It does not run in the middle of a pipeline, or while it reads a statement's par
 
 import asyncio
 import re
-import socket
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -17,14 +16,12 @@ from psycopg.pq import TransactionStatus
 from psycopg_pool import AsyncConnectionPool
 
 from .._base.json import Json
-
-Connection = psycopg.AsyncConnection[Any]
+from ._postgres_connection import Connection
 
 _WORDS = {
     "now": "extract(epoch FROM clock_timestamp())::float8",
     "skip_locked": "FOR NO KEY UPDATE SKIP LOCKED",
 }
-_CANCEL_SECONDS = 0.5
 
 
 class NoAnswer(psycopg.OperationalError):
@@ -141,20 +138,7 @@ class Transaction:
                 await giving_up
 
     def _give_up(self) -> None:
-        self._giving_up = asyncio.create_task(self._cancel_and_hang_up())
-
-    async def _cancel_and_hang_up(self) -> None:
-        # A backend that waits for a standby would outlive its client, and keep its locks.
-        with suppress(psycopg.Error, TimeoutError):
-            async with asyncio.timeout(_CANCEL_SECONDS):
-                await self.connection.cancel_safe()
-        if self._status == TransactionStatus.ACTIVE:
-            # Unlike closing it, this wakes the task that waits on the socket.
-            with (
-                suppress(OSError),
-                socket.socket(fileno=socket.dup(self.connection.fileno())) as own,
-            ):
-                own.shutdown(socket.SHUT_RDWR)
+        self._giving_up = asyncio.create_task(self.connection.give_up())
 
 
 def describe(error: psycopg.Error) -> str:

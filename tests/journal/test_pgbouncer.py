@@ -1,5 +1,8 @@
 """Behind a pooler in transaction mode, a session is shared with strangers."""
 
+import asyncio
+import random
+
 import anyio
 import pytest
 
@@ -60,6 +63,27 @@ async def test_a_strangers_settings_do_not_weaken_the_journal(one_backend, their
         )
         async with journal._queue.transaction() as sql:
             assert await sql.run(SETTINGS, {}) == [("18s", "20s", "read committed", ours)]
+
+
+async def test_cancelling_again_and_again_harms_neither_the_pool_nor_the_pooler(own_postgres):
+    moments = random.Random(1)
+
+    async def transact():
+        async with journal._queue.transaction() as sql:
+            await sql.run("SELECT pg_sleep(0.005)", {})
+
+    async def cancel_twice():
+        for _ in range(30):
+            task = asyncio.create_task(transact())
+            for _ in range(2):
+                await asyncio.sleep(moments.random() / 250)
+                task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+
+    with servers.pgbouncer(own_postgres, pool_size=3) as url:
+        async with PostgresJournal(url, connections=4) as journal:
+            await asyncio.gather(*(cancel_twice() for _ in range(3)))
+            assert await asyncio.gather(*(journal.paused() for _ in range(9))) == [[]] * 9
 
 
 @pytest.mark.timeout(30)
