@@ -44,7 +44,7 @@ def strict_schema(schema: Json) -> Json:
     """Every object closed, every property required, and the optional ones nullable."""
     schema = rewritten(schema, modernise)
     root = resolve(schema, schema["$ref"]) if "$ref" in schema else schema
-    if root.get("type") != "object" or "anyOf" in root or "oneOf" in root:
+    if type(root) is not dict or root.get("type") != "object" or root.keys() & {"anyOf", "oneOf"}:
         raise NotStrict("", "is not a single object")
     no_fields: Json = {} if root.get("additionalProperties") else {"properties": {}}
     return _Rewriter(schema).rewrite({**no_fields, **root})
@@ -89,8 +89,12 @@ class _Rewriter:
         types = node.get("type", ())
         if "object" in types or "properties" in node:
             self._close(node, path, depth + 1)
+        else:
+            node.pop("additionalProperties", None)
         if "array" in types:
             node["items"] = self._node(node.get("items"), f"{path}[]", depth)
+        else:
+            node.pop("items", None)
         _describe_refused_values(node)
         self._count_values(node, path)
         return node

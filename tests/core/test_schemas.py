@@ -174,6 +174,14 @@ async def test_a_strict_pattern_that_the_api_refuses_is_only_enforced():
     assert sent(twice)["properties"]["x"] == TEXT
 
 
+def test_strict_mode_sends_no_schema_that_it_has_not_rewritten():
+    stray = {**TEXT, "items": {"pattern": LETTERS}, "additionalProperties": {"pattern": LETTERS}}
+    tool = by_schema({"properties": {"x": stray}, "required": ["x"]}, strict=True)
+    assert sent(tool)["properties"]["x"] == TEXT
+    with pytest.raises(TypeError, match="not a single object"):
+        by_schema({"$ref": "#/$defs/any", "$defs": {"any": True}}, strict=True)
+
+
 def nested(inner, levels):
     for level in range(levels):
         inner = create_model(f"{inner.__name__}{level}", inner=(inner, ...))
