@@ -22,11 +22,11 @@ def schema_of(tool):
 
 def test_the_public_names():
     public = {name for name in dir(at) if not name.startswith("_")}
-    extras = {"asgi", "cli", "journal", "mcp", "otel", "shop", "temporal", "testing", "wires"}
+    extras = {"asgi", "cli", "journal", "mcp", "otel", "shop", "temporal", "testing"}
     assert public - extras == set(at.__all__)
     assert " ".join(at.__all__) == (
         "Abort Call Content Context Edit Executor Limits NextRound Pending Result Round RunError "
-        "Runner ToolError batch_tool events read_tool write_tool"
+        "Runner ToolError batch_tool events read_tool wires write_tool"
     )
 
 
