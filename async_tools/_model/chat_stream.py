@@ -36,6 +36,11 @@ class ChatReader:
         self._lists: defaultdict[str, list[Json]] = defaultdict(list)
         self._signatures: Json = {}
 
+    def read_all(self, events: list[Json]) -> None:
+        for event in events:
+            if not self.ended:
+                self.read(event)
+
     def read(self, event: Json) -> None:
         try:
             choices = event.get("choices")

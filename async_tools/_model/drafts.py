@@ -56,6 +56,11 @@ class Draft:
             if item["type"] == "message" and not item.get("content"):
                 return next((each for each in self.finished if each.get("content")), item)
             return item
+        is_whole = item.get("name") and item.get("call_id") and str(item.get(field))[-1:] == "}"
+        if is_whole and len(self.finished) == 1:
+            names = item["name"], self.added.get("name")
+            if names[0] == names[1] and str(names[0]) not in writes:
+                return item  # a read has no more to learn from its other events
         told = [*self.finished, self.added]
         for name in ("name", "call_id", "namespace"):
             if not item.get(name) and (value := next(_given(told, name), None)):

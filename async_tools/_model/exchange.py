@@ -25,7 +25,8 @@ class Reader(Protocol):
 
     ended: bool
 
-    def read(self, event: Json) -> None: ...
+    def read_all(self, events: list[Json]) -> None:
+        """Events that arrived together. Any after the response's last are ignored."""
 
     def reply(self) -> Reply: ...
 
@@ -112,10 +113,7 @@ async def _streamed(body: _Body, request: Request, reader: Reader) -> Reply:
     while not (reader.ended or decoder.done):
         chunk = await body.next()
         # The last event may lack its blank line.
-        for event in decoder.feed(b"\n\n" if chunk is None else chunk):
-            reader.read(event)
-            if reader.ended:
-                break
+        reader.read_all(decoder.feed(b"\n\n" if chunk is None else chunk))
         if chunk is None:
             return reader.reply()
         if request.flush:

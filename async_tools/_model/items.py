@@ -29,8 +29,8 @@ class Items:
         """The draft that an `added` or `done` event is about, unless the item is a new one."""
         kind, item_id, call_id = ids = _ids(item)
         draft = self._by_ids.get(ids)
-        # Some servers give different calls one `call_id`, and no `id`.
-        if draft and (item_id or (call_id and index in (None, draft.place))):
+        # One id alone proves little: some servers give it to every item.
+        if draft and ((item_id and call_id) or (any(ids[1:]) and index in (None, draft.place))):
             if index is not None:
                 self.at[index] = draft
             return draft
@@ -85,9 +85,8 @@ class Items:
 def _without_repeats(output: list[Any]) -> list[Json]:
     unique: dict[object, Json] = {}
     for place, item in enumerate(map(checked, output)):
-        first = unique.setdefault(_ids(item) if item.get("id") else place, item)
-        if first != item:
-            raise BrokenStream("the response has two different items with one id")
+        if unique.setdefault(_ids(item) if item.get("id") else place, item) != item:
+            unique[place] = item
     return list(unique.values())
 
 

@@ -55,6 +55,14 @@ class StreamReader:
         callbacks = request.on_call, request.on_text, request.on_reasoning
         return cls(request.limits, request.writes, *callbacks, request.custom, request.stream)
 
+    def read_all(self, events: list[Json]) -> None:
+        """Events that arrived together. With the last among them, no call gains by a head start."""
+        if events and events[-1].get("type") == "response.completed":
+            self._may_start_early = False
+        for event in events:
+            if not self.ended:
+                self.read(event)
+
     def read(self, event: Json) -> None:
         if event == self._previous and event.get("sequence_number"):
             return

@@ -12,7 +12,7 @@ from openai import AsyncOpenAI
 from .._base.json import Json
 from .._base.limits import require_positive
 from .._base.reply import Reply
-from .encoder import Encoder, encode
+from .encoder import Encoder, encode, without_chat
 from .failures import ResponseFailed, TooLarge, broken, wire_error
 from .http import Http
 from .pool import Pool, log_fallback, socket_url
@@ -135,8 +135,7 @@ class _Conversation:
             except Exception as error:
                 lane.socket.close(error)
             while not reader.ended:
-                for event in await self._receive(lane, body, silence):
-                    reader.read(event)
+                reader.read_all(await self._receive(lane, body, silence))
                 if request.flush:
                     await request.flush()
             reply = reader.reply()
@@ -177,7 +176,7 @@ class _Conversation:
         if cached and kept == cached.sent and body.get("previous_response_id") == cached.parent:
             known = kept + len(cached.items)
             if items[kept:known] == cached.items and not body.get("conversation"):
-                fields["previous_response_id"], fields["input"] = cached.id, items[known:]
+                fields.update(previous_response_id=cached.id, input=without_chat(items[known:]))
                 return encode(fields), True
         return self._encoder.body(fields), False
 

@@ -148,6 +148,22 @@ def test_no_loss_or_repeat_of_events_changes_the_calls(times):
     assert (reply.items, reply.cut_short) == ([A, B, C], None)
 
 
+async def test_messages_that_share_an_id_stay_apart():
+    first, second = ({**message(text), "id": "msg"} for text in ("one, ", "two"))
+    for last in (ending(), ending(first, second), ending(first, second, first)):
+        runner, _, _ = streaming_runner([], [done(0, first), done(1, second), last])
+        assert (await runner.run("hi")).text == "one, two"
+
+
+def test_calls_that_arrive_with_the_end_are_not_started_one_by_one():
+    early = []
+    reader = StreamReader(at.Limits(), (), lambda index, item: early.append(item), print)
+    events = events_of("resp_1", [A, B])
+    reader.read_all(events[:4])
+    reader.read_all(events[4:])
+    assert (early, reader.reply().items) == ([A], [A, B])
+
+
 async def test_a_stream_that_starts_again_runs_neither_attempt():
     first, second = events_of("resp_1", [A]), events_of("resp_2", [renamed(A)])
     assert await outcome([*first[:-1], *second]) == ("api", [])
