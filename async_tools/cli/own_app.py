@@ -9,6 +9,7 @@ from typing import Any
 import async_tools as at
 from async_tools.testing import Turn
 
+from .._seams import tools_of
 from .application import Application
 from .errors import CommandError
 from .importing import describe, import_app
@@ -51,7 +52,7 @@ class OwnApp(Application):
                     self.executor, self.deps = executor, deps
                 case _:
                     raise CommandError(f"{self._given} must yield (executor, deps)")
-            if not executor.schemas:
+            if not tools_of(executor):
                 raise CommandError(f"{self._given} has no tools")
             yield
         finally:

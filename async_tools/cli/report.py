@@ -44,6 +44,14 @@ class Report:
                 self._end_line()
             case events.RoundStarted():
                 self._ended_on_a_call = False
+            case events.RoundDiscarded():
+                self._end_line()
+                self._answered = False
+                self.note(
+                    one_line(redact(f"↻ That response is discarded: {event.reason}")), "yellow"
+                )
+            case events.CallEmitted():
+                self._progress(event.name, event.data)
             case events.CallEnded(status="awaiting_approval"):
                 self.note(f"… {one_line(event.name)} waits for approval", "yellow")
             case events.CallStarted():

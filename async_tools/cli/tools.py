@@ -52,6 +52,8 @@ def _show(tool: Tool) -> None:
     kind = f"{tool.kind}{_approval(tool)}"
     say(console, f"{tool.name} ({kind})", "bold")
     say(console, f"  {one_line(tool.schema.get('description') or 'It has no description.')}")
+    if tool.text_argument:
+        say(console, f"    {tool.text_argument}: text, not JSON", "dim")
     parameters = tool.schema.get("parameters", {})
     for name, schema in {**parameters.get("properties", {}), **parameters.get("$defs", {})}.items():
         say(console, f"    {one_line(name)}: {json.dumps(schema, ensure_ascii=False)}", "dim")

@@ -7,7 +7,7 @@ from typing import Any
 import async_tools as at
 from async_tools.testing import Turn, call
 
-from .._seams import tools_of
+from .._seams import Tool, tools_of
 
 
 def typed_calls(turn: Turn, executor: at.Executor) -> Any:
@@ -22,12 +22,12 @@ def typed_calls(turn: Turn, executor: at.Executor) -> Any:
             call(tools[name.lower()].name, arguments.strip() or "{}")
             for name, arguments in zip(parts[::2], parts[1::2], strict=True)
         ]
-    forms = (f"{tool.name} {_blank_arguments(tool.schema)}" for tool in tools.values())
+    forms = (f"{tool.name} {_blank_arguments(tool)}" for tool in tools.values())
     return "\n".join(["I am a scripted model, and make the calls that you type:", *forms])
 
 
-def _blank_arguments(schema: dict[str, Any]) -> str:
-    names = schema.get("parameters", {}).get("properties", {})
+def _blank_arguments(tool: Tool) -> str:
+    names = ["input"] if tool.text_argument else tool.schema["parameters"].get("properties", {})
     return "{" + ", ".join(f"{json.dumps(name, ensure_ascii=False)}: …" for name in names) + "}"
 
 

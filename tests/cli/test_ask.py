@@ -43,7 +43,9 @@ async def test_a_chain_in_two_rounds(cli, model):
     assert "12.00 元" in result["text"]
 
 
-@pytest.mark.parametrize(("wire", "field"), [(" WebSocket", "previous_response_id")])
+@pytest.mark.parametrize(
+    ("wire", "field"), [(" WebSocket", "previous_response_id"), ("chat", "messages")]
+)
 async def test_a_chain_on_another_wire(cli, model, wire, field):
     done = await cli("ask", "Shipping for A100?", "--wire", wire)
     assert "Order A100 comes to ¥219.00" in done.stdout
@@ -51,7 +53,7 @@ async def test_a_chain_on_another_wire(cli, model, wire, field):
     assert model.requests[-1][field]
 
 
-@pytest.mark.parametrize("wire", ["websocket"])
+@pytest.mark.parametrize("wire", ["websocket", "chat"])
 async def test_no_server_on_another_wire(cli, wire):
     done = await cli("ask", "hi", "--wire", wire, "--log-level", "error")
     assert "cannot reach http://127.0.0.1:" in only_line(done)

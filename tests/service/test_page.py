@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 from playwright.async_api import async_playwright, expect
 
+from async_tools.cli.sample_shop import SampleShop
 from async_tools.cli.web.people import People
 from async_tools.cli.web.site import create_site
 from async_tools.cli.web.tokens import Tokens
@@ -48,6 +49,7 @@ async def visit(page, runner, desk):
 
         async def go(tokens=None):
             app = SimpleNamespace(deps=desk, run_prefix="", user=str, default_decider=None)
+            app.title, app.examples = SampleShop.title, SampleShop.examples
             site = create_site(runner, app, People(app, tokens, "ada", []), "Scripted.")
             await page.goto(await stack.enter_async_context(serving(site)))
 

@@ -1,1 +1,1 @@
-"""The shop as a web site: the service, a page for it, and who may reach them."""
+"""What `serve` puts around the service: a server, and who may reach it."""

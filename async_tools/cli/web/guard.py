@@ -1,4 +1,4 @@
-"""Keeps other sites' pages from using the shop through a visitor's browser."""
+"""Keeps other sites' pages from using the service through a visitor's browser."""
 
 import re
 from dataclasses import dataclass
@@ -9,12 +9,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from .hosts import is_loopback
 
+_NO_CONTENT = "default-src 'none'; frame-ancestors 'none'"
 _HEADERS = {
-    "Content-Security-Policy": (
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
-        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-        "require-trusted-types-for 'script'"
-    ),
     "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
@@ -31,7 +27,9 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
+                headers = MutableHeaders(scope=message)
+                headers.update(_HEADERS)
+                headers.setdefault("Content-Security-Policy", _NO_CONTENT)  # the page has its own
             await send(message)
 
         app = self.app
