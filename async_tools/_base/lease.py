@@ -91,8 +91,8 @@ class Lease(Protocol):
     async def inner(self, call: Call, progress: Progress) -> "Lease":
         """The run of the sub-agent that answers `call`: the stored one, or else `progress`."""
 
-    async def release(self, result: Result[Any], *, resumable: bool) -> None:
-        """If `resumable`, the run is paused or, with any other status, interrupted.
+    async def release(self, result: Result[Any], *, resumable: bool, code: str | None) -> None:
+        """If `resumable`, the run is paused, or else interrupted: by an error if there is a `code`.
 
         If not, `progress` has its `ending` and all that `result` has. Only its `waiting` go on.
         """

@@ -64,7 +64,8 @@ async def _carry_on(run: Run, asker: Asker, watch: Watch, answer_type: AnswerTyp
         resumable = _wind_up(run, watch)
         try:
             if run.lease:
-                await run.lease.release(watch.result, resumable=resumable)
+                code = watch.error.code if watch.error else None
+                await run.lease.release(watch.result, resumable=resumable, code=code)
         except RunError as error:
             watch.fail(error)
 

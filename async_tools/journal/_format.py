@@ -1,87 +1,140 @@
 """The JSON that a journal stores. Every field is named here, so the core's classes may change."""
 
+import math
+from contextlib import suppress
 from typing import Any
 
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
-from .._base.json import Json
-from .._base.progress import Progress
-from .._base.records import Call, Pending, Result
-from .._base.reply import Reply
+from .._base.events import ResponseEnded
+from .._base.json import Json, clip, loads, scrub
+from .._base.lease import Edited, Verdict
+from .._base.limits import Limits
+from .._base.outcomes import as_text
+from .._base.progress import Ending, Progress
+from .._base.records import Call
+from .._base.reply import Reply, text_of
 
-_CALL = (
-    "call_id",
-    "name",
-    "round",
-    "index",
-    "arguments",
-    "status",
-    "output",
-    "started_at",
-    "duration_ms",
+PROGRESS = ("rounds", "offered", "response_id", "sent", "usage")
+CALL = ("call_id", "name", "arguments", "status", "output", "started_at", "duration_ms", "kind")
+REPLY = ("items", "id", "usage", "cut_short", "model", "custom", "foreign")
+RESPONSE = ("round", "model", "usage", "first_token_ms", "duration_ms")
+LIMITS = (
+    *("max_rounds", "max_calls", "max_concurrency", "timeout", "run_timeout"),
+    *("max_argument_bytes", "max_output_bytes", "max_response_bytes", "max_tokens"),
 )
-_REPLY = ("items", "id", "usage", "cut_short")
-_PENDING = ("id", "name", "arguments")
-_PROGRESS = ("items", "rounds", "response_id", "sent", "usage")
-_RESULT = ("status", "text", "items", "usage", "run_id", "response_id", "reason", "output")
+_TITLE_LENGTH = 120
 
 
-def dump_call(call: Call) -> str:
-    return _text(_fields(call, _CALL))
+def dump(value: Any) -> str:
+    try:
+        return to_json(value, inf_nan_mode="null").decode()
+    except ValueError:  # a lone surrogate
+        return to_json(scrub(value), inf_nan_mode="null").decode()
 
 
-def load_call(text: str) -> Call:
-    return Call(**from_json(text))
+def load(text: str | None) -> Any:
+    return None if text is None else loads(text.encode())
 
 
 def dump_progress(progress: Progress) -> str:
-    request = dict(progress.request)
-    if tools := [*progress.tools.values(), *request.pop("tools", ())]:
-        request["tools"] = tools
-    return _text(
-        {
-            **_fields(progress, _PROGRESS),
-            "request": request,
-            "tools": list(progress.tools),
-            "calls": [_fields(call, _CALL) for call in progress.calls],
-            "reply": progress.reply and _fields(progress.reply, _REPLY),
-            "unknown_writes": sorted(progress.unknown_writes),
-        }
-    )
+    """What is small, and changes often."""
+    stored = _fields(progress, PROGRESS)
+    if progress.limits:
+        limits = _fields(progress.limits, LIMITS).items()
+        stored["limits"] = {name: "inf" if n == math.inf else n for name, n in limits}
+    if ending := progress.ending:
+        stored["ending"] = {"status": ending.status, "reason": ending.reason}
+        if not (ending.text and ending.text == text_of(progress.items[-1:])):
+            stored["ending"]["text"] = ending.text
+        if ending.output is not None:
+            stored["ending"]["output"] = _plain_output(ending)
+    return dump(stored)
 
 
-def load_progress(text: str) -> Progress:
-    stored = from_json(text)
-    request, names = stored["request"], stored["tools"]
-    schemas = request.pop("tools", [])
-    return Progress(
-        request={**request, "tools": schemas[len(names) :]},
-        tools=dict(zip(names, schemas, strict=False)),
-        calls=[Call(**call) for call in stored["calls"]],
-        reply=stored["reply"] and Reply(**stored["reply"]),
-        unknown_writes=set(stored["unknown_writes"]),
-        **{name: stored[name] for name in _PROGRESS},
-    )
+def load_progress(text: str, request: Json, tools: dict[str, Json], items: list[Json]) -> Progress:
+    stored = load(text)
+    progress = Progress(request, tools, items, **{name: stored[name] for name in PROGRESS})
+    if limits := stored.get("limits"):
+        numbers: Json = {name: math.inf if n == "inf" else n for name, n in limits.items()}
+        progress.limits = Limits(**numbers)
+    if ending := stored.get("ending"):
+        said = ending["text"] if "text" in ending else text_of(items[-1:])
+        progress.ending = Ending(ending["status"], ending["reason"], said, ending.get("output"))
+    return progress
 
 
-def dump_result(result: Result[Any]) -> str:
-    calls = [_fields(call, _CALL) for call in result.calls]
-    pending = [_fields(each, _PENDING) for each in result.pending]
-    return _text({**_fields(result, _RESULT), "calls": calls, "pending": pending})
+def _plain_output(ending: Ending) -> Any:
+    """A final tool may return anything that it can be sent as."""
+    with suppress(ValueError, TypeError):
+        return ending.output if isinstance(ending.output, str) else load(as_text(ending.output))
+    return ending.text
 
 
-def load_result(text: str) -> Result[Any]:
-    stored = from_json(text)
-    return Result(
-        calls=[Call(**call) for call in stored["calls"]],
-        pending=[Pending(**each) for each in stored["pending"]],
-        **{name: stored[name] for name in _RESULT},
-    )
+def dump_call(call: Call, items: list[Json], positions: list[int]) -> str:
+    """Arguments or an output that one of the items at `positions` holds are not stored again."""
+    stored = _fields(call, CALL)
+    for position in positions:
+        item = items[position]
+        if "output" in stored and item.get("output") == call.output:
+            stored["output_at"] = position
+            del stored["output"]
+        elif "arguments" in stored and _holds(item.get("arguments"), call.arguments):
+            stored["arguments_at"] = position
+            del stored["arguments"]
+    return dump(stored)
+
+
+def _holds(text: object, arguments: Json) -> bool:
+    with suppress(ValueError, RecursionError):
+        return isinstance(text, str) and dump(load(text)) == dump(arguments)
+    return False
+
+
+def load_call(text: str, round: int, index: int, items: list[Json]) -> Call:
+    stored = load(text)
+    if "output_at" in stored:
+        stored["output"] = items[stored["output_at"]]["output"]
+    if "arguments_at" in stored:
+        stored["arguments"] = load(items[stored["arguments_at"]]["arguments"])
+    return Call(round=round, index=index, **{name: stored[name] for name in CALL})
+
+
+def dump_reply(reply: Reply) -> str:
+    return dump({**_fields(reply, REPLY), "custom": list(reply.custom)})
+
+
+def load_reply(text: str) -> Reply:
+    return Reply(**load(text))
+
+
+def dump_responses(responses: list[ResponseEnded]) -> str:
+    return dump([[getattr(each, name) for name in RESPONSE] for each in responses])
+
+
+def load_responses(text: str) -> list[ResponseEnded]:
+    return [ResponseEnded(**dict(zip(RESPONSE, each, strict=True))) for each in load(text)]
+
+
+def dump_verdict(verdict: Verdict) -> str:
+    if isinstance(verdict, Edited):
+        return dump({"fields": verdict.fields, "arguments": verdict.arguments})
+    return dump(verdict)
+
+
+def load_verdict(text: str | None) -> Verdict | None:
+    stored = load(text)
+    return Edited(stored["fields"], stored["arguments"]) if isinstance(stored, dict) else stored
+
+
+def dump_title(items: list[Json]) -> str:
+    """The beginning of the last thing that the user said."""
+    said = next((each.get("content") for each in reversed(items) if each.get("role") == "user"), "")
+    if isinstance(said, list):
+        texts = (part.get("text") for part in said if isinstance(part, dict))
+        said = " ".join(text for text in texts if isinstance(text, str))
+    return dump(clip(said, _TITLE_LENGTH) if isinstance(said, str) else "")
 
 
 def _fields(record: object, names: tuple[str, ...]) -> Json:
     return {name: getattr(record, name) for name in names}
-
-
-def _text(value: Json) -> str:
-    return to_json(value, inf_nan_mode="null").decode()

@@ -1,25 +1,37 @@
 """A journal as the application sees it, whichever database holds it."""
 
 import asyncio
-import json
-from datetime import UTC, datetime, timedelta
+from collections.abc import Collection
+from datetime import timedelta
 from typing import Any, Self
 
 import anyio
 
 from .._base.json import Json
-from .._base.lease import Verdict
+from .._base.lease import Undecided, Verdict
 from .._base.limits import require_positive
 from .._base.progress import Progress
-from .._base.records import Result
-from ._format import load_call, load_progress, load_result
+from .._base.records import Pending, Result
+from .._base.tasks import in_own_task
+from ._cancel import cancel
+from ._edits import undecided
+from ._format import load
 from ._lease import Lease
-from ._leases import Leases, is_name, unknown_run
+from ._leases import Leases, is_name, read_run, require_name, unknown_run
+from ._prune import prune
 from ._queue import Queue
+from ._reader import places_in
 from ._records import Approval, InterruptedRun, PausedRun, UnknownOutcome
+from ._requests import APPROVAL, IS_OPEN, approval_of, time_of
 from ._store import THIS_RUN, Store
 
 DAY = 86_400.0
+STATUS = "CASE WHEN status = 'running' AND lease_until <= :now THEN 'interrupted' ELSE status END"
+
+_REASONS = {
+    "running": "process_lost: its process died, or stalled past its lease",
+    "paused": "lapsed: its requests for approval were left undecided for too long",
+}
 
 
 class BaseJournal:
@@ -45,68 +57,68 @@ class BaseJournal:
 
     async def result(self, run_id: str, *, user: str) -> Result[Any]:
         """A run as it stands. One under way is `running`, and one to resume is `interrupted`."""
-        if not (is_name(run_id) and is_name(user)):
-            raise unknown_run(run_id)
-        names = {"user": user, "run_id": run_id}
-        rows = await self._read(
-            f"SELECT progress, result, lease_until > :now FROM async_tools_runs WHERE {THIS_RUN}",
-            names,
-        )
-        if not rows:
-            raise unknown_run(run_id)
-        [(stored_progress, result, is_busy)] = rows
-        if result is not None:
-            return load_result(result)
-        progress = load_progress(stored_progress)
-        records = await self._read(
-            f"SELECT record FROM async_tools_calls WHERE {THIS_RUN} AND round = :round "
-            "ORDER BY place",
-            {**names, "round": progress.rounds + 1},
-        )
-        return Result(
-            status="running" if is_busy else "interrupted",
-            items=progress.items,
-            calls=[*progress.calls, *(load_call(record) for (record,) in records)],
-            usage=progress.usage,
-            run_id=run_id,
-            response_id=progress.response_id,
-        )
+        names = _names(user, run_id)
+        async with self._queue.transaction(write=False) as sql:
+            stored = await read_run(sql, names)
+            [(status,)] = await sql.run(
+                f"SELECT {STATUS} FROM async_tools_runs WHERE {THIS_RUN}", names
+            )
+        return stored.result(status)
+
+    async def cancel(self, run_id: str, *, user: str, by: str | None = None) -> Result[Any]:
+        """End a paused or interrupted run for good, and withdraw every write that waits."""
+        names, by = _names(user, run_id), user if by is None else require_name("by", by)
+
+        async def work() -> Result[Any]:
+            with anyio.CancelScope(shield=True):
+                async with self._queue.transaction() as sql:
+                    result = await cancel(sql, names, by)
+            return result
+
+        return await in_own_task(work)
 
     async def paused(self, *, user: str | None = None) -> list[PausedRun]:
-        """The runs that wait for a decision, oldest first."""
+        """The runs that wait for a decision, or have a write that does, oldest first."""
         rows = await self._read(
-            "SELECT user_id, run_id, result, updated_at FROM async_tools_runs "
-            f"WHERE status = 'paused' {_only(user=user)} ORDER BY updated_at",
+            "SELECT updated_at, user_id, run_id, late, path, round, place, id, name, arguments "
+            "FROM async_tools_requests JOIN async_tools_runs USING (user_id, run_id) "
+            f"WHERE {IS_OPEN} AND (status = 'paused' OR late = 1) {_only(user=user)}",
+            {"user": user},
+        )
+        rows.sort(key=lambda row: (*row[:4], [*places_in(row[4]), (row[5], row[6])]))
+        runs: dict[tuple[str, str], PausedRun] = {}
+        for at, owner, run_id, *_, id, name, arguments in rows:
+            run = runs.setdefault((owner, run_id), PausedRun(owner, run_id, [], time_of(at)))
+            run.pending.append(Pending(id, name, load(arguments)))
+        return list(runs.values())
+
+    async def interrupted(self, *, user: str | None = None) -> list[InterruptedRun]:
+        """The runs that wait for no decision, only to be resumed or cancelled, oldest first."""
+        rows = await self._read(
+            "SELECT user_id, run_id, updated_at, status, reason FROM async_tools_runs AS r "
+            f"WHERE lease_until <= :now {_only(user=user)} AND (status IN ('running', "
+            "'interrupted') OR status = 'paused' AND NOT EXISTS (SELECT 1 FROM "
+            "async_tools_requests WHERE user_id = r.user_id AND run_id = r.run_id AND late = 0 "
+            f"AND {IS_OPEN})) ORDER BY updated_at",
             {"user": user},
         )
         return [
-            PausedRun(owner, run_id, load_result(result).pending, _time(at))
-            for owner, run_id, result, at in rows
+            InterruptedRun(owner, run_id, time_of(at), reason or _REASONS[status])
+            for owner, run_id, at, status, reason in rows
         ]
-
-    async def interrupted(self, *, user: str | None = None) -> list[InterruptedRun]:
-        """The runs that stopped midway and wait to be resumed, oldest first."""
-        rows = await self._read(
-            "SELECT user_id, run_id, updated_at FROM async_tools_runs "
-            f"WHERE result IS NULL AND lease_until <= :now {_only(user=user)} ORDER BY updated_at",
-            {"user": user},
-        )
-        return [InterruptedRun(owner, run_id, _time(at)) for owner, run_id, at in rows]
 
     async def unknown_outcomes(self, *, user: str | None = None) -> list[UnknownOutcome]:
         """The writes that someone has to check, those of dead processes too, oldest first."""
         rows = await self._read(
             "SELECT user_id, run_id, record, arguments, idempotency_key, started_at "
-            "FROM async_tools_calls AS c JOIN async_tools_runs USING (user_id, run_id) "
-            "WHERE c.status IN ('started', 'outcome_unknown') "
-            f"AND (c.status <> 'started' OR lease_until <= :now) {_only(user=user)} "
+            "FROM async_tools_outcomes AS o JOIN async_tools_runs USING (user_id, run_id) "
+            "WHERE o.status IN ('started', 'outcome_unknown') AND started_at IS NOT NULL "
+            f"AND (o.status <> 'started' OR lease_until <= :now) {_only(user=user)} "
             "ORDER BY started_at",
             {"user": user},
         )
         return [
-            UnknownOutcome(
-                owner, run_id, json.loads(record)["name"], json.loads(arguments), key, _time(at)
-            )
+            UnknownOutcome(owner, run_id, load(record)["name"], load(arguments), key, time_of(at))
             for owner, run_id, record, arguments, key, at in rows
         ]
 
@@ -115,72 +127,52 @@ class BaseJournal:
     ) -> list[Approval]:
         """Who decided what, and when, oldest request first."""
         rows = await self._read(
-            "SELECT id, user_id, run_id, name, arguments, requested_at, verdict, decided_by, "
-            f"decided_at FROM async_tools_approvals WHERE TRUE {_only(user=user, run_id=run_id)} "
-            "ORDER BY requested_at, round, place",
+            f"SELECT {APPROVAL} FROM async_tools_requests "
+            f"WHERE TRUE {_only(user=user, run_id=run_id)} ORDER BY requested_at, round, place",
             {"user": user, "run_id": run_id},
         )
-        return [_approval(row) for row in rows]
+        return [approval_of(row) for row in rows]
 
     async def prune(self, older_than: float | timedelta, *, unresolved: bool = False) -> int:
         """Delete runs untouched for that many seconds, with their approvals. Returns how many.
 
-        Runs that are paused, interrupted or have an unknown outcome go only with `unresolved`.
+        Runs that are paused or interrupted, or have a write that waits or whose outcome is
+        unknown, go only with `unresolved`.
         """
         age = older_than.total_seconds() if isinstance(older_than, timedelta) else float(older_than)
         if not age >= 0:
             raise ValueError(f"older_than cannot be {older_than!r}: give an age of 0 or more")
-        is_resolved = (
-            "progress IS NULL AND NOT EXISTS (SELECT 1 FROM async_tools_calls AS c "
-            "WHERE c.user_id = async_tools_runs.user_id AND c.run_id = async_tools_runs.run_id "
-            "AND c.status IN ('started', 'outcome_unknown'))"
-        )
-        async with self._queue.transaction() as sql:
-            deleted = await sql.run(
-                "DELETE FROM async_tools_runs WHERE updated_at <= :now - :age "
-                f"AND lease_until <= :now AND {'TRUE' if unresolved else is_resolved} RETURNING 1",
-                {"age": age},
-            )
-        await self._queue.store.reclaim()
-        return len(deleted)
+        return await prune(self._queue, age, unresolved)
 
     async def _read(self, statement: str, values: Json) -> list[Any]:
+        if any(isinstance(each, str) and not each.isprintable() for each in values.values()):
+            return []  # no stored name is like that, and PostgreSQL would refuse some
         async with self._queue.transaction(write=False) as sql:
             return await sql.run(statement, values)
-
-    async def _undecided(self, user: str | None, run_id: str, ids: Any) -> list[Any]:
-        raise ValueError("format 1 cannot store an edit")
 
     async def _start(self, user: str | None, run_id: str, progress: Progress) -> Lease:
         return await self._leases.start(user, run_id, progress)
 
     async def _resume(
-        self, user: str | None, run_id: str, decisions: dict[str, Verdict], by: str | None
+        self, user: str | None, run_id: str, verdicts: dict[str, Verdict], by: str | None
     ) -> Lease:
-        return await self._leases.resume(user, run_id, decisions, by)
+        return await self._leases.resume(user, run_id, verdicts, by)
+
+    async def _undecided(
+        self, user: str | None, run_id: str, ids: Collection[str]
+    ) -> list[Undecided]:
+        if not (is_name(user) and is_name(run_id)):
+            return []  # `_resume` says what is wrong
+        async with self._queue.transaction(write=False) as sql:
+            return await undecided(sql, {"user": user, "run_id": run_id}, ids)
+
+
+def _names(user: str, run_id: str) -> Json:
+    if not (is_name(run_id) and is_name(user)):
+        raise unknown_run(run_id)
+    return {"user": user, "run_id": run_id, "path": ""}
 
 
 def _only(user: str | None, run_id: str | None = None) -> str:
     of_user = "" if user is None else "AND user_id = :user "
     return of_user if run_id is None else f"{of_user}AND run_id = :run_id"
-
-
-def _time(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)
-
-
-def _approval(row: Any) -> Approval:
-    approval_id, user, run_id, name, arguments, requested_at, stored_verdict, by, decided_at = row
-    verdict = json.loads(stored_verdict or "null")
-    return Approval(
-        id=approval_id,
-        user=user,
-        run_id=run_id,
-        name=name,
-        arguments=json.loads(arguments),
-        requested_at=_time(requested_at),
-        approved=None if verdict is None else verdict is True,
-        reason=verdict if isinstance(verdict, str) else None,
-        by=by,
-        decided_at=None if decided_at is None else _time(decided_at),
-    )

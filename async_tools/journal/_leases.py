@@ -1,23 +1,26 @@
 """Who may take a run, and keeping hold of those that this process has."""
 
-import json
 from hashlib import sha256
+from typing import Any
 from weakref import WeakSet
 
 import anyio
 
 from .._base.errors import RunError
-from .._base.json import canonical, clip
+from .._base.json import Json, canonical, clip
 from .._base.lease import Verdict
 from .._base.progress import Progress
-from ._format import dump_progress, load_result
-from ._lease import Lease
+from . import _requests
+from ._format import dump, dump_title
+from ._label import label_of
+from ._lease import Hold, Lease
 from ._queue import Queue
+from ._reader import Stored, read
 from ._renewal import renew_for_ever
-from ._store import THIS_RUN, Sql
+from ._store import THIS_RUN, Busy, Sql
+from ._writer import Writer
 
 _MAX_NAME_LENGTH = 255
-_LAPSED = json.dumps("the request for approval was left undecided for too long")
 
 
 class Leases:
@@ -25,92 +28,119 @@ class Leases:
         self._queue = queue
         self._seconds = seconds
         self._approval_timeout = approval_timeout
-        self._leases: WeakSet[Lease] = WeakSet()
+        self._holds: WeakSet[Hold] = WeakSet()
 
     async def start(self, user: str | None, run_id: str, progress: Progress) -> Lease:
-        lease = self._new_lease(user, require_name("run_id", run_id))
-        input_hash = sha256(canonical(progress.items).encode()).hexdigest()
-        values = {"hash": input_hash, "progress": dump_progress(progress)}
+        hold = self._new_hold(user, require_name("run_id", run_id))
+        names, label = hold.names, label_of(user, run_id)
+        inputs = [progress.items] if label.identity is None else [label.identity, progress.items]
+        values = {
+            "hash": _hash(inputs[0]),
+            "lease": self._seconds,
+            "title": dump_title(progress.items),
+            "label": None if label.value is None else dump(label.value),
+            "thread": None if label.thread is None else dump(label.thread),
+        }
         with anyio.CancelScope(shield=True):  # a run that is taken must reach its release
             async with self._queue.transaction() as sql:
+                await sql.lock(names["user"], shared=True)
                 if await sql.run(
-                    "INSERT INTO async_tools_runs VALUES (:user, :run_id, :hash, 'running', "
-                    ":progress, NULL, :holder, :now + :lease, :now) "
-                    "ON CONFLICT DO NOTHING RETURNING 1",
-                    {**lease.names, **values, "lease": self._seconds},
+                    "INSERT INTO async_tools_runs (user_id, run_id, input_hash, status, holder, "
+                    "lease_until, updated_at, created_at, title, label, thread) VALUES (:user, "
+                    ":run_id, :hash, 'running', :holder, :now + :lease, :now, :now, :title, "
+                    ":label, :thread) ON CONFLICT DO NOTHING RETURNING 1",
+                    names | values,
                 ):
-                    lease.progress, lease.is_held = progress, True
+                    writer = Writer(names, progress)
+                    (await writer.write(sql))()  # if the commit fails, nobody gets the lease
+                    lease = Lease(hold, writer)
                 else:
-                    await self._take_over(sql, lease, input_hash, {}, lease.names["user"])
+                    lease = await self._take_over(sql, hold, inputs, {}, names["user"])
+        hold.is_held = lease.stored is None
         return lease
 
     async def resume(
         self, user: str | None, run_id: str, verdicts: dict[str, Verdict], by: str | None
     ) -> Lease:
-        lease = self._new_lease(user, run_id)
-        by = lease.names["user"] if by is None else require_name("by", by)
+        hold = self._new_hold(user, run_id)
+        by = hold.names["user"] if by is None else require_name("by", by)
         if not is_name(run_id):
             raise unknown_run(run_id)
         with anyio.CancelScope(shield=True):
             async with self._queue.transaction() as sql:
-                await self._take_over(sql, lease, None, verdicts, by)
+                await sql.lock(hold.names["user"], shared=True)
+                lease = await self._take_over(sql, hold, [], verdicts, by)
+        hold.is_held = lease.stored is None
         return lease
 
     async def renew_for_ever(self) -> None:
         await renew_for_ever(
             self._queue.store,
             self._seconds,
-            lambda: [each.names for each in self._leases if each.is_held],
+            lambda: [each.names for each in self._holds if each.is_held],
         )
 
-    def _new_lease(self, user: str | None, run_id: str) -> Lease:
+    def _new_hold(self, user: str | None, run_id: str) -> Hold:
         if user is None:
             raise ValueError("a journalled run needs a user, who owns it: pass user=...")
-        lease = Lease(self._queue, require_name("user", user), run_id, self._approval_timeout)
-        self._leases.add(lease)
-        return lease
+        hold = Hold(self._queue, require_name("user", user), run_id, self._approval_timeout)
+        self._holds.add(hold)
+        return hold
 
     async def _take_over(
-        self,
-        sql: Sql,
-        lease: Lease,
-        input_hash: str | None,
-        verdicts: dict[str, Verdict],
-        by: str,
-    ) -> None:
-        names, run_id = lease.names, lease.names["run_id"]
-        rows = await sql.run(  # an update, because that locks the row in every database
-            f"UPDATE async_tools_runs SET holder = holder WHERE {THIS_RUN} "
-            "RETURNING input_hash, progress, result, lease_until > :now",
-            names,
-        )
-        if not rows:
-            raise unknown_run(run_id)
-        [(known_hash, progress, result, is_busy)] = rows
-        if input_hash not in (None, known_hash):
+        self, sql: Sql, hold: Hold, inputs: list[Any], verdicts: dict[str, Verdict], by: str
+    ) -> Lease:
+        names, run_id = hold.names, hold.names["run_id"]
+        known_hash, seconds_left = await lock_run(sql, names)
+        if inputs and known_hash not in map(_hash, inputs):
             raise RunError(f"run {run_id!r} was begun with other input", code="input_mismatch")
-        known = await sql.run(f"SELECT id FROM async_tools_approvals WHERE {THIS_RUN}", names)
-        for unknown in verdicts.keys() - {approval_id for (approval_id,) in known}:
-            message = f"run {run_id!r} has no pending call {clip(str(unknown), 64)!r}"
-            raise RunError(message, code="unknown_approval")
-        if progress is None:
-            lease.stored = load_result(result)
-            return
-        if is_busy:
-            raise RunError(f"run {run_id!r} is busy; try again shortly", code="busy")
-        await sql.run(
-            "UPDATE async_tools_runs SET status = 'running', result = NULL, holder = :holder, "
-            f"lease_until = :now + :lease, updated_at = :now WHERE {THIS_RUN}",
-            {**names, "lease": self._seconds},
-        )
-        await sql.run(
-            "UPDATE async_tools_approvals SET verdict = :verdict, decided_at = expires_at "
-            f"WHERE {THIS_RUN} AND verdict IS NULL AND expires_at <= :now",
-            {**names, "verdict": _LAPSED},
-        )
-        await lease.decide(sql, verdicts, by)
-        await lease.load(sql, progress)
-        lease.is_held = True
+        if verdicts:
+            known = await sql.run(f"SELECT id FROM async_tools_requests WHERE {THIS_RUN}", names)
+            for unknown in verdicts.keys() - {approval_id for (approval_id,) in known}:
+                message = f"run {run_id!r} has no pending call {clip(str(unknown), 64)!r}"
+                raise RunError(message, code="unknown_approval")
+        if seconds_left > 0:
+            raise Busy(run_id, seconds_left)
+        await _requests.lapse(sql, names)
+        await _requests.decide(sql, names, verdicts, by)
+        stored = await read_run(sql, names)
+        lease = Lease(hold, Writer.after(stored), stored)
+        if lease.stored:
+            # Its process may have died between its last outcome and letting go.
+            await sql.run_each(
+                "UPDATE async_tools_runs SET status = :status, reason = NULL, holder = NULL "
+                f"WHERE {THIS_RUN} AND status <> :status",
+                [names | {"status": lease.stored.status}],
+            )
+        else:
+            await sql.run_each(
+                "UPDATE async_tools_runs SET status = 'running', reason = NULL, holder = :holder, "
+                f"lease_until = :now + :lease, updated_at = :now WHERE {THIS_RUN}",
+                [{**names, "lease": self._seconds}],
+            )
+        return lease
+
+
+async def lock_run(sql: Sql, names: Json) -> tuple[str, float]:
+    """Returns the hash of its input, and the seconds that are left of its lease."""
+    rows = await sql.run(  # an update, because that locks the row in every database
+        f"UPDATE async_tools_runs SET holder = holder WHERE {THIS_RUN} "
+        "RETURNING input_hash, lease_until - :now",
+        names,
+    )
+    if not rows:
+        raise unknown_run(names["run_id"])
+    return rows[0][0], rows[0][1]
+
+
+async def read_run(sql: Sql, names: Json) -> Stored:
+    if stored := await read(sql, names):
+        return stored
+    raise unknown_run(names["run_id"])
+
+
+def _hash(value: Any) -> str:
+    return sha256(canonical(value).encode()).hexdigest()
 
 
 def is_name(value: object) -> bool:

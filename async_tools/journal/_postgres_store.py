@@ -6,15 +6,8 @@ import anyio
 
 from .._base.extras import needs_extra
 from .._base.json import Json
-from ._store import (
-    LONGEST_WAIT,
-    MIGRATIONS,
-    CommitInDoubt,
-    JournalError,
-    Sql,
-    migrate,
-    stored_version,
-)
+from ._schema import FORMAT, migrate, stored_version
+from ._store import LONGEST_WAIT, CommitInDoubt, JournalError, Sql
 
 with needs_extra("postgres"):
     import psycopg
@@ -122,7 +115,7 @@ async def _prepare(sql: Transaction) -> None:
     await sql.run("SELECT pg_advisory_xact_lock(:key)", {"key": _MIGRATION_LOCK})
     [(exists,)] = await sql.run("SELECT to_regclass('async_tools_journal') IS NOT NULL", {})
     # Only when needed, so that a role which may not create tables can use a journal that is there.
-    if not exists or await stored_version(sql) < len(MIGRATIONS):
+    if not exists or await stored_version(sql) < FORMAT:
         timeout, sql.timeout = sql.timeout, LONGEST_WAIT  # a large journal takes what it takes
         await migrate(sql)
         await sql.run("SELECT 1", {})  # sends what is unsent

@@ -63,6 +63,11 @@ class Transaction:
         counts = [result.rowcount async for result in (await self._send()).results()]
         return [each for each, n in zip(values, counts[-len(values) :], strict=True) if not n]
 
+    async def lock(self, name: str, *, shared: bool) -> None:
+        key = "hashtextextended(current_schema() || ' async_tools ' || :name, 0)"
+        function = "pg_advisory_xact_lock_shared" if shared else "pg_advisory_xact_lock"
+        await self.run_each(f"SELECT {function}({key})", [{"name": name}])
+
     async def commit(self) -> None:
         if not self._has_begun:
             await self._send()  # on its own, so that it can be sent again

@@ -1,4 +1,4 @@
-"""What operators read from a journal, and the JSON that it stores."""
+"""What operators read from a journal."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -20,6 +20,8 @@ class InterruptedRun:
     user: str
     run_id: str
     updated_at: datetime
+    reason: str = ""
+    """A code, a colon and a sentence, with secrets masked."""
 
 
 @dataclass(frozen=True)
@@ -48,3 +50,10 @@ class Approval:
     reason: str | None
     by: str | None
     decided_at: datetime | None
+    changes: dict[str, Any] | None = None
+    """The fields that an `Edit` replaced. `arguments` stays as it was asked."""
+    edited: dict[str, Any] | None = None
+    """All the arguments, after that edit."""
+    withdrawn: bool = False
+    """Its call ended before a decision, or was cancelled after a yes."""
+    lapsed: bool = False

@@ -13,8 +13,9 @@ from .._base.json import Json
 from .._base.limits import require_positive
 from .._base.log import Log
 from ._journal import DAY, BaseJournal
+from ._schema import FORMAT, migrate, stored_version
 from ._sqlite_path import Location
-from ._store import LONGEST_WAIT, MIGRATIONS, JournalError, Sql, migrate, stored_version
+from ._store import LONGEST_WAIT, JournalError, Sql
 
 # Without the cast, SQLite 3.40 compares it with a column as text, in a RETURNING clause.
 _NOW = "CAST((julianday('now') - 2440587.5) * 86400 AS REAL)"
@@ -56,6 +57,9 @@ class _Transaction:
     async def run_unlocked(self, statement: str, values: list[Json]) -> list[Json]:
         await self.run_each(statement.replace(":skip_locked", ""), values)  # we have the whole file
         return []
+
+    async def lock(self, name: str, *, shared: bool) -> None:
+        """We have the whole file."""
 
 
 class _File:
@@ -141,7 +145,7 @@ class _File:
         await connection.execute_fetchall("PRAGMA synchronous = FULL")
         await connection.execute_fetchall("PRAGMA fullfsync = ON")  # macOS's fsync stops short
         await connection.execute_fetchall("PRAGMA foreign_keys = ON")
-        if version < len(MIGRATIONS):
+        if version < FORMAT:
             async with self.transaction() as sql:
                 await migrate(sql)
 

@@ -1,0 +1,136 @@
+"""What a service looks up in a journal. It is no part of the public interface."""
+
+import math
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from .._base.calls import Place
+from .._base.json import Json
+from .._base.limits import require_positive
+from .._base.records import Call
+from ._format import dump, load
+from ._journal import STATUS, BaseJournal
+from ._label import labelled
+from ._leases import is_name, read_run
+from ._reader import places_in
+from ._records import Approval
+from ._requests import APPROVAL, IS_OPEN, approval_of, time_of
+from ._store import THIS_RUN
+
+__all__ = ["Desk", "RunSummary", "labelled"]
+
+_HAS_PREFIX = "substr(run_id, 1, length(:prefix)) = :prefix"
+_NEWEST_FIRST = "ORDER BY created_at DESC, run_id DESC"
+_SUMMARY = (
+    f"SELECT created_at, run_id, {STATUS}, updated_at, (SELECT count(*) FROM async_tools_requests "
+    f"WHERE user_id = r.user_id AND run_id = r.run_id AND {IS_OPEN}), title, thread, label "
+    "FROM async_tools_runs AS r"
+)
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    run_id: str
+    status: str
+    created_at: datetime
+    updated_at: datetime
+    pending: int
+    title: str
+    """The beginning of the last user message in its input."""
+    thread: str | None
+    label: Json | None
+
+
+class Desk:
+    """A page comes with the cursor of the next, if there is one. A bad one is a `ValueError`."""
+
+    def __init__(self, journal: BaseJournal) -> None:
+        self._transaction, self._read = journal._queue.transaction, journal._read
+
+    async def runs(
+        self, user: str, prefix: str = "", limit: int = 50, cursor: str | None = None
+    ) -> tuple[list[RunSummary], str | None]:
+        """Newest first."""
+        rows = await self._read(
+            f"{_SUMMARY} WHERE user_id = :user AND {_HAS_PREFIX} "
+            f"AND (created_at, run_id) < (:at, :id) {_NEWEST_FIRST} LIMIT :limit + 1",
+            {"user": user, "prefix": prefix, **_page(limit, cursor, math.inf)},
+        )
+        return [_summary(row) for row in rows[:limit]], _next(rows, limit)
+
+    async def run(self, user: str, run_id: str) -> RunSummary | None:
+        rows = await self._read(f"{_SUMMARY} WHERE {THIS_RUN}", {"user": user, "run_id": run_id})
+        return _summary(rows[0]) if rows else None
+
+    async def newest(self, user: str, thread: str) -> RunSummary | None:
+        rows = await self._read(
+            f"{_SUMMARY} WHERE user_id = :user AND thread = :thread {_NEWEST_FIRST} LIMIT 1",
+            {"user": user, "thread": dump(thread)},
+        )
+        return _summary(rows[0]) if rows else None
+
+    async def waiting(
+        self, prefix: str = "", user: str | None = None, limit: int = 50, cursor: str | None = None
+    ) -> tuple[list[Approval], str | None]:
+        """The requests that can be decided, oldest first."""
+        rows = await self._read(
+            f"SELECT requested_at, id, {APPROVAL} FROM async_tools_requests WHERE {IS_OPEN} "
+            f"AND {_HAS_PREFIX} AND {'TRUE' if user is None else 'user_id = :user'} "
+            "AND (requested_at, id) > (:at, :id) ORDER BY 1, 2 LIMIT :limit + 1",
+            {"user": user, "prefix": prefix, **_page(limit, cursor, 0)},
+        )
+        return [approval_of(row[2:]) for row in rows[:limit]], _next(rows, limit)
+
+    async def requests(self, user: str, run_id: str) -> list[tuple[Approval, Place]]:
+        """A run's requests in the order of its calls, each with the place of the run's own call."""
+        rows = await self._read(
+            f"SELECT path, round, place, {APPROVAL} FROM async_tools_requests WHERE {THIS_RUN}",
+            {"user": user, "run_id": run_id},
+        )
+        placed = sorted(([*places_in(row[0]), (row[1], row[2])], row[3:]) for row in rows)
+        return [(approval_of(row), places[0]) for places, row in placed]
+
+    async def request(self, id: str, prefix: str = "") -> tuple[Approval, Call] | None:
+        """Decided or not, with its call as it stands, which may be a sub-agent's."""
+        if not is_name(id):
+            return None
+        async with self._transaction(write=False) as sql:
+            for path, round, index, *row in await sql.run(
+                f"SELECT path, round, place, {APPROVAL} FROM async_tools_requests "
+                f"WHERE id = :id AND {_HAS_PREFIX}",
+                {"id": id, "prefix": prefix},
+            ):
+                approval = approval_of(row)
+                names = {"user": approval.user, "run_id": approval.run_id, "path": path}
+                call = (await read_run(sql, names)).call_at((round, index))
+                if approval.withdrawn and call.status == "pending":  # its sub-agent was left
+                    call.status = "cancelled"
+                return approval, call
+        return None
+
+
+def _summary(row: Any) -> RunSummary:
+    created_at, run_id, status, updated_at, pending, *texts = row
+    times = time_of(created_at), time_of(updated_at)
+    return RunSummary(run_id, status, *times, pending, *map(load, texts))
+
+
+def _page(limit: int, cursor: str | None, first: float) -> Json:
+    require_positive("limit", limit, whole=True)
+    if cursor is None:
+        return {"limit": limit, "at": first, "id": ""}
+    with suppress(ValueError):
+        at, _, id = urlsafe_b64decode(f"{cursor}==").decode().partition(" ")
+        if math.isfinite(float(at)) and is_name(id):
+            return {"limit": limit, "at": float(at), "id": id}
+    raise ValueError("cursor is not one that an earlier page gave")
+
+
+def _next(rows: list[Any], limit: int) -> str | None:
+    if len(rows) <= limit:
+        return None
+    at, id, *_ = rows[limit - 1]
+    return urlsafe_b64encode(f"{at!r} {id}".encode()).decode().rstrip("=")

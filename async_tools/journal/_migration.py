@@ -1,0 +1,104 @@
+"""Move the runs of format 1, which kept each as one JSON text, into format 2's tables."""
+
+from .._base.json import Json
+from .._base.progress import Ending, Progress
+from .._base.records import Call
+from .._base.reply import Reply
+from . import _requests
+from ._format import dump_title, load
+from ._store import THIS_RUN, Sql
+from ._writer import Writer
+
+_UNRECORDED = "unrecorded: it stopped under a release that kept no reason"
+_CALL = (
+    *("call_id", "name", "round", "index", "arguments"),
+    *("status", "output", "started_at", "duration_ms"),
+)
+
+
+async def move_runs_of_format_1(sql: Sql) -> None:
+    await sql.run(
+        "INSERT INTO async_tools_requests SELECT user_id, run_id, '', round, place, id, name, 0, "
+        "requested_at, expires_at, verdict, decided_by, decided_at, "
+        "CASE WHEN verdict IS NOT NULL AND decided_by IS NULL THEN 'lapsed' END, arguments "
+        "FROM async_tools_approvals",
+        {},
+    )
+    names = {"user": "", "run_id": ""}
+    while rows := await sql.run(
+        "SELECT user_id, run_id, status, progress, result FROM async_tools_runs "
+        "WHERE (user_id, run_id) > (:user, :run_id) ORDER BY user_id, run_id LIMIT 8",
+        names,
+    ):
+        for user, run_id, status, progress, result in rows:
+            names = {"user": user, "run_id": run_id, "path": ""}
+            await _move(sql, names, status, load(progress), load(result))
+
+
+async def _move(sql: Sql, names: Json, status: str, under_way: Json | None, result: Json) -> None:
+    progress = _unfinished(under_way) if under_way else _finished(result)
+    writer = Writer(names, progress)
+    rows = await sql.run(
+        "SELECT round, place, status, record, started_at, idempotency_key, idempotent, arguments "
+        f"FROM async_tools_calls WHERE {THIS_RUN}",
+        names,
+    )
+    if status == "paused":
+        writer.noted += map(_call, result["calls"][len(progress.calls) :])
+    writer.noted += [_call(load(row[3])) for row in rows if row[0] > progress.rounds]
+    await writer.write(sql)
+    await sql.run_each(
+        "UPDATE async_tools_outcomes SET status = :status, started_at = :started_at, "
+        "idempotency_key = :key, idempotent = :idempotent, arguments = :arguments "
+        f"WHERE {THIS_RUN} AND path = '' AND round = :round AND place = :place",
+        [
+            names
+            | {"round": round, "place": place, "status": state, "started_at": started_at}
+            | {"key": key, "idempotent": idempotent}
+            | {"arguments": arguments if state in ("started", "outcome_unknown") else None}
+            for round, place, state, _, started_at, key, idempotent, arguments in rows
+            if key
+        ],
+    )
+    if progress.ending:
+        await _requests.withdraw(sql, "TRUE", [names])
+    reason = _UNRECORDED if status == "interrupted" else None
+    await sql.run_each(
+        "UPDATE async_tools_runs SET created_at = updated_at, title = :title, reason = :reason, "
+        f"progress = NULL, result = NULL WHERE {THIS_RUN}",
+        [names | {"title": dump_title(progress.items), "reason": reason}],
+    )
+
+
+def _unfinished(stored: Json) -> Progress:
+    request, names, reply = stored["request"], stored["tools"], stored["reply"]
+    own, hosted = {}, []
+    for schema in request.pop("tools", ()):
+        if schema.get("type") == "function" and schema.get("name") in names:
+            own[schema["name"]] = schema
+        else:
+            hosted.append(schema)
+    return Progress(
+        request=request | ({"tools": hosted} if hosted else {}),
+        tools=own,
+        calls=list(map(_call, stored["calls"])),
+        reply=reply and Reply(reply["items"], reply["id"], reply["usage"], reply["cut_short"]),
+        unknown_writes=set(stored["unknown_writes"]),
+        **{name: stored[name] for name in ("items", "rounds", "response_id", "sent", "usage")},
+    )
+
+
+def _finished(result: Json) -> Progress:
+    calls = list(map(_call, result["calls"]))
+    return Progress(
+        request={"model": None},
+        tools={},
+        calls=calls,
+        rounds=max((call.round for call in calls), default=0),
+        ending=Ending(result["status"], result["reason"], result["text"], result["output"]),
+        **{name: result[name] for name in ("items", "response_id", "usage")},
+    )
+
+
+def _call(stored: Json) -> Call:
+    return Call(**{name: stored[name] for name in _CALL})

@@ -1,0 +1,165 @@
+"""The journal's tables. A released format's statements are never edited."""
+
+from ._migration import move_runs_of_format_1
+from ._store import JournalError, Sql
+
+FORMAT = 2
+
+_FORMAT_1 = [
+    """CREATE TABLE async_tools_runs (
+            user_id TEXT NOT NULL,
+            run_id TEXT NOT NULL,
+            input_hash TEXT NOT NULL,
+            status TEXT NOT NULL,
+            progress TEXT,
+            result TEXT,
+            holder TEXT,
+            lease_until DOUBLE PRECISION NOT NULL,
+            updated_at DOUBLE PRECISION NOT NULL,
+            PRIMARY KEY (user_id, run_id)
+        )""",
+    "CREATE INDEX async_tools_runs_paused ON async_tools_runs (updated_at) WHERE status = 'paused'",
+    """CREATE TABLE async_tools_calls (
+            user_id TEXT NOT NULL,
+            run_id TEXT NOT NULL,
+            round INTEGER NOT NULL,
+            place INTEGER NOT NULL,
+            status TEXT NOT NULL,
+            record TEXT NOT NULL,
+            arguments TEXT,
+            idempotency_key TEXT,
+            idempotent INTEGER,
+            started_at DOUBLE PRECISION,
+            PRIMARY KEY (user_id, run_id, round, place),
+            FOREIGN KEY (user_id, run_id) REFERENCES async_tools_runs ON DELETE CASCADE
+        )""",
+    "CREATE INDEX async_tools_calls_unknown ON async_tools_calls (started_at) "
+    "WHERE status IN ('started', 'outcome_unknown')",
+    """CREATE TABLE async_tools_approvals (
+            user_id TEXT NOT NULL,
+            run_id TEXT NOT NULL,
+            round INTEGER NOT NULL,
+            place INTEGER NOT NULL,
+            id TEXT NOT NULL,
+            name TEXT NOT NULL,
+            arguments TEXT NOT NULL,
+            requested_at DOUBLE PRECISION NOT NULL,
+            expires_at DOUBLE PRECISION NOT NULL,
+            verdict TEXT,
+            decided_by TEXT,
+            decided_at DOUBLE PRECISION,
+            PRIMARY KEY (user_id, run_id, round, place),
+            FOREIGN KEY (user_id, run_id) REFERENCES async_tools_runs ON DELETE CASCADE
+        )""",
+]
+
+# A `path` is '' for the run itself, and '2.0/' for the sub-agent that answers call 0 of round 2.
+# No statement of a format 1 process can change what is here: each needs a table or a column that
+# is gone, and its `prune` is stopped by the key of `async_tools_progress`.
+_FORMAT_2 = [
+    "ALTER TABLE async_tools_runs ADD COLUMN created_at DOUBLE PRECISION NOT NULL DEFAULT 0",
+    "ALTER TABLE async_tools_runs ADD COLUMN reason TEXT",
+    "ALTER TABLE async_tools_runs ADD COLUMN title TEXT",
+    "ALTER TABLE async_tools_runs ADD COLUMN label TEXT",
+    "ALTER TABLE async_tools_runs ADD COLUMN thread TEXT",
+    "DROP INDEX async_tools_runs_paused",
+    "CREATE TABLE async_tools_items (id TEXT PRIMARY KEY, parent TEXT, body TEXT NOT NULL)",
+    "CREATE INDEX async_tools_items_parent ON async_tools_items (parent)",
+    """CREATE TABLE async_tools_progress (
+        user_id TEXT NOT NULL,
+        run_id TEXT NOT NULL,
+        path TEXT NOT NULL,
+        last_item TEXT,
+        setup TEXT NOT NULL,
+        body TEXT NOT NULL,
+        PRIMARY KEY (user_id, run_id, path),
+        FOREIGN KEY (user_id, run_id) REFERENCES async_tools_runs
+    )""",
+    "CREATE INDEX async_tools_progress_last_item ON async_tools_progress (last_item)",
+    "CREATE INDEX async_tools_progress_setup ON async_tools_progress (setup)",
+    """CREATE TABLE async_tools_parts (
+        user_id TEXT NOT NULL,
+        run_id TEXT NOT NULL,
+        path TEXT NOT NULL,
+        name TEXT NOT NULL,
+        place INTEGER NOT NULL,
+        body TEXT NOT NULL,
+        PRIMARY KEY (user_id, run_id, path, name, place),
+        FOREIGN KEY (user_id, run_id) REFERENCES async_tools_runs ON DELETE CASCADE
+    )""",
+    """CREATE TABLE async_tools_outcomes (
+        user_id TEXT NOT NULL,
+        run_id TEXT NOT NULL,
+        path TEXT NOT NULL,
+        round INTEGER NOT NULL,
+        place INTEGER NOT NULL,
+        status TEXT NOT NULL,
+        marks TEXT,
+        started_at DOUBLE PRECISION,
+        idempotency_key TEXT,
+        idempotent INTEGER,
+        arguments TEXT,
+        record TEXT NOT NULL,
+        PRIMARY KEY (user_id, run_id, path, round, place),
+        FOREIGN KEY (user_id, run_id) REFERENCES async_tools_runs ON DELETE CASCADE
+    )""",
+    "CREATE INDEX async_tools_outcomes_unknown ON async_tools_outcomes (started_at) "
+    "WHERE status IN ('started', 'outcome_unknown')",
+    """CREATE TABLE async_tools_requests (
+        user_id TEXT NOT NULL,
+        run_id TEXT NOT NULL,
+        path TEXT NOT NULL,
+        round INTEGER NOT NULL,
+        place INTEGER NOT NULL,
+        id TEXT NOT NULL,
+        name TEXT NOT NULL,
+        late INTEGER NOT NULL,
+        requested_at DOUBLE PRECISION NOT NULL,
+        expires_at DOUBLE PRECISION NOT NULL,
+        verdict TEXT,
+        decided_by TEXT,
+        decided_at DOUBLE PRECISION,
+        closed TEXT,
+        arguments TEXT NOT NULL,
+        PRIMARY KEY (user_id, run_id, path, round, place),
+        FOREIGN KEY (user_id, run_id) REFERENCES async_tools_runs ON DELETE CASCADE
+    )""",
+    "CREATE INDEX async_tools_requests_id ON async_tools_requests (id)",
+    "CREATE INDEX async_tools_requests_undecided ON async_tools_requests (requested_at) "
+    "WHERE verdict IS NULL",
+]
+_AFTER_THE_MOVE = [
+    "DROP TABLE async_tools_calls",
+    "DROP TABLE async_tools_approvals",
+    "ALTER TABLE async_tools_runs DROP COLUMN progress",
+    "ALTER TABLE async_tools_runs DROP COLUMN result",
+    "CREATE INDEX async_tools_runs_newest ON async_tools_runs (user_id, created_at)",
+]
+
+
+async def stored_version(sql: Sql) -> int:
+    """The journal's format, which must be one that this release knows."""
+    [(version,)] = await sql.run("SELECT coalesce(max(version), 0) FROM async_tools_journal", {})
+    if version > FORMAT:
+        raise JournalError(
+            f"the journal has format {version}, which is newer than this release's "
+            f"{FORMAT}: upgrade async-tools"
+        )
+    return int(version)
+
+
+async def migrate(sql: Sql) -> None:
+    """In one transaction. The caller holds a lock that keeps other processes from doing it too."""
+    await sql.run("CREATE TABLE IF NOT EXISTS async_tools_journal (version INTEGER NOT NULL)", {})
+    current = await stored_version(sql)
+    if current < 1:
+        await _run_all(sql, [*_FORMAT_1, "INSERT INTO async_tools_journal VALUES (1)"])
+    if current < 2:
+        await _run_all(sql, _FORMAT_2)
+        await move_runs_of_format_1(sql)
+        await _run_all(sql, [*_AFTER_THE_MOVE, "INSERT INTO async_tools_journal VALUES (2)"])
+
+
+async def _run_all(sql: Sql, statements: list[str]) -> None:
+    for statement in statements:
+        await sql.run(statement, {})
