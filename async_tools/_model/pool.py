@@ -11,7 +11,8 @@ from openai import AsyncOpenAI
 
 from .._base.limits import Limits
 from .._base.log import Log
-from .sockets import Lane, LanesIgnored, Socket
+from .lanes import Lane
+from .sockets import LanesIgnored, Socket
 
 _MAX_AGE = 50 * 60
 """The server ends a connection after an hour, even in the middle of a response."""
@@ -63,7 +64,8 @@ class Pool:
         return lane
 
     def served(self) -> None:
-        self._refused_until = None
+        if self._is_accepted:  # an old socket can serve on while new ones are refused
+            self._refused_until = None
 
     def refuse(self, reason: str) -> None:
         """Open no socket for a while. It is logged once, until a socket has served again."""
@@ -111,6 +113,7 @@ class Pool:
         options: Any = {
             "max_size": self._max_frame,
             "max_queue": 4096,  # at 16, each burst of frames would pause and resume the transport
+            "write_limit": 1 << 40,  # waiting to write would hold up pings and closing, with no end
             "compression": None,  # it costs more CPU time than the frames themselves
             "close_timeout": 1,
             "use_sdk_errors": True,

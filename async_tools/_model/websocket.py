@@ -15,8 +15,9 @@ from .._base.reply import Reply
 from .encoder import Encoder, encode, without_chat
 from .failures import ResponseFailed, TooLarge, broken, wire_error
 from .http import Http
+from .lanes import Lane
 from .pool import Pool, log_fallback, socket_url
-from .sockets import MAX_NAMES, Lane, error_of, is_about_the_socket
+from .sockets import MAX_NAMES, error_of, is_about_the_socket
 from .stream import StreamReader
 from .wire import Ask, Request, Wire, WireError
 

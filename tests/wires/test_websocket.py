@@ -3,14 +3,19 @@
 import asyncio
 import json
 import logging
+import ssl
 import subprocess
 import sys
+from unittest.mock import Mock
 
+import httpx2
 import openai
 import pytest
+import trustme
 
 import async_tools as at
 from async_tools import wires
+from async_tools.journal import SQLiteJournal
 from async_tools.testing import call
 from tests.support import client_for, message, statuses, yes
 from tests.wires.server import Server, Shop, answer_for, connected, on_turn, outputs_in
@@ -42,6 +47,67 @@ async def test_an_amended_reply_is_sent_again_whole():
         result = await Shop().runner(wire).run("hi")
     assert (statuses(result), server.sent) == (["invalid_arguments", "ok"], [1, 3, 1])
     assert server.turns[2].history == result.items[:-1]
+
+
+@pytest.mark.parametrize(
+    ("notes", "sent"),
+    [("aaa", [2, 1, 1]), ("abb", [2, 4, 1]), ("abc", [2, 4, 6])],
+)
+async def test_everything_is_sent_again_when_a_hook_changes_the_past(notes, sent):
+    note = {"role": "developer"}
+
+    def steer(ctx, round):
+        note["content"] = notes[round.number - 1]  # one object, edited in place
+        round.input.insert(1, note)
+
+    async with connected(server := Server()) as wire:
+        result = await Shop().runner(wire, before_round=steer).run("ada", approve=yes)
+    assert (result.text, server.sent) == (answer_for("ada"), sent)
+    assert "".join(turn.history[1]["content"] for turn in server.turns) == notes
+
+
+async def test_a_run_paused_on_a_socket_frees_its_lane_and_resumes_over_http(tmp_path):
+    server, shop = Server(), Shop()
+    async with SQLiteJournal(tmp_path / "journal.db") as journal:
+        async with connected(server, max_sockets=1) as wire:
+            runner = shop.runner(wire, journal=journal)
+            paused = [await runner.run(who, user=who) for who in ("ada", "bob")]
+            assert server.over_http == []
+        runner = shop.runner(client_for(server.answer_http), journal=journal)
+        result = await runner.resume(paused[0].run_id, {paused[0].pending[0].id: True}, user="ada")
+    assert (result.text, shop.paid) == (answer_for("ada"), ["ada"])
+
+
+async def test_secure_sockets_check_the_certificate_and_load_the_roots_once(tmp_path, monkeypatch):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    async with connected(stranger := Server(), {"ssl": context}) as wire:
+        await Shop().runner(wire).run("ada", approve=yes)
+    assert (stranger.upgrades, len(stranger.over_http)) == ([], 3)
+
+    authority.cert_pem.write_to_path(tmp_path / "roots.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "roots.pem"))
+    monkeypatch.setattr(
+        ssl, "create_default_context", create := Mock(wraps=ssl.create_default_context)
+    )
+    async with connected(server := Server(), {"ssl": context}) as wire:
+        create.reset_mock()
+        await asyncio.gather(*(Shop().runner(wire).run(who, approve=yes) for who in "abc"))
+    assert (len(server.upgrades), server.over_http, create.call_count) == (3, [], 1)
+
+
+async def test_an_azure_client_dials_with_its_own_url_and_key():
+    async with (server := Server()).client() as plain:
+        azure = openai.AsyncAzureOpenAI(
+            azure_endpoint=f"http://127.0.0.1:{httpx2.URL(plain.websocket_base_url).port}",
+            api_key="azure-key",
+            api_version="v9",
+        )
+        async with azure, wires.WebSocket(azure) as wire:
+            assert (await Shop().runner(wire).run("ada", approve=yes)).text == answer_for("ada")
+    [upgrade] = server.upgrades
+    assert upgrade.path == "/openai/responses?api-version=v9"
+    assert upgrade.headers["api-key"] == "azure-key"
 
 
 @pytest.mark.parametrize("store", [True, False])

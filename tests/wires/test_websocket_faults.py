@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import random
+from collections import Counter
 from contextlib import suppress
 
 import openai
@@ -247,7 +248,7 @@ async def test_a_cancelled_runs_lane_is_reused_only_once_it_has_drained(lanes):
 
 @pytest.mark.parametrize("overflows", [False, True])
 async def test_a_stuck_listener_holds_up_no_other_run(overflows, monkeypatch):
-    monkeypatch.setattr("async_tools._model.sockets._MAX_UNREAD", 50 if overflows else 500)
+    monkeypatch.setattr("async_tools._model.lanes._MAX_UNREAD", 50 if overflows else 500)
     stuck, sent, go, shop = asyncio.Event(), asyncio.Event(), asyncio.Event(), Shop()
     delta = {"type": "response.output_text.delta", "delta": "."}
 
@@ -274,6 +275,71 @@ async def test_a_stuck_listener_holds_up_no_other_run(overflows, monkeypatch):
         else:
             assert (await slow).text == "at last"
     assert len(server.upgrades) == 1
+
+
+async def test_a_server_that_stops_reading_holds_up_neither_the_run_nor_the_close():
+    def change(turn):
+        turn.connection.transport.pause_reading()
+        return turn.events
+
+    def swell(ctx, round):
+        if round.number == 2:
+            round.request["instructions"] = "x" * (16 << 20)
+
+    server = Server(fault=on_turn(1, change))
+    async with server.client(timeout=0.5) as client:
+        async with at.wires.WebSocket(client) as wire:
+            with pytest.raises(at.RunError, match="read timeout"):
+                await Shop().runner(wire, before_round=swell).run("ada")
+        server.turns[0].connection.transport.abort()
+
+
+async def test_a_cap_on_sockets_is_logged_once_while_the_open_one_serves(caplog):
+    server, shop = Server(), Shop()
+    with caplog.at_level(logging.WARNING, "async_tools"):
+        async with connected(server) as wire:
+            await shop.runner(wire).run("ada", approve=yes)
+            server.refusal = (429, "too many connections")
+            for _ in range(2):
+                await asyncio.gather(*(shop.runner(wire).run(who, approve=yes) for who in "ab"))
+    assert (len(shop.paid), len(server.upgrades), len(caplog.records)) == (5, 2, 1)
+
+
+async def test_an_error_that_names_no_lane_ends_only_the_request_that_has_not_begun():
+    begun, refused = asyncio.Event(), asyncio.Event()
+
+    async def pause():
+        begun.set()
+        await refused.wait()
+
+    def fault(turn):
+        if turn.number == 1:
+            turn.events.insert(1, pause)
+        elif turn.number == 2:
+            turn.events = [{**error_frame("invalid_stream_id"), "stream_id": None}]
+
+    async with connected(Server(fault=fault), lanes=2) as wire:
+        first = asyncio.create_task(Shop().runner(wire).run("ada", approve=yes))
+        await begun.wait()
+        with pytest.raises(at.RunError, match="invalid_stream_id"):
+            await Shop().runner(wire).run("bob")
+        refused.set()
+        assert (await first).text == answer_for("ada")
+
+
+async def test_errors_never_take_a_socket_past_its_32_names():
+    def fault(turn):
+        turn.events = [turn.events[0], error_frame("invalid_prompt")]
+
+    async with connected(server := Server(fault=fault), lanes=16) as wire:
+        for _ in range(40):
+            with pytest.raises(at.RunError, match="invalid_prompt"):
+                await Shop().runner(wire).run("ada")
+    names = Counter(
+        connection
+        for connection, _ in {(turn.connection, turn.request["stream_id"]) for turn in server.turns}
+    )
+    assert sorted(names.values()) == [6, 17, 17]
 
 
 async def test_closing_the_wire_ends_the_runs_on_it():
