@@ -2,7 +2,10 @@
 
 import argparse
 import asyncio
+import json
 import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,10 +17,12 @@ from async_tools_db import DEFAULT_CUSTOMER
 
 from ..shop.scenes import SCENES, Scene
 from ..shop.scripted import shop_script
+from ..shop.scripted_answers import describe
 from ..shop.slow_shop import SlowShop
-from ..shop.tools import INSTRUCTIONS, TOOLS
+from ..shop.tools import INSTRUCTIONS, MANAGER, TOOLS
 from .errors import CommandError
-from .safe_text import approval_question
+from .journals import open_journal
+from .safe_text import approval_question, signature
 from .sample_shop import temporary_shop
 from .terminal import can_ask, confirm, make_console, say
 from .timeline import WAITING, Timeline, ms
@@ -78,13 +83,42 @@ class _Demo:
     async def show(self, scene: Scene) -> None:
         self.console.print(f"\n{scene.title}", style="bold magenta")
         self.console.print(f"You: {scene.question}")
+        if scene.managers_edit:
+            await self._show_with_manager(scene, at.Edit(scene.managers_edit))
+            return
         series = await self._play(scene, in_series=True) if scene.also_in_series else None
         take = await self._play(scene, in_series=False)
         axis = max(take.timeline.seconds, series.timeline.seconds if series else 0)
         if series:
             self._draw("In series, after the whole response: ", series, axis)
         self._draw("Concurrent, while the model writes: " if series else "", take, axis)
-        say(self.console, "Scripted model: " + take.result.text.replace("\n", "\n  "))
+        self._answer(take.result)
+
+    async def _show_with_manager(self, scene: Scene, edit: at.Edit) -> None:
+        timeline = Timeline()
+        async with self._stage(journalled=True) as (runner, db):
+            result: at.Result[None] = await runner.run(
+                scene.question, deps=db, user=DEFAULT_CUSTOMER, on_event=timeline.on_event
+            )
+            self._draw("", _Take(timeline, result, db.reads), timeline.seconds)
+            self._answer(result)
+            [waiting] = result.pending
+            question = f"Later, the manager: {approval_question(waiting.name, waiting.arguments)}"
+            decision: bool | at.Edit = edit
+            if self.asks:
+                decision = bool(await confirm(self.console, question))
+            else:
+                edited = signature(waiting.name, {**waiting.arguments, **edit.arguments})
+                say(self.console, f"{question} The script says yes, as {edited}.", "yellow")
+            result = await runner.resume(
+                result.run_id, {waiting.id: decision}, deps=db, user=DEFAULT_CUSTOMER, by=MANAGER
+            )
+        [write] = (call for call in result.calls if call.name == waiting.name)
+        outcome = describe(write.name, json.loads(str(write.output)), chinese=False)
+        say(self.console, f"With no request to the model: {outcome}")
+
+    def _answer(self, result: at.Result[None]) -> None:
+        say(self.console, "Scripted model: " + result.text.replace("\n", "\n  "))
 
     def _draw(self, caption: str, take: _Take, axis: float) -> None:
         reads = "1 database read" if take.reads == 1 else f"{take.reads} database reads"
@@ -94,24 +128,40 @@ class _Demo:
 
     async def _play(self, scene: Scene, *, in_series: bool) -> _Take:
         timeline = Timeline()
+        async with self._stage(in_series=in_series) as (runner, db):
+            result: at.Result[None] = await runner.run(
+                scene.question,
+                deps=db,
+                user=DEFAULT_CUSTOMER,
+                approve=lambda ctx, call: self._approve(call, timeline),
+                on_event=timeline.on_event,
+            )
+        return _Take(timeline, result, db.reads)
+
+    @asynccontextmanager
+    async def _stage(
+        self, *, in_series: bool = False, journalled: bool = False
+    ) -> AsyncIterator[tuple[at.Runner, SlowShop]]:
         model = ScriptedModel(
             shop_script, first_token=self._delay(_FIRST_TOKEN), per_call=self._delay(_PER_CALL)
         )
-        limits = at.Limits(max_concurrency=1) if in_series else at.Limits()
+        executor = at.Executor(TOOLS, limits=at.Limits(max_concurrency=1) if in_series else None)
         with temporary_shop() as path:
-            async with SlowShop(path) as db, model.client() as client:
+            async with (
+                SlowShop(path) as db,
+                model.client() as client,
+                open_journal(path.with_name("runs.db")) if journalled else nullcontext() as journal,
+            ):
                 db.delay, db.reads = self._delay(_PER_READ), 0
-                executor = at.Executor(TOOLS, limits=limits)
-                runner = at.Runner(client, executor, model="scripted", stream=not in_series)
-                result: at.Result[None] = await runner.run(
-                    scene.question,
-                    deps=db,
-                    user=DEFAULT_CUSTOMER,
-                    approve=lambda ctx, call: self._approve(call, timeline),
-                    on_event=timeline.on_event,
+                runner = at.Runner(
+                    client,
+                    executor,
+                    model="scripted",
+                    stream=not in_series,
                     request={"instructions": INSTRUCTIONS},
+                    journal=journal,
                 )
-        return _Take(timeline, result, db.reads)
+                yield runner, db
 
     async def _approve(self, call: at.Call, timeline: Timeline) -> bool:
         question = approval_question(call.name, call.arguments)

@@ -49,6 +49,16 @@ def resume(parser: ArgumentParser) -> None:
             default=[],
             help=f"{verb} one waiting write; may be repeated",
         )
+    add(
+        "--edit",
+        metavar=("ID", "NAME=VALUE"),
+        nargs=2,
+        type=options.some_text,
+        action="append",
+        default=[],
+        help="approve one waiting write with this argument replaced; may be repeated",
+    )
+    add("--cancel", action="store_true", help="end the run for good, and withdraw what waits")
     _conversation(parser)
 
 

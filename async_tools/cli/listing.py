@@ -6,7 +6,7 @@ from typing import Any
 
 from .journals import open_journal
 from .report import Report
-from .safe_text import one_line, signature
+from .safe_text import one_line, redact, signature
 from .terminal import make_console, say
 
 
@@ -15,7 +15,9 @@ async def list_runs(args: argparse.Namespace) -> int:
         paused = await journal.paused(user=args.user)
         interrupted = await journal.interrupted(user=args.user)
     runs = [_row(run, "paused", pending=[*map(asdict, run.pending)]) for run in paused]
-    runs += [_row(run, "interrupted", reason=None) for run in interrupted]
+    runs += [
+        _row(run, "interrupted", reason=run.reason and redact(run.reason)) for run in interrupted
+    ]
     if args.json:
         Report(as_json=True).json(runs)
         return 0

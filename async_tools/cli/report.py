@@ -67,6 +67,12 @@ class Report:
     def call(self, call: Call, what: str) -> None:
         self.note(f"  {signature(call.name, call.arguments)} {what}")
 
+    def late_write(self, call: Call) -> None:
+        """Its outcome stands in for the run's answer, which was given while it waited."""
+        if not self._as_json:
+            self._write(one_line(f"{signature(call.name, call.arguments)}: {call.output}") + "\n")
+            self._ended_on_a_call = False
+
     def note(self, text: str, style: str = "") -> None:
         # In a pipe the answer has a stream to itself, and a line break would damage it.
         if sys.stdout.isatty():

@@ -12,6 +12,7 @@ from . import endpoint, journals
 from .application import Application
 from .choice import choose_application
 from .conversation import finish, open_runner
+from .edits import edited_value, read_edits
 from .errors import CommandError
 from .listing import list_runs
 from .report import Report
@@ -22,16 +23,40 @@ from .terminal import can_ask, confirm
 def run(args: argparse.Namespace) -> int:
     if isinstance(args.journal, Path) and not args.journal.exists():
         raise CommandError(f"the journal {args.journal} does not exist")
-    if both := set(args.approve) & set(args.deny):
+    args.edit = read_edits(args.edit)
+    if both := {*args.approve, *args.edit} & set(args.deny):
         raise CommandError(f"{min(both)} is both approved and denied")
-    if not args.run_id and (args.yes or args.approve or args.deny):
-        raise CommandError("--yes, --approve and --deny need a run id")
+    decides = args.yes or args.approve or args.deny or args.edit
+    if args.cancel and decides:
+        raise CommandError("--cancel withdraws every waiting write, so it takes no decisions")
+    if not args.run_id and (decides or args.cancel):
+        raise CommandError("--yes, --approve, --deny, --edit and --cancel need a run id")
     app = choose_application(args)
     args.user = args.user and app.spell(args.user)
     if not args.run_id:
         return asyncio.run(list_runs(args))
     args.run_id = app.spell(args.run_id)
-    return asyncio.run(_resume(args, app))
+    return asyncio.run(_cancel(args, app) if args.cancel else _resume(args, app))
+
+
+async def _cancel(args: argparse.Namespace, app: Application) -> int:
+    report = Report(as_json=args.json)
+    async with journals.open_journal(args.journal) as journal:
+        before = await _find(args, app, journal)
+        try:
+            result = await journal.cancel(args.run_id, user=args.user)
+        except at.RunError as error:
+            raise CommandError(str(error)) from error
+    if args.json:
+        report.result(result)
+    if before.pending or before.status != result.status:
+        report.note(f"Cancelled run {args.run_id}. What waited will never run.")
+    else:
+        report.note(f"Run {args.run_id} had already ended as {result.status}.")
+    for call in result.calls:
+        if call.kind == "write" and call.status in ("ok", "outcome_unknown"):
+            report.call(call, "had already run" if call.status == "ok" else "may have taken effect")
+    return 0
 
 
 async def _resume(args: argparse.Namespace, app: Application) -> int:
@@ -53,10 +78,16 @@ async def _resume(args: argparse.Namespace, app: Application) -> int:
                 decisions = await _decide(args, result.pending, report)
                 if not decisions:
                     break
+        waited = {pending.id for pending in stored.pending}
         for each in await journal.approvals(user=args.user, run_id=args.run_id):
-            if bool(by_flags.get(each.id, each.approved)) != bool(each.approved):
+            is_late_edit = each.id in args.edit and each.id not in waited
+            if is_late_edit or bool(by_flags.get(each.id, each.approved)) != bool(each.approved):
                 first = "approved" if each.approved else "denied"
                 report.note(f"{each.id} was already {first}, and that stands.", "bold yellow")
+    late = {call.call_id for call in stored.calls if call.status == "awaiting_approval"}
+    for call in result.calls:
+        if call.call_id in late and call.status != "awaiting_approval":
+            report.late_write(call)
     return finish(args, result, report)
 
 
@@ -90,6 +121,10 @@ def _require_tools(stored: at.Result[Any], app: Application) -> None:
 
 def _by_flags(args: argparse.Namespace, waiting: list[at.Pending]) -> dict[str, Any]:
     decisions: dict[str, Any] = dict.fromkeys(args.approve, True) | dict.fromkeys(args.deny, False)
+    for pending_id, texts in args.edit.items():
+        before = next((each.arguments for each in waiting if each.id == pending_id), {})
+        changes = {name: edited_value(text, before.get(name)) for name, text in texts.items()}
+        decisions[pending_id] = at.Edit(changes)
     return decisions
 
 

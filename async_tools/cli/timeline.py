@@ -59,7 +59,9 @@ class Timeline:
                 if key not in self._bars:  # refused before it could start
                     self.begin(key, event.name, TOOL)
                 self.end(key)
-                if event.status != "ok":
+                if event.status == "awaiting_approval":
+                    self._bars[key].look, self._bars[key].note = WAITING, "waits"
+                elif event.status != "ok":
                     self._bars[key].look, self._bars[key].note = FAILED, event.status
 
     def draw(self, console: Console, axis_seconds: float) -> None:

@@ -8,6 +8,8 @@ class Scene:
     title: str
     question: str
     also_in_series: bool = False
+    managers_edit: dict[str, object] | None = None
+    """If a manager decides, after the run has ended: the arguments that the script changes."""
 
 
 SCENES = {
@@ -35,6 +37,11 @@ SCENES = {
     "approval": Scene(
         "A write waits for approval, and the read after it waits for the write",
         "Cancel ORD-1002, then tell me the stock of BOOK-001.",
+    ),
+    "manager": Scene(
+        "A refund waits for a manager, and the customer's chat goes on",
+        "Refund ¥196 for ORD-1000, and check ORD-1001.",
+        managers_edit={"amount": 150},
     ),
 }
 

@@ -112,7 +112,8 @@ async def reserve_stock(
     return await _answer(products.reserve(ctx.deps, _customer(ctx), sku, quantity, key=_key(ctx)))
 
 
-@at.write_tool(key="order_id", idempotent=True)
+# A manager may take a day, so the chat goes on while this waits.
+@at.write_tool(key="order_id", idempotent=True, pause=False)
 async def refund_order(
     ctx: at.Context[Database],
     order_id: Id,

@@ -59,6 +59,7 @@ async def test_the_commands_in_the_manual(cli, model, app_files, tmp_path):
     assert "There are 12." in shown[2]
     for expected in ["model is scripted", "Added delays", "script says yes", "BOOK-001 has 14"]:
         assert expected in shown[0]
+    assert "waits for a manager's approval" in shown[0] and "Refunded ¥150.00" in shown[0]
     assert all(scene.title in shown[0] for scene in SCENES.values())
     assert "库存 12 件" in shown[2]
     assert (stock("shop.db", "BOOK-001"), stock("runs.db.shop", "BOOK-001")) == (10, 14)

@@ -7,6 +7,7 @@ import shlex
 import pytest
 
 from async_tools.cli import options
+from async_tools.cli.edits import edited_value
 from async_tools.shop.scripted import shop_script
 from async_tools_db import seed
 
@@ -159,7 +160,84 @@ async def test_a_run_that_lost_its_endpoint_resumes_without_a_second_write(cli, 
     assert (failed.returncode, left()) == (1, [10, 3])
     run_id = re.search(r"^Run (\S+)", failed.stderr, re.M)[1]
     assert f"async-tools resume {run_id} --journal runs.db" in failed.stderr
-    assert (await cli("resume", *JOURNAL)).stdout == f"{run_id}  user sample-a  interrupted\n"
+    reason = json.loads((await cli("resume", *JOURNAL, "--json")).stdout)[0]["reason"]
+    assert "400" in reason
+    assert (await cli("resume", *JOURNAL)).stdout.splitlines() == [
+        f"{run_id}  user sample-a  interrupted",
+        f"  {reason}",
+    ]
     model.reply = shop_script
     done = await cli("resume", run_id, *JOURNAL)
     assert (done.stdout, left()) == ("Reserved 2 of BOOK-001, which leaves 10.\n", [10, 3])
+
+
+async def test_a_write_is_edited(cli, paused):
+    resume = ("resume", paused["run_id"], *JOURNAL)
+    book, tea = (pending["id"] for pending in paused["pending"])
+    for change, message in [
+        ("quantity", "NAME=VALUE"),
+        ("quantity=0", "quantity"),
+        ("sku=PEN-001", "sku"),
+        ("colour=red", "colour"),
+    ]:
+        refused = await cli(*resume, "--edit", book, change, "--yes")
+        assert (refused.returncode, left()) == (1, [12, 3])
+        assert message in refused.stderr.splitlines()[-1]
+    assert (await cli(*resume, "--edit", book, "quantity=1", "--deny", book)).returncode == 1
+    done = await cli(*resume, "--edit", book.upper(), "quantity ＝ ５", "--deny", tea)
+    assert (done.returncode, left()) == (0, [7, 3])
+    assert "already" not in done.stderr
+    assert "already approved" in (await cli(*resume, "--edit", book, "quantity=1")).stderr
+    assert left() == [7, 3]
+
+
+@pytest.mark.parametrize(
+    ("text", "before", "value"),
+    [
+        ("10115", "10999", "10115"),
+        ("Ａ b", "a", "Ａ b"),
+        ('"null"', "a", "null"),
+        ("null", "a", None),
+        ("", "a", ""),
+        ("１.５", 2, 1.5),
+        ("True", False, True),
+        ('["Ａ"]', [], ["Ａ"]),
+        ("Text", None, "Text"),
+    ],
+)
+def test_an_edited_value_keeps_its_type(text, before, value):
+    assert repr(edited_value(text, before)) == repr(value)
+
+
+async def test_a_run_is_cancelled_without_a_key(cli, paused, monkeypatch):
+    resume = ("resume", paused["run_id"], *JOURNAL)
+    assert (await cli(*resume, "--cancel", "--yes")).returncode == 1
+    assert (await cli(*resume, "--cancel", "--user", "sample-b")).returncode == 1
+    assert (await cli("resume", *JOURNAL, "--cancel")).returncode == 1
+    with monkeypatch.context() as without:
+        without.delenv("OPENAI_API_KEY")
+        assert "Cancelled run" in (await cli(*resume, "--cancel")).stderr
+        assert "had already ended" in (await cli(*resume, "--cancel")).stderr
+    assert (await cli("resume", *JOURNAL)).stdout == "No paused runs.\n"
+    assert ((await cli(*resume, "--yes")).returncode, left()) == (1, [12, 3])
+
+
+async def test_a_refund_waits_while_the_run_ends(cli, model):
+    asked = await cli("ask", "Refund ORD-1000", *JOURNAL)
+    assert (asked.returncode, stock(SHOP, "TEA-001")) == (0, 15)
+    assert "waits for a manager" in asked.stdout
+    assert "✗" not in asked.stderr
+    _, *command = shlex.split(asked.stderr.splitlines()[-1])
+    done = await cli(*command, "--yes")
+    assert (done.returncode, stock(SHOP, "TEA-001"), len(model.requests)) == (0, 17, 2)
+    assert "waits for a manager" not in done.stdout
+    assert 'refund_order(order_id="ORD-1000"' in done.stdout
+
+
+async def test_cancelling_an_interrupted_run_names_the_writes_that_it_made(cli, model):
+    model.reply = lambda turn: shop_script(turn) if turn.round == 1 else 1 / 0
+    failed = await cli("ask", "Check A100 and reserve 2 BOOK-001", *JOURNAL, "--yes", "--json")
+    done = await cli("resume", json.loads(failed.stdout)["run_id"], *JOURNAL, "--cancel")
+    assert done.stderr.splitlines()[1:] == [
+        '  reserve_stock(sku="BOOK-001", quantity=2) had already run'
+    ]
