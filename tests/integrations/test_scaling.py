@@ -16,6 +16,7 @@ from async_tools.testing import call
 from async_tools_db import DEFAULT_CUSTOMER, seed
 from benchmarks.workers import check, cost_of_the_journal
 
+from ..cli import apps
 from ..cli.commands import closed_port, stock
 from ..examples import examples, run_examples
 from ..journal.conftest import postgres  # noqa: F401
@@ -51,6 +52,27 @@ async def test_the_command_runs_the_shops_tools_until_sigterm(shop, address, cli
     assert statuses(answered) == ["ok", "ok", "tool_error"]
     assert data(answered)[1]["in_stock"] == stock(shop, "BAG-001") == before - 2
     assert process.returncode == 0
+
+
+async def test_the_command_runs_an_apps_tools_with_its_deps(address, client, queue, tmp_path):
+    @at.read_tool
+    def where(place: str | None = None): ...
+
+    (tmp_path / "tools.py").write_text(apps.TWO_FUNCTIONS)
+    (tmp_path / "forms.py").write_text(apps.EVERY_FORM)
+    flags = "--app", "forms.py:opened", "--temporal", address, "--task-queue", queue
+    process = await asyncio.create_subprocess_exec(
+        COMMAND, "worker", *flags, stderr=subprocess.PIPE, cwd=tmp_path
+    )
+    try:
+        await process.stderr.readuntil(b"Working on task queue")
+        tools = [remote(where, client, task_queue=queue)]
+        answered = await execute(tools, [call("where", place=None)], user="ada")
+    finally:
+        process.send_signal(signal.SIGTERM)
+        await process.communicate()
+    assert data(answered) == [["ada", "a pool"]]
+    assert (process.returncode, (tmp_path / "closed").exists()) == (0, True)
 
 
 @pytest.mark.parametrize(
