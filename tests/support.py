@@ -1,6 +1,7 @@
 """Helpers shared by the library's tests."""
 
 import json
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import anyio
@@ -9,6 +10,7 @@ import openai
 import pytest
 
 import async_tools as at
+from async_tools import wires
 from async_tools.testing import ScriptedModel
 
 ROOT = Path(__file__).parent.parent
@@ -43,6 +45,60 @@ async def execute(tools, items, limits=None, **options):
 def scripted_runner(tools, script, *, limits=None, pace=None, **options):
     model = ScriptedModel(script, **(pace or {}))
     return at.Runner(model.client(), at.Executor(tools, limits=limits), model="m", **options), model
+
+
+def _no_http():
+    """A socket's test must not pass by way of HTTP."""
+    return httpx2.AsyncClient(transport=httpx2.MockTransport(lambda request: httpx2.Response(418)))
+
+
+class Stage(AsyncExitStack):
+    """Scripted models on one wire: "http", "chat" or "websocket", with " whole" if not streamed."""
+
+    def __init__(self, wire):
+        super().__init__()
+        self.wire, _, whole = wire.partition(" ")
+        self.stream = not whole
+        self.turns = []
+
+    async def __aenter__(self):
+        self._scripts = {}
+        self._model = ScriptedModel(self._play)
+        self.client = self._model.client()
+        if self.wire == "chat":
+            self.client = wires.Chat(self.client)
+        elif self.wire == "websocket":
+            url = await self.enter_async_context(self._model.serve())
+            client = openai.AsyncOpenAI(
+                base_url=url, api_key="x", max_retries=0, http_client=_no_http()
+            )
+            self.client = await self.enter_async_context(wires.WebSocket(client))
+        return self
+
+    def _play(self, turn):
+        self.turns.append(turn)
+        script = self._scripts[turn.model]
+        step = script if callable(script) else script[turn.round - 1]
+        return step(turn) if callable(step) else step
+
+    def model(self, script):
+        """The name of a model that follows this script."""
+        name = f"m{len(self._scripts)}"
+        self._scripts[name] = script
+        return name
+
+    def runner(self, tools, script, *, limits=None, around_call=None, **options):
+        executor = at.Executor(tools, limits=limits, around_call=around_call)
+        model = self.model(script)
+        return at.Runner(self.client, executor, model=model, stream=self.stream, **options)
+
+
+def offered(turn):
+    return [tool.get("function", tool)["name"] for tool in turn.request.get("tools", ())]
+
+
+def of_kind(events, kind):
+    return [event for event in events if isinstance(event, kind)]
 
 
 def client_for(handler):

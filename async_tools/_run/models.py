@@ -8,6 +8,7 @@ from .._base.json import Json
 from .._model.http import Http
 from .._model.wire import Wire, WireError
 
+_FIRST_DELAY = 0.5
 _MAX_DELAY = 60
 
 
@@ -65,7 +66,7 @@ class Models:
         most = self.current.wire._client.max_retries if self._retries is None else self._retries
         self._failures += 1
         if error.retry and self._failures <= most and (error.delay or 0) <= _MAX_DELAY:
-            backoff = 0.5 * 2.0 ** min(self._failures - 1, 4) * random.uniform(0.75, 1)
+            backoff = _FIRST_DELAY * 2.0 ** min(self._failures - 1, 4) * random.uniform(0.75, 1)
             return backoff if error.delay is None else error.delay
         if error.elsewhere and self._rest:
             self.current, self._failures = self._rest.pop(0), 0
