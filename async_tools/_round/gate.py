@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from copy import deepcopy
+from functools import partial
 from typing import NamedTuple
 from uuid import uuid4
 
@@ -14,7 +15,7 @@ from .._base.outcomes import failure, outcome_unknown
 from .._base.progress import Waiting
 from .._base.records import Edit, Pending
 from .check import Checked, check_edit
-from .policy import ask_tool, authorized, refusal
+from .policy import ask_tool, authorized, refusal, those_that
 from .run import Run, call_with
 
 _CHANGED = "its arguments are no longer the ones that were put up for approval"
@@ -58,9 +59,8 @@ class Gate:
         if run.lease and not run.caller.approve:
             await self._ask_the_journal(run.lease, step)
         else:
-            for checked in step:
-                if await self._needs_verdict(checked):
-                    await self._approve(checked)
+            for checked in await those_that(run, self._needs_verdict, step):
+                await self._approve(checked)
         for checked in step:
             if (asked := self._asked.get(checked)) and not _is_yes(asked.verdict):
                 why = refusal("This call was declined", asked.verdict)
@@ -101,10 +101,10 @@ class Gate:
         """At the first step, ask about all of the response's writes, so as to pause only once."""
         later = [each for each in self._unasked if each.call.index > step[-1].call.index]
         self._unasked = []
-        asking = [each for each in step if await self._needs_verdict(each)]
+        asking = await those_that(self._run, self._needs_verdict, step)
         # An earlier write can change what `authorize` or `approval` says of a later one, so what
         # they say now is not final.
-        asking += [each for each in later if await self._needs_verdict(each, final=False)]
+        asking += await those_that(self._run, partial(self._needs_verdict, final=False), later)
         pending = []
         for checked in asking:
             lease.ask(asked := self._request(checked))

@@ -1,7 +1,8 @@
 """Carry out a call whose turn has come: slot, `authorize`, hooks, intent, tool, outcome."""
 
+from functools import partial
+
 import anyio
-import anyio.lowlevel
 
 from .._base.errors import Abort, RunError
 from .._base.lease import Intent
@@ -10,7 +11,7 @@ from .around import around
 from .attempt import Attempt
 from .check import Checked
 from .invoke import outcome_of
-from .policy import authorized
+from .policy import authorized, those_that
 from .run import Run
 
 
@@ -24,7 +25,7 @@ async def perform(
     try:
         async with room:
             if tool.authorize:  # last of all: rights can lapse during a wait
-                await _authorize(run, calls)
+                calls = await those_that(run, partial(authorized, run), calls)
             if run.outbox:
                 await _announce(run, calls)
             if calls := [checked for checked in calls if not checked.done]:
@@ -34,14 +35,6 @@ async def perform(
             slot.leave()
     if run.outbox:
         await run.outbox.flush()
-
-
-async def _authorize(run: Run, calls: list[Checked]) -> None:
-    async with anyio.create_task_group() as group:
-        for checked in calls[1:]:
-            group.start_soon(authorized, run, checked)
-        await authorized(run, calls[0])
-    await anyio.lowlevel.checkpoint_if_cancelled()  # a check that was cancelled did not say yes
 
 
 async def _announce(run: Run, calls: list[Checked]) -> None:

@@ -1,8 +1,10 @@
 """Ask a tool's own `authorize` and `approval` about a call."""
 
+from collections.abc import Awaitable, Callable
 from copy import deepcopy
 
 import anyio
+import anyio.lowlevel
 
 from .._base.callbacks import call_back
 from .._base.outcomes import failure
@@ -28,6 +30,26 @@ async def ask_tool(run: Run, checked: Checked, role: str, check: Check) -> objec
     with anyio.move_on_after(checked.tool.timeout or run.limits.timeout):
         return await call_back(run.log, role, ask)
     return "the check took too long"
+
+
+async def those_that(
+    run: Run, test: Callable[[Checked], Awaitable[bool]], calls: list[Checked]
+) -> list[Checked]:
+    """Calls that have checks of their own to wait for are tested together."""
+    if sum(bool(each.tool.authorize) or callable(each.tool.approval) for each in calls) < 2:
+        return [checked for checked in calls if await test(checked)]
+    untested, passed = iter(calls), set()
+
+    async def work() -> None:
+        for checked in untested:
+            if await test(checked):
+                passed.add(checked)
+
+    async with anyio.create_task_group() as group:
+        for _ in calls[: run.limits.max_concurrency]:
+            group.start_soon(work)
+    await anyio.lowlevel.checkpoint_if_cancelled()  # a test that was cancelled has no answer
+    return [checked for checked in calls if checked in passed]
 
 
 def refusal(message: str, answer: object) -> str:

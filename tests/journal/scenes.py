@@ -1,0 +1,178 @@
+"""Runs that mix every kind of call and outcome, and what must hold however they are interrupted."""
+
+from collections import Counter
+from contextlib import suppress
+
+import anyio
+
+import async_tools as at
+from async_tools.testing import broken, call, error, reasoning
+
+
+class World:
+    """Each write has a name, which says what becomes of it."""
+
+    def __init__(self, stage, journal, limits=None):
+        self.stage, self.journal, self.limits = stage, journal, limits
+        self.began, self.permitted = Counter(), set()
+
+        async def read(ctx: at.Context, name: str):
+            ctx.emit(name)
+            ctx.state[name] = True
+            await anyio.sleep(0)
+            return 1 / ("crash" not in name)
+
+        async def batch(name: list[str]):
+            await anyio.sleep(0)
+            return name
+
+        async def write(name: str, amount: int = 1):
+            self.began[name] += 1
+            assert name in self.permitted or "free" in name
+            assert amount == (2 if "edit" in name else 1)
+            await anyio.sleep(0)
+            if "crash" in name:
+                raise ConnectionError
+            return at.ToolError("no") if "fail" in name else name
+
+        def sync_write(name: str):
+            self.began[name] += 1
+
+        rules = {
+            "authorize": lambda ctx, arguments: "forbid" not in arguments["name"],
+            "approval": lambda ctx, arguments: "free" not in arguments["name"],
+        }
+        self.tools = [
+            at.read_tool(read, max_concurrency=2),
+            at.batch_tool(batch),
+            at.write_tool(write, **rules),
+            at.write_tool(sync_write, **rules),
+            at.write_tool(write, name="keyed", key="name", **rules),
+            at.write_tool(write, name="late", pause=False, **rules),
+            at.write_tool(write, name="last", final=True, **rules),
+        ]
+
+    def decide(self, request):
+        name = request.arguments["name"]
+        if "deny" in name:
+            return "not today"
+        self.permitted.add(name)
+        return at.Edit({"amount": 2}) if "edit" in name else True
+
+    def runner(self, script, tools=(), **options):
+        options = {"journal": self.journal, "limits": self.limits, **options}
+        return self.stage.runner([*self.tools, *tools], script, **options)
+
+    def agent(self, name, script, tools=None):
+        inner = self.stage.runner(tools or self.tools, script)
+        return inner.as_tool(name=name, description="Helps.")
+
+    async def drive(self, runner, run_id, *, live=False):
+        """What a client does, and does again after an interruption."""
+
+        async def listen(event):
+            await anyio.sleep(0)
+
+        options = {"user": "ada", "on_event": listen if live else None}
+        approve = (lambda ctx, request: self.decide(request)) if live else None
+        result = await runner.run(run_id, run_id=run_id, approve=approve, **options)
+        while result.pending:
+            decisions = {each.id: self.decide(each) for each in result.pending}
+            result = await runner.resume(run_id, decisions, **options)
+        return result
+
+    def check(self, result):
+        calls = [item["call_id"] for item in result.items if item.get("type") == "function_call"]
+        outputs = [i["call_id"] for i in result.items if i.get("type") == "function_call_output"]
+        assert calls == outputs, "one output a call"
+        for name, times in self.began.items():
+            assert times == 1, f"{name} ran twice"
+            assert name in self.permitted or "free" in name, f"{name} ran without a yes"
+            assert "forbid" not in name
+        for each in result.calls:
+            if each.kind == "write" and "name" in each.arguments:
+                may_have_run = each.status in ("ok", "tool_error", "outcome_unknown")
+                assert may_have_run == bool(self.began[each.arguments["name"]]), each
+        self.began = +self.began
+
+
+def calls(text):
+    return [call(tool, name=name) for tool, name in (each.split(":") for each in text.split())]
+
+
+def refusals(world):
+    """Nothing but refusals follows each read, so a round can seem finished when it is not."""
+    first = [*calls("read:a"), call("write", name="bad", amount="?")]
+    return world.runner([first, calls("batch:b write:forbid no.such:tool"), "done"])
+
+
+def writes(world):
+    first = calls(
+        "read:crash batch:a batch:b keyed:one keyed:fail write:deny read:c sync_write:free"
+    )
+    return world.runner([first, calls("write:crash"), "done"])
+
+
+def hooks(world):
+    async def before(ctx, round):
+        await anyio.sleep(0)
+        round.tools.remove("keyed")
+        round.trim(max_bytes=99_999)
+
+    async def around(ctx, call, proceed):
+        name = call.arguments["name"]
+        await anyio.sleep(0)
+        if "skip" in name:
+            return None
+        if "hang" in name:
+            with anyio.move_on_after(0.001):
+                await proceed()
+                await anyio.sleep_forever()
+            return None
+        value = await proceed()
+        if "repeat" in name:
+            with suppress(RuntimeError):
+                value = await proceed()
+        return 1 / 0 if "raise" in name else value
+
+    reads = "read:repeat batch:skip batch:raise keyed:unoffered"
+    script = [
+        calls(f"{reads} write:free-repeat write:free-skip write:raise write:free-hang"),
+        "done",
+    ]
+    return world.runner(script, before_round=before, around_call=around)
+
+
+def breaks(world):
+    def spare(turn):
+        return [calls("write:free"), calls("read:b last:end")][turn.round - 1]
+
+    spoiled = [reasoning("hm"), *calls("read:a write:free-spoiled")]
+    script = [calls("write:free"), lambda turn: [*spoiled, [error(), broken()][turn.attempt % 2]]]
+    return world.runner(script, retries=1, fallback=[world.stage.model(spare)])
+
+
+def agents(world):
+    deepest = world.agent("deepest", [calls("write:deep"), "done"])
+    script = [[*calls("write:free"), call("deepest", input="deepest")], "done"]
+    helpers = [
+        world.agent("reader", [calls("read:a"), "read"], world.tools[:2]),
+        world.agent("writer", script, [*world.tools, deepest]),
+    ]
+    script = [[call("reader", input="read"), call("writer", input="write")], "done"]
+    return world.runner(script, helpers)
+
+
+def decisions(world):
+    return world.runner([calls("late:edit-late write:edit"), calls("late:deny late:two"), "done"])
+
+
+SCENES = {
+    refusals: "",
+    writes: "one fail free crash",
+    hooks: "free-repeat raise free-hang",
+    breaks: "free end",
+    agents: "free deep",
+    decisions: "edit-late edit two",
+}
+"""Each with the writes that begin in it."""
