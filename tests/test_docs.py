@@ -19,10 +19,17 @@ def stock_model():
     return ScriptedModel([[call("get_stock", sku="BOOK-001")], lambda turn: str(turn.outputs)])
 
 
-@pytest.mark.parametrize("page", ["running", "limits", "testing", "journal"])
+@pytest.mark.parametrize("page", ["running", "steering", "limits", "testing", "journal"])
 async def test_examples_that_check_themselves(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     await run_examples(*examples(f"docs/{page}.md"))
+
+
+@pytest.mark.parametrize("number", range(1, len(examples("docs/recipes.md"))))
+async def test_a_recipe_is_short_and_works_alone(number):
+    recipes = examples("docs/recipes.md")
+    assert len(recipes[number].splitlines()) < 25 and "assert" in recipes[number]
+    await run_examples(recipes[0], recipes[number])
 
 
 async def test_the_tools_page():

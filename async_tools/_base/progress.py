@@ -58,10 +58,6 @@ class Progress:
     waiting: list[Waiting] = field(default_factory=list)
     ending: Ending | None = None
 
-    def __post_init__(self) -> None:
-        if self.reply:  # from a journal, which need not store what follows from the schemas
-            self.reply.custom = self.custom_tools()
-
     def custom_tools(self) -> list[str]:
         """The names of those on offer."""
         names = self.tools if self.offered is None else self.offered

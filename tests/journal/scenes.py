@@ -6,7 +6,7 @@ from contextlib import suppress
 import anyio
 
 import async_tools as at
-from async_tools.testing import broken, call, error, reasoning
+from async_tools.testing import broken, call, custom_call, error, reasoning
 
 
 class World:
@@ -47,6 +47,7 @@ class World:
             at.batch_tool(batch),
             at.write_tool(write, **rules),
             at.write_tool(sync_write, **rules),
+            at.write_tool(sync_write, name="custom", format="text", **rules),
             at.write_tool(write, name="keyed", key="name", **rules),
             at.write_tool(write, name="late", pause=False, **rules),
             at.write_tool(write, name="last", final=True, **rules),
@@ -82,8 +83,9 @@ class World:
         return result
 
     def check(self, result):
-        calls = [item["call_id"] for item in result.items if item.get("type") == "function_call"]
-        outputs = [i["call_id"] for i in result.items if i.get("type") == "function_call_output"]
+        paired = [item for item in result.items if "call_id" in item]
+        calls = [item["call_id"] for item in paired if item["type"].endswith("_call")]
+        outputs = [item["call_id"] for item in paired if item["type"].endswith("_output")]
         assert calls == outputs, "one output a call"
         for name, times in self.began.items():
             assert times == 1, f"{name} ran twice"
@@ -107,10 +109,9 @@ def refusals(world):
 
 
 def writes(world):
-    first = calls(
-        "read:crash batch:a batch:b keyed:one keyed:fail write:deny read:c sync_write:free"
-    )
-    return world.runner([first, calls("write:crash"), "done"])
+    first = calls("read:crash batch:a batch:b keyed:one keyed:fail write:deny read:c")
+    second = [*calls("sync_write:free write:crash"), custom_call("custom", "text")]
+    return world.runner([first, second, "done"])
 
 
 def hooks(world):
@@ -136,11 +137,8 @@ def hooks(world):
         return 1 / 0 if "raise" in name else value
 
     reads = "read:repeat batch:skip batch:raise keyed:unoffered"
-    script = [
-        calls(f"{reads} write:free-repeat write:free-skip write:raise write:free-hang"),
-        "done",
-    ]
-    return world.runner(script, before_round=before, around_call=around)
+    first = calls(f"{reads} write:free-repeat write:free-skip write:raise write:free-hang")
+    return world.runner([first, "done"], before_round=before, around_call=around)
 
 
 def breaks(world):
@@ -169,7 +167,7 @@ def decisions(world):
 
 SCENES = {
     refusals: "",
-    writes: "one fail free crash",
+    writes: "one fail free crash text",
     hooks: "free-repeat raise free-hang",
     breaks: "free end",
     agents: "free deep",

@@ -1,4 +1,4 @@
-"""What a tool gets and may do beyond its arguments: state, progress, ending the run, long outputs."""
+"""Beyond a tool's arguments: state, progress, ending the run, long outputs."""
 
 import json
 import threading
