@@ -11,7 +11,7 @@ from pydantic_core import from_json, to_json
 
 from .chat_servers import short_id
 from .chat_tools import ChatTools
-from .json import Json
+from .json import Json, plain_items
 
 REASONING_TEXT = ("reasoning_content", "reasoning")
 SIGNATURES = ("extra_content", "thought_signature")
@@ -25,6 +25,34 @@ _CUT_SHORT = {
     "abort": "error",
     "insufficient_system_resource": "error",
 }
+
+
+def as_completion(given: Any) -> Json | None:
+    """From a completion or its message, as an SDK object or a dict. None for anything else."""
+    if not isinstance(given, dict):
+        is_chat = hasattr(given, "choices") or hasattr(given, "tool_calls")
+        if not (is_chat and hasattr(given, "to_dict")):
+            return None
+    elif "choices" not in given and (given.get("role") != "assistant" or "type" in given):
+        return None
+    [plain] = plain_items([given])
+    completion = plain if "choices" in plain else {"choices": [{"message": plain}]}
+    match completion["choices"]:
+        case [{"message": {"role": "assistant"} as message}] if _is_whole(message, given):
+            return completion
+    raise TypeError("expected a Chat completion with one choice, or its assistant message")
+
+
+def _is_whole(message: Json, given: object) -> bool:
+    """A call in another shape would be passed over in silence, and never get its output."""
+    content, calls = message.get("content"), message.get("tool_calls") or ()
+    parts = content if isinstance(content, list) else ()
+    return (
+        not (message.get("function_call") or type(given).__name__ == "ChoiceDelta")
+        and isinstance(content, str | list | None)
+        and all(isinstance(p, dict) and p.get("type") in ("text", "thinking") for p in parts)
+        and all(isinstance(c, dict) and (c.get("function") or c.get("custom")) for c in calls)
+    )
 
 
 def response_of(completion: Json, tools: ChatTools, server_id: str = "") -> Json:

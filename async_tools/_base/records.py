@@ -7,6 +7,9 @@ from typing import Any, Generic
 from pydantic_core import to_jsonable_python
 from typing_extensions import TypeVar
 
+from .chat_messages import chat_messages
+from .chat_servers import Server
+
 Output = TypeVar("Output", default=Any)
 
 
@@ -58,6 +61,11 @@ class Round:
     items: list[Any]
     """The response's items as they are to be replayed, then the outputs."""
     calls: list[Call]
+
+    @property
+    def messages(self) -> list[Any]:
+        """`items` for Chat Completions: the assistant's message, then the tools'."""
+        return chat_messages(self.items, Server())
 
 
 @dataclass(kw_only=True)

@@ -47,6 +47,9 @@ class ChatCalls:
             call.closed = arguments
             self._start(call, arguments)
 
+    def start_no_more(self) -> None:
+        self._first_late = 0
+
     def told(self) -> list[Json]:
         """As the message of a completion has them."""
         return [

@@ -1,5 +1,6 @@
 """Read a Chat stream, without I/O: chunks in; text, early calls and a reply out."""
 
+import time
 from collections import defaultdict
 from typing import Any
 
@@ -35,8 +36,12 @@ class ChatReader:
         self._texts: defaultdict[str, list[str]] = defaultdict(list)
         self._lists: defaultdict[str, list[Json]] = defaultdict(list)
         self._signatures: Json = {}
+        self._first_token_at: float | None = None
 
     def read_all(self, events: list[Json]) -> None:
+        """Chunks that arrived together. With the last among them, no call gains by a head start."""
+        if events and events[-1].get("usage") and not events[-1].get("choices"):
+            self._calls.start_no_more()
         for event in events:
             if not self.ended:
                 self.read(event)
@@ -70,7 +75,9 @@ class ChatReader:
         message.update({field: _joined(parts) for field, parts in self._lists.items()})
         message.update(self._signatures, tool_calls=self._calls.told())
         choice = {"message": message, "finish_reason": self.finish_reason}
-        return self._reply_of({**self._completion, "choices": [choice]})
+        reply = self._reply_of({**self._completion, "choices": [choice]})
+        reply.first_token_at = self._first_token_at
+        return reply
 
     def whole(self, response: Json) -> Reply:
         self._completion, choices = response, response.get("choices")
@@ -91,6 +98,8 @@ class ChatReader:
         return Reply.of(response, response["output"])
 
     def _add(self, delta: Json) -> None:
+        if not self._first_token_at and any(v for k, v in delta.items() if k != "role"):
+            self._first_token_at = time.perf_counter()
         content, fragments = delta.get("content"), delta.get("tool_calls")
         if len(delta) > 1 or not (fragments or type(content) is str):  # most hold one of the two
             content = self._add_the_rest(delta)

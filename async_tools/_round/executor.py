@@ -4,6 +4,8 @@ from typing import Any
 from uuid import uuid4
 
 from .._base.callbacks import hook_list
+from .._base.chat_reply import as_completion, response_of
+from .._base.chat_tools import ChatTools
 from .._base.json import json_copy
 from .._base.limits import Limits, require_limits
 from .._base.outbox import Listener
@@ -40,6 +42,11 @@ class Executor:
         """The `tools` of a Responses request."""
         return request_tools(deepcopy(tool.schema) for tool in self._kit.tools.values())
 
+    @property
+    def chat_schemas(self) -> list[Any]:
+        """The `tools` of a Chat Completions request."""
+        return list(ChatTools(self.schemas).functions.values())
+
     async def execute(
         self,
         response: object,
@@ -52,7 +59,10 @@ class Executor:
         state: dict[str, Any] | None = None,
         limits: Limits | None = None,
     ) -> Round:
-        """Run the calls of a response, or of a list of items, and return one output for each."""
+        """Answer each call of a response or its items, or of a Chat completion or its message."""
+        if completion := as_completion(response):
+            tools = request_tools(tool.schema for tool in self._kit.tools.values())
+            response = response_of(completion, ChatTools(tools))
         caller, reply = Caller(deps, user, approve, on_event), Reply.given(response)
         progress = Progress({}, {name: tool.schema for name, tool in self._kit.tools.items()})
         progress.limits, reply.custom = require_limits(limits), progress.custom_tools()

@@ -42,7 +42,19 @@ class Asker(ExitStack):
     def __enter__(self) -> Self:
         if not self._run.progress.ending:  # now, so that a missing secret is known before any write
             self._request = restored(self._run.progress.request, self._request)
+            if self._run.progress.rounds or self._run.progress.reply:
+                self._check_wire()
         return self
+
+    def _check_wire(self) -> None:
+        """The run may have begun on another wire."""
+        progress = self._run.progress
+        fields = next_fields(self._request, progress)
+        body = body_of(fields, progress.items, progress, must_answer=False)
+        try:
+            self._models.current.wire._check(body)
+        except ValueError as error:
+            raise RunError(f"the run cannot go on over this wire: {error}", code="api") from None
 
     async def prepare(self) -> None:
         run, progress = self._run, self._run.progress

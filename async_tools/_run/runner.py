@@ -84,6 +84,8 @@ class Runner:
         self._executor, self._kit = executor, executor._kit
         self._stream = stream
         self._request = {"model": model, **body_fields(request, shared=True)}
+        for each in self._models:
+            each.wire._check({**self._request, "model": each.name or model})
         self._journal = journal
 
     async def run(
@@ -109,6 +111,8 @@ class Runner:
             fields["text"] = {**text, "format": answer.format}
         progress = self._progress(_items(input))
         _apply(progress, fields, names, require_limits(limits))
+        if fields:
+            self._models[0].wire._check(progress.request)
         progress.state = _state(state)
         known_as = uuid4().hex if run_id is None else run_id
 

@@ -12,7 +12,7 @@ def completion(answer: Answer) -> Json:
     if answer.error:
         return {"error": answer.error}
     message: Json = {"role": "assistant", "content": None}
-    for item in answer.response["output"]:
+    for item in _output(answer.response):
         for field, text in _texts(item):
             message[field] = (message.get(field) or "") + text
         if item["type"] in CALLS:
@@ -30,7 +30,7 @@ def chunks_of(answer: Answer, pace: Pace, *, with_usage: bool) -> Timed:
         return {**head, "choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
 
     yield pace.first_token, chunk({"role": "assistant"})
-    for item in response["output"]:
+    for item in _output(response):
         for field, text in _texts(item):
             yield from ((delay, chunk({field: word})) for delay, word in pace.words(text))
         if item["type"] in CALLS:
@@ -47,6 +47,16 @@ def chunks_of(answer: Answer, pace: Pace, *, with_usage: bool) -> Timed:
         yield 0, chunk({}, _finish_reason(response))
         if with_usage:
             yield 0, {**head, "choices": [], "usage": _usage(response)}
+
+
+def _output(response: Json) -> list[Json]:
+    """Chat has one id for a call, so separate calls that share a `call_id` get their own."""
+    output, owners = [], dict[str, str]()
+    for item in response["output"]:
+        if item["type"] in CALLS and owners.setdefault(item["call_id"], item["id"]) != item["id"]:
+            item = {**item, "call_id": f"{item['call_id'].partition('_')[0]}_{item['id'][-24:]}"}
+        output.append(item)
+    return output
 
 
 def _texts(item: Json) -> list[tuple[str, str]]:

@@ -1,6 +1,8 @@
 """How Chat servers stream, well and badly."""
 
 import json
+import time
+from unittest import mock
 
 import anyio
 import httpx2
@@ -222,3 +224,14 @@ async def test_a_response_past_the_limit_is_dropped():
     server = ChatServer([chunk(content="x" * 600)] * 2)
     with pytest.raises(at.RunError, match="max_response_bytes"):
         await server.runner(limits=at.Limits(max_response_bytes=1000)).run("?")
+
+
+async def test_the_first_token_is_the_first_that_says_something():
+    async def note_the_time():
+        times.append(time.perf_counter())
+
+    times, steps = [], [chunk(role="assistant", content=""), note_the_time, chunk(content="Hi")]
+    with mock.patch("async_tools._model.chat_stream.time") as clock:
+        clock.perf_counter = lambda: times[0]
+        result = await ChatServer([*steps, chunk("stop")]).runner().run("?")
+    assert 0 < result.responses[0].first_token_ms < result.responses[0].duration_ms
