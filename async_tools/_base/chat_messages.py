@@ -69,8 +69,8 @@ class _Step:
 
     def messages(self, server: Server) -> list[Json]:
         content: Any = "\n\n".join(self.texts)
-        if not (content or self.calls):
-            return self.outputs
+        if not (self.calls or content.strip()):  # a server would refuse it, or write on from it
+            return []
         if self.thinking:
             thinking = {"type": "thinking", "thinking": [{"type": "text", "text": self.thinking}]}
             content = [thinking, {"type": "text", "text": content}] if content else [thinking]

@@ -62,14 +62,16 @@ class Chat(Wire):
             raise wire_error(error, None, begun=True)  # noqa: B904
 
     async def _send(self, fields: Json, history: "_History") -> httpx2.Response:
+        is_watched = not is_the_sdks_own(self._completions.create)
         # Azure's client finds the deployment in the body, so it has to be given a dict.
-        if is_the_sdks_own(self._completions.create) and not isinstance(
-            self._client, AsyncAzureOpenAI
-        ):
+        if not (is_watched or isinstance(self._client, AsyncAzureOpenAI)):
             return await post(self._client, "/chat/completions", history.body(fields))
-        messages: Any = history.messages
+        shown: Any = history.messages if is_watched else []  # the SDK converts these, slowly
         opening = self._completions.with_streaming_response.create(
-            model=fields["model"], messages=messages, stream=fields["stream"], extra_body=fields
+            model=fields["model"],
+            messages=shown,
+            stream=fields["stream"],
+            extra_body={**fields, "messages": history.messages},
         )
         return (await opening.__aenter__()).http_response
 

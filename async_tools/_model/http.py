@@ -58,8 +58,6 @@ async def post(client: AsyncOpenAI, path: str, content: bytes) -> httpx2.Respons
 
 def is_the_sdks_own(create: Any) -> bool:
     """Instrumentation replaces `create`, and has to see each request."""
-    return (
-        type(create) is MethodType
-        and not hasattr(create, "__wrapped__")
-        and create.__module__.startswith("openai.resources.")
-    )
+    # A wrapper copies `__module__`, and the SDK has wrappers of its own.
+    written_in = getattr(create, "__globals__", {}).get("__name__", "")
+    return type(create) is MethodType and written_in.startswith("openai.")

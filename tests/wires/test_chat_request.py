@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 import async_tools as at
 from async_tools import wires
+from async_tools._model import chat
 
 from .chat_server import END, ChatServer, chunk, completion, fragment, look, tool_call
 
@@ -242,9 +243,8 @@ async def test_reasoning_in_pieces_goes_back_whole():
     ]
 
 
-async def test_each_item_is_translated_once(monkeypatch):
-    from async_tools._model import chat
-
+async def test_each_item_is_translated_once_and_not_again_by_the_sdk(monkeypatch):
+    monkeypatch.delattr(openai.resources.chat.AsyncCompletions, "with_streaming_response")
     counts, translate = [], chat.chat_messages
     monkeypatch.setattr(
         chat, "chat_messages", lambda items, *a: counts.append(len(items)) or translate(items, *a)
@@ -261,6 +261,7 @@ async def test_azure_routes_by_deployment():
     )
     assert (await at.Runner(wires.Chat(client), at.Executor([]), model="d").run("?")).text == "done"
     assert server.urls[0].path == "/openai/deployments/d/chat/completions"
+    assert server.messages == [USER]
 
 
 async def test_instrumentation_sees_each_request(monkeypatch):

@@ -235,3 +235,10 @@ async def test_the_first_token_is_the_first_that_says_something():
         clock.perf_counter = lambda: times[0]
         result = await ChatServer([*steps, chunk("stop")]).runner().run("?")
     assert 0 < result.responses[0].first_token_ms < result.responses[0].duration_ms
+
+
+@pytest.mark.parametrize("said", [{}, {"content": "\n\n"}, {"reasoning_content": "Hm."}])
+async def test_a_response_with_no_answer_is_asked_for_again_and_not_replayed(said):
+    server = ChatServer([chunk("stop", **said)])
+    assert (await server.runner().run("?")).text == "done"
+    assert server.messages == [{"role": "user", "content": "?"}]
