@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-MODULES = ["", ".events", ".testing", ".journal", ".asgi", ".otel", ".mcp", ".temporal"]
+MODULES = ["", ".events", ".wires", ".testing", ".journal", ".asgi", ".otel", ".mcp", ".temporal"]
 RELEASED = json.loads((Path(__file__).parent / "released-api.json").read_text("utf-8"))
 
 

@@ -15,6 +15,7 @@ class World:
     def __init__(self, stage, journal, limits=None):
         self.stage, self.journal, self.limits = stage, journal, limits
         self.began, self.permitted = Counter(), set()
+        self.amounts = {}
 
         async def read(ctx: at.Context, name: str):
             ctx.emit(name)
@@ -28,8 +29,7 @@ class World:
 
         async def write(name: str, amount: int = 1):
             self.began[name] += 1
-            assert name in self.permitted or "free" in name
-            assert amount == (2 if "edit" in name else 1)
+            self.amounts[name] = amount
             await anyio.sleep(0)
             if "crash" in name:
                 raise ConnectionError
@@ -68,13 +68,9 @@ class World:
         inner = self.stage.runner(tools or self.tools, script)
         return inner.as_tool(name=name, description="Helps.")
 
-    async def drive(self, runner, run_id, *, live=False):
+    async def drive(self, runner, run_id, *, live=False, listen=None):
         """What a client does, and does again after an interruption."""
-
-        async def listen(event):
-            await anyio.sleep(0)
-
-        options = {"user": "ada", "on_event": listen if live else None}
+        options = {"user": "ada", "on_event": listen}
         approve = (lambda ctx, request: self.decide(request)) if live else None
         result = await runner.run(run_id, run_id=run_id, approve=approve, **options)
         while result.pending:
@@ -91,11 +87,11 @@ class World:
             assert times == 1, f"{name} ran twice"
             assert name in self.permitted or "free" in name, f"{name} ran without a yes"
             assert "forbid" not in name
+            assert self.amounts.get(name, 1) == (2 if "edit" in name else 1)
         for each in result.calls:
             if each.kind == "write" and "name" in each.arguments:
                 may_have_run = each.status in ("ok", "tool_error", "outcome_unknown")
                 assert may_have_run == bool(self.began[each.arguments["name"]]), each
-        self.began = +self.began
 
 
 def calls(text):

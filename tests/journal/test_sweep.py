@@ -80,7 +80,8 @@ async def test_a_retry_finishes_what_any_cancellation_left(scene, address, wire,
                 runner, live = scene(world), (number + turn) % 4 == 3
 
                 async def work(world=world, runner=runner, run_id=run_id, live=live):
-                    return await world.drive(runner, run_id, live=live)
+                    listen = (lambda event: anyio.sleep(0)) if live else None
+                    return await world.drive(runner, run_id, live=live, listen=listen)
 
                 sprang = await trap.interrupt(work, way, step)
                 result = await work()

@@ -1,0 +1,141 @@
+"""Random scripts, hooks, broken responses, sub-agents and cancellation, with a journal or none."""
+
+import itertools
+
+import anyio
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import async_tools as at
+from async_tools.events import RunEnded
+from async_tools.testing import broken, call, error
+from tests.journal.scenes import World
+from tests.journal.world import open_journal
+from tests.support import Stage, running_tasks
+
+TOOLS = ["read", "read", "batch", "batch", "write", "write", "keyed", "late", "last", "nope"]
+FATES = ["", "", "", "free", "free", "deny", "forbid", "edit", "fail", "crash"]
+HOOKS = ["", "", "", "skip", "repeat", "raise", "hang", "abandon"]
+plain_calls = st.tuples(*map(st.sampled_from, (TOOLS, FATES, HOOKS)))
+sub_agents = st.lists(plain_calls, min_size=1, max_size=3)
+rounds = st.fixed_dictionaries(
+    {
+        "calls": st.lists(plain_calls | plain_calls | sub_agents, min_size=1, max_size=4),
+        "mishaps": st.lists(st.sampled_from([broken(), error()]), max_size=2),
+    }
+)
+mixes = st.fixed_dictionaries(
+    {
+        "rounds": st.lists(rounds, min_size=1, max_size=2),
+        "wire": st.sampled_from(["http", "http whole", "chat", "chat whole", "websocket"]),
+        "live": st.booleans(),
+        "cancel_after": st.none() | st.integers(0, 25),
+    }
+)
+run_ids = (f"run {number}" for number in itertools.count())
+
+
+async def misbehave(ctx, call, proceed):
+    name = call.arguments.get("name", "")
+    if "skip" in name:
+        return None
+    if "abandon" in name:
+        async with anyio.create_task_group() as group:
+            group.start_soon(proceed)
+            await anyio.sleep(0)
+            group.cancel_scope.cancel()
+        return None
+    value = await proceed()
+    if "repeat" in name:
+        value = await proceed()
+    if "hang" in name:
+        await anyio.sleep_forever()
+    return 1 / 0 if "raise" in name else value
+
+
+def build(world, mix):
+    numbers = itertools.count()
+    # A hook that hangs ends with its call's timeout, so those calls go to tools with a short one.
+    read, _, write = world.tools[:3]
+    world.tools += [
+        at.read_tool(read, name="brief_read", timeout=0.01),
+        at.write_tool(write, name="brief_write", timeout=0.01),
+    ]
+    agents = []
+
+    def item(spec):
+        if isinstance(spec, list):
+            name, script = f"agent{len(agents)}", [[item(each) for each in spec], "done"]
+            inner = world.stage.runner(world.tools, script, around_call=misbehave)
+            agents.append(inner.as_tool(name=name, description="Helps."))
+            return call(name, input=name)
+        tool, fate, hook = spec
+        if hook == "hang":
+            tool = "brief_read" if tool in ("read", "batch") else "brief_write"
+        return call(tool, name=f"{fate} {hook} {next(numbers)}")
+
+    replies = [[item(spec) for spec in each["calls"]] for each in mix["rounds"]]
+
+    def script(turn):
+        if turn.round > len(replies):
+            return "done"
+        mishaps = mix["rounds"][turn.round - 1]["mishaps"] if turn.model != spare else []
+        return replies[turn.round - 1] + mishaps[turn.attempt - 1 :][:1]
+
+    spare = world.stage.model(script)
+    return world.runner(script, agents, around_call=misbehave, retries=1, fallback=[spare])
+
+
+async def play(mix, journal):
+    before, run_id, heard = running_tasks(), next(run_ids), []
+
+    def listen(event):
+        heard.append(event)
+        if len(heard) - 1 == mix["cancel_after"]:
+            scope.cancel()
+
+    async with Stage(mix["wire"]) as stage:
+        world = World(stage, journal)
+        runner = build(world, mix)
+        with anyio.CancelScope() as scope:
+            await world.drive(runner, run_id, live=mix["live"] or not journal, listen=listen)
+        assert isinstance(heard[-1], RunEnded)
+        result = await world.drive(runner, run_id) if journal else heard[-1].result
+    world.check(result)
+    assert result.status == "completed" or (scope.cancel_called and not journal)
+    assert running_tasks() <= before
+
+
+@pytest.mark.parametrize("address", ["sqlite", "postgres"], indirect=True)
+@settings(
+    max_examples=60,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+@given(mixes)
+def test_any_mix_with_a_journal(address, monkeypatch, mix):
+    async def main():
+        async with open_journal(address) as journal:
+            await play(mix, journal)
+
+    monkeypatch.setattr("async_tools._run.models._FIRST_DELAY", 0)
+    anyio.run(main)
+
+
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+@settings(
+    max_examples=100,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+@given(mixes)
+def test_any_mix_without_one(backend, monkeypatch, mix):
+    if backend == "trio":
+        mix["wire"] = mix["wire"].replace("websocket", "http")
+    monkeypatch.setattr("async_tools._run.models._FIRST_DELAY", 0)
+    anyio.run(play, mix, None, backend=backend)
