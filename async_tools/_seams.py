@@ -9,13 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 from ._base.context import Context
 from ._base.json import Json
-from ._base.lease import Journal
+from ._base.lease import Edited, Journal
 from ._base.limits import Limits
 from ._base.observer import Observer
 from ._base.outcomes import Outcome
+from ._base.records import Edit
 from ._round.check import validate
 from ._round.executor import Executor
 from ._round.invoke import invoke, outcome_of
+from ._round.run import Caller
+from ._run.decisions import verdicts_of
 from ._tools.decorators import WriteOptions
 from ._tools.patterns import checkable
 from ._tools.tool import Check, Remote, Tool, as_function, tool_of
@@ -28,6 +31,7 @@ __all__ = [
     "Tool",
     "WriteOptions",
     "checkable",
+    "edited_arguments",
     "elsewhere",
     "journal_of",
     "observe",
@@ -47,6 +51,16 @@ def tools_of(executor: Executor) -> dict[str, Tool]:
 
 def journal_of(runner: "Runner") -> Journal | None:
     return runner._journal
+
+
+async def edited_arguments(
+    runner: "Runner", run_id: str, pending_id: str, edit: Edit, *, deps: Any, user: str
+) -> Json | None:
+    """All the validated arguments that an edit would give. None if it comes too late to count."""
+    assert runner._journal is not None
+    caller = Caller(deps, user)
+    verdicts = await verdicts_of({pending_id: edit}, runner._journal, run_id, runner._kit, caller)
+    return verdict.arguments if isinstance(verdict := verdicts[pending_id], Edited) else None
 
 
 def elsewhere(function: Callable[..., Any], send: Remote) -> Callable[..., Any]:

@@ -1,6 +1,6 @@
 """Every error that a client can get. The words are fixed here: none comes from an exception."""
 
-from typing import Any
+import math
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -9,20 +9,29 @@ from starlette.responses import Response
 from .._base.errors import RunError
 from .._base.json import Json
 from .._base.log import Log
-from .._base.records import Result
-from ._public import json_response, public_result
+from ..journal._store import Busy
+from ._public import json_response
 
 _KINDS = {
     "invalid_request": (400, "the request is not valid"),
+    "http": (400, "the request is refused"),
     "no_journal": (400, "this service has no journal"),
     "unknown_approval": (400, "decisions: the run has no pending call with one of these ids"),
     "unauthorized": (401, "credentials are missing or wrong"),
+    "forbidden": (403, "you may not make this decision"),
     "unknown_run": (404, "there is no such run"),
+    "unknown_request": (404, "there is no such request for approval"),
+    "too_slow": (408, "the body took too long to arrive"),
+    "already_decided": (409, "another decision stands"),
     "busy": (409, "the run is under way; try again shortly"),
     "unfinished": (409, "the run has not ended"),
-    "too_large": (413, "the body is larger than 1 MiB"),
+    "too_large": (413, "the body is too large"),
     "not_json": (415, "Content-Type: must be application/json"),
-    "input_mismatch": (422, "Idempotency-Key: it was first used with another body"),
+    "input_mismatch": (422, "the Idempotency-Key, or message id, was first used with other input"),
+    "invalid_decision": (422, "the edited arguments are not valid, or not permitted"),
+    "hook": (500, "one of the application's hooks failed"),
+    "state": (500, "the run's state cannot be stored"),
+    "missing_secret": (500, "the run needs a secret that the service does not have"),
     "aborted": (500, "a tool stopped the run"),
     "internal": (500, "the service failed"),
     "api": (502, "the request to the model failed"),
@@ -34,29 +43,36 @@ _KINDS = {
 
 
 class Problem(Exception):
-    def __init__(
-        self, code: str, message: str | None = None, result: Result[Any] | None = None
-    ) -> None:
+    def __init__(self, code: str, message: str | None = None) -> None:
         self.code = code
         self.status, usual_message = _KINDS[code]
-        self.result = result
-        super().__init__(message or usual_message)
+        self.beside: Json = {}
+        """More for the body, such as the run so far: writes that happened stay in view."""
+        self.headers: dict[str, str] = {}
+        self.message = message or usual_message
+        super().__init__(self.message)
 
     @classmethod
-    def of(cls, error: RunError, run_id: str, result: Result[Any] | None = None) -> "Problem":
+    def of(cls, error: Exception, run_id: str) -> "Problem":
         """The detail goes to the log instead."""
-        problem = cls(error.code if error.code in _KINDS else "internal", result=result)
+        if isinstance(error, Problem):
+            return error
+        if isinstance(error, HTTPException):  # the router's, or one that the application raised
+            problem = cls("http", error.detail)
+            problem.status, problem.headers = error.status_code, dict(error.headers or {})
+            return problem
+        code = error.code if isinstance(error, RunError) and error.code in _KINDS else "internal"
+        problem = cls(code)
+        if isinstance(error, Busy):
+            problem.headers["Retry-After"] = str(math.ceil(max(1, min(error.retry_after, 3600))))
         if problem.status >= 500:
             # An API error's own text is masked, but its cause may quote the key.
-            logged = RunError(str(error)) if error.code == "api" else error
+            logged = RunError(str(error)) if code == "api" else error
             Log(run_id).failure("run_failed", logged)
         return problem
 
     def body(self) -> Json:
-        body: Json = {"error": {"code": self.code, "message": str(self)}}
-        if self.result:
-            body["result"] = public_result(self.result)  # writes that happened stay in view
-        return body
+        return {"error": {"code": self.code, "message": self.message}, **self.beside}
 
     def response(self) -> Response:
         headers = {}
@@ -64,18 +80,17 @@ class Problem(Exception):
             headers["Retry-After"] = "1"
         if self.status == 401:
             headers["WWW-Authenticate"] = "Bearer"
-        return json_response(self.body(), self.status, headers)
+        if self.code in ("too_slow", "shutting_down"):
+            headers["Connection"] = "close"
+        return json_response(self.body(), self.status, headers | self.headers)
 
 
 async def _answer(request: Request, error: Exception) -> Response:
-    if isinstance(error, Problem):
-        return error.response()
-    if isinstance(error, HTTPException):  # the router's, or one that `authenticate` chose to raise
-        body = {"error": {"code": "http", "message": error.detail}}
-        return json_response(body, error.status_code, dict(error.headers or {}))
+    if isinstance(error, Problem | RunError | HTTPException):
+        return Problem.of(error, request.path_params.get("run_id", "")).response()
     if isinstance(error, ClientDisconnect):
         return Problem("invalid_request", "the body is cut short").response()
     return Problem("internal").response()  # Starlette then raises it again, for the server's log
 
 
-HANDLERS = dict.fromkeys((Problem, HTTPException, ClientDisconnect, Exception), _answer)
+HANDLERS = dict.fromkeys((Problem, RunError, HTTPException, ClientDisconnect, Exception), _answer)

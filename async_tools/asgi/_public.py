@@ -1,52 +1,95 @@
-"""What an HTTP client may see of a run, and how it is written."""
+"""What an HTTP client may see of a run, and how it is written.
+
+All of it is listed here, so that a new field or kind of event stays private until it is added.
+"""
 
 import json
+from datetime import date, time
+from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
+from pydantic_core import to_json, to_jsonable_python
 from sse_starlette import ServerSentEvent
-from starlette.responses import JSONResponse
+from starlette.responses import Response
 
 from .. import events
-from .._base.json import Json, snapshot
+from .._base.json import Json, scrub, snapshot
 from .._base.records import Result
 
-# Listed one by one, so that a new kind of event stays private until it is added here.
-EVENT_NAMES: dict[type[events.Event], str] = {
-    events.RoundStarted: "round_started",
-    events.TextDelta: "text_delta",
-    events.ResponseEnded: "response_ended",
-    events.CallStarted: "call_started",
-    events.CallEnded: "call_ended",
+_PLACE = ("round", "index", "call_id", "name")
+_CALL = (*_PLACE, "kind", "arguments", "status", "output", "started_at", "duration_ms")
+_RESPONSE = ("round", "usage", "first_token_ms", "duration_ms")
+_RESULT = ("run_id", "status", "text", "output", "usage", "response_id")
+_OF_A_MESSAGE = ("role", "phase", "content", "summary")
+_OF_A_CALL = ("call_id", "name", "namespace", "arguments", "input", "output")
+_OF_A_HOSTED_TOOL = ("action", "queries", "results", "result", "code", "outputs", "server_label")
+_ITEM = {"type", "id", "status", *_OF_A_MESSAGE, *_OF_A_CALL, *_OF_A_HOSTED_TOOL}
+# Any other status's reason may quote the model's endpoint, the journal, a tool or a hook.
+_WITH_A_REASON = ("incomplete", "round_limit", "timeout", "token_limit", "stopped")
+_EVENTS: dict[type[events.Event], tuple[str, tuple[str, ...]]] = {
+    events.RoundStarted: ("round_started", ("round",)),
+    events.TextDelta: ("text_delta", ("round", "text")),
+    events.ReasoningDelta: ("reasoning_delta", ("round", "text")),
+    events.ResponseEnded: ("response_ended", _RESPONSE),
+    events.RoundDiscarded: ("round_discarded", ("round",)),
+    events.CallStarted: ("call_started", (*_PLACE, "arguments")),
+    events.CallEmitted: ("call_emitted", _PLACE),
+    events.CallEnded: ("call_ended", (*_PLACE, "arguments", "status", "output", "duration_ms")),
 }
 # JSON allows these raw, but clients that use `str.splitlines` would break an event at them.
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 
-def public_result(result: Result[Any]) -> Json:
-    shown = result.to_dict()
-    shown["items"] = [item for item in shown["items"] if not _is_private(item)]
-    if result.status == "failed":
-        shown["reason"] = None  # it quotes the model's endpoint, the journal or a tool
-    return shown
+def public_result(result: Result[Any], show_reasoning: bool) -> Json:
+    """Without `pending`, which depends on who asks."""
+    items = (item for item in result.items if _is_public(item, show_reasoning))
+    shown = _fields(result, _RESULT) | {
+        "reason": result.reason if result.status in _WITH_A_REASON else None,
+        "items": [{key: item[key] for key in item if key in _ITEM} for item in items],
+        "calls": [_fields(call, _CALL) for call in result.calls],
+        "responses": [_fields(response, _RESPONSE) for response in result.responses],
+    }
+    return dict(to_jsonable_python(shown, inf_nan_mode="null"))
 
 
-def _is_private(item: Json) -> bool:
-    # Reasoning can quote the instructions.
-    return item.get("role") in ("system", "developer") or item.get("type") == "reasoning"
+def _is_public(item: Json, show_reasoning: bool) -> bool:
+    if item.get("type") == "reasoning":
+        return show_reasoning  # it can quote the instructions
+    return item.get("role") not in ("system", "developer")
 
 
-def json_response(
-    body: Json, status: int = 200, headers: dict[str, str] | None = None
-) -> JSONResponse:
+def public_event(event: events.Event, show_reasoning: bool) -> tuple[str, Json] | None:
+    is_hidden = isinstance(event, events.ReasoningDelta) and not show_reasoning
+    if is_hidden or type(event) not in _EVENTS:
+        return None
+    name, fields = _EVENTS[type(event)]
+    data = snapshot(_fields(event, fields))
+    if isinstance(event, events.CallEmitted):
+        try:
+            data["data"] = scrub(json.loads(json.dumps(event.data, default=_as_text)))
+            to_json(data)
+        except (TypeError, ValueError, RecursionError):
+            return None  # an object's fields are the application's; so are a sub-agent's events
+    return name, data
+
+
+def _as_text(value: object) -> Any:
+    if not isinstance(value, date | time | Decimal | UUID):
+        raise TypeError
+    return to_jsonable_python(value)
+
+
+def _fields(record: object, names: tuple[str, ...]) -> Json:
+    return {name: getattr(record, name) for name in names}
+
+
+def json_response(body: Json, status: int = 200, headers: dict[str, str] | None = None) -> Response:
     always = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
-    return JSONResponse(body, status, {**always, **(headers or {})})
+    text = to_json(body, inf_nan_mode="null")
+    return Response(text, status, {**always, **(headers or {})}, "application/json")
 
 
-def public_event(event: events.Event, seconds: float) -> ServerSentEvent:
-    data = {**snapshot(event), "elapsed_ms": round(seconds * 1000, 1)}
-    return stream_event(EVENT_NAMES[type(event)], data)
-
-
-def stream_event(name: str, data: Json) -> ServerSentEvent:
-    text = json.dumps(data, ensure_ascii=False, separators=(",", ":"))
+def stream_event(name: str | None, data: Json) -> ServerSentEvent:
+    text = to_json(data, inf_nan_mode="null").decode()
     return ServerSentEvent(text.translate(_LINE_BREAKS), event=name, sep="\n")

@@ -1,8 +1,10 @@
 """Answer with a run, as one document or as events. Either way, a disconnect cancels the run."""
 
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
+from functools import partial
+from typing import Protocol
 from urllib.parse import quote
 
 import anyio
@@ -12,96 +14,113 @@ from sse_starlette.sse import SendTimeoutError
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from .._base.records import Result
-from ..events import Event
+from .._base.json import Json
 from ._problems import Problem
-from ._public import EVENT_NAMES, json_response, public_event, public_result, stream_event
-from ._traffic import Outcome, Start, Traffic
+from ._public import json_response, stream_event
+from ._traffic import beside
 
 _BUFFERED_EVENTS = 16
 _STALL_SECONDS = 30
 
-_Message = ServerSentEvent | Outcome
+Outcome = Json | Problem
+Listener = Callable[[str, Json], Awaitable[None]]
+Work = Callable[[Listener | None], Awaitable[Outcome]]
+"""Carries a run out. Its events and its result are already what the client may see."""
+
+_Message = ServerSentEvent | Problem
 
 
-class _RunResponse(Response):
-    def __init__(self, traffic: Traffic, run_id: str, start: Start) -> None:
+class Dialect(Protocol):
+    """How a stream spells a run."""
+
+    @property
+    def headers(self) -> Mapping[str, str]: ...
+
+    def event(self, name: str, data: Json) -> list[ServerSentEvent]: ...
+
+    def end(self, outcome: Outcome) -> list[ServerSentEvent]: ...
+
+
+class OwnDialect:
+    def __init__(self) -> None:
+        self.headers: dict[str, str] = {}
+        self._began = anyio.current_time()
+
+    def event(self, name: str, data: Json) -> list[ServerSentEvent]:
+        elapsed_ms = round((anyio.current_time() - self._began) * 1000, 1)
+        return [stream_event(name, {**data, "elapsed_ms": elapsed_ms})]
+
+    def end(self, outcome: Outcome) -> list[ServerSentEvent]:
+        if isinstance(outcome, Problem):
+            return [stream_event("error", outcome.body())]
+        return [stream_event("result", outcome)]
+
+
+class WholeRun(Response):
+    def __init__(self, work: Work, *, outlives_client: bool = False) -> None:
         super().__init__()
-        self._traffic = traffic
-        self._run_id = run_id
-        self._start = start
+        self._work, self._outlives_client = work, outlives_client
 
-
-class WholeRun(_RunResponse):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # Nobody reads this one, but middleware expects a response and access logs show its status.
         response = Response(status_code=499)
-        async with anyio.create_task_group() as group:
-            group.start_soon(_cancel_on_disconnect, receive, group.cancel_scope)
-            outcome = await self._traffic.carry(self._run_id, self._start)
-            if isinstance(outcome, Problem):
-                response = outcome.response()
-            else:
-                response = json_response(public_result(outcome))
-            group.cancel_scope.cancel()
+        async with beside(partial(self._cancel_on_disconnect, receive)):
+            outcome = await self._work(None)
+            response = (
+                outcome.response() if isinstance(outcome, Problem) else json_response(outcome)
+            )
         await response(scope, receive, send)
 
+    async def _cancel_on_disconnect(self, receive: Receive, run: anyio.CancelScope) -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+        if not self._outlives_client:
+            run.cancel()
 
-class StreamedRun(_RunResponse):
+
+class StreamedRun(Response):
+    def __init__(self, work: Work, run_id: str, dialect: Dialect) -> None:
+        super().__init__()
+        self._work, self._run_id, self._dialect = work, run_id, dialect
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         outbox, inbox = anyio.create_memory_object_stream[_Message](_BUFFERED_EVENTS)
-        async with anyio.create_task_group() as group:
-            group.start_soon(self._produce, outbox)
+        async with beside(lambda _: self._produce(outbox)):
             # Closed first, so that a run that is ending does not wait for a reader who has gone.
-            with inbox, suppress(SendTimeoutError):
-                first = await inbox.receive()  # a run that cannot begin gets its own status
+            with inbox, suppress(SendTimeoutError, anyio.EndOfStream):
+                first = await inbox.receive()
                 response = (
                     first.response() if isinstance(first, Problem) else self._stream(first, inbox)
                 )
                 await response(scope, receive, send)
-            group.cancel_scope.cancel()
 
     async def _produce(self, outbox: ObjectSendStream[_Message]) -> None:
-        began = anyio.current_time()
+        has_begun = False
 
-        async def post(message: _Message) -> None:
+        async def post(*messages: _Message) -> None:
+            nonlocal has_begun
             with suppress(anyio.BrokenResourceError):
-                await outbox.send(message)  # waits for a slow reader, and so does the run
-
-        async def on_event(event: Event) -> None:
-            if type(event) in EVENT_NAMES:
-                await post(public_event(event, anyio.current_time() - began))
+                for message in messages:
+                    has_begun = True
+                    await outbox.send(message)  # waits for a slow reader, and so does the run
 
         async with outbox:
-            await post(await self._traffic.carry(self._run_id, self._start, on_event))
+            outcome = await self._work(lambda name, data: post(*self._dialect.event(name, data)))
+            if isinstance(outcome, Problem) and not has_begun:
+                await post(outcome)  # a run that cannot begin gets its own status
+            else:
+                await post(*self._dialect.end(outcome))
 
-    def _stream(
-        self,
-        message: _Message,
-        inbox: ObjectReceiveStream[_Message],
-    ) -> Response:
+    def _stream(self, first: _Message, inbox: ObjectReceiveStream[_Message]) -> Response:
+        async def messages() -> AsyncIterator[_Message]:
+            yield first
+            async for message in inbox:
+                yield message
+
         return EventSourceResponse(
-            _events(message, inbox),
-            headers={"Run-Id": quote(self._run_id)},
+            messages(),
+            headers={"Run-Id": quote(self._run_id), **self._dialect.headers},
             sep="\n",
             send_timeout=_STALL_SECONDS,
             shutdown_grace_period=math.inf,  # `Traffic` ends the run, and the run ends the stream
         )
-
-
-async def _events(
-    message: _Message, inbox: ObjectReceiveStream[_Message]
-) -> AsyncIterator[ServerSentEvent]:
-    while isinstance(message, ServerSentEvent):
-        yield message
-        message = await inbox.receive()
-    if isinstance(message, Result):
-        yield stream_event("result", public_result(message))
-    else:
-        yield stream_event("error", message.body())
-
-
-async def _cancel_on_disconnect(receive: Receive, run: anyio.CancelScope) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass
-    run.cancel()

@@ -1,21 +1,14 @@
-"""The runs in flight: how many there may be, and how long they have when the server stops."""
+"""The work in flight: how many runs there may be, and how long it has when the server stops."""
 
 import signal
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 
 import anyio
 
-from .._base.errors import RunError
-from .._base.outbox import Listener
-from .._base.records import Result
-from ..events import Event, RunEnded
+from .._base.errors import first_leaf
 from ._problems import Problem
-
-Start = Callable[..., Awaitable[Result[Any]]]
-"""`Runner.run` or `Runner.resume`, with every argument but `on_event`."""
-
-Outcome = Result[Any] | Problem
 
 
 def server_is_stopping() -> bool:
@@ -24,42 +17,61 @@ def server_is_stopping() -> bool:
     return getattr(server, "should_exit", False)
 
 
+@asynccontextmanager
+async def beside(
+    task: Callable[[anyio.CancelScope], Coroutine[Any, Any, None]],
+) -> AsyncIterator[None]:
+    """`task` runs for as long as the block, which it may cancel. Errors leave unwrapped."""
+    try:
+        async with anyio.create_task_group() as group:
+            group.start_soon(task, group.cancel_scope)
+            yield
+            group.cancel_scope.cancel()
+        return
+    except ExceptionGroup as errors:
+        error = first_leaf(errors)
+    raise error
+
+
 class Traffic:
     def __init__(self, max_runs: int, drain_timeout: float) -> None:
         self._free = max_runs
         self._drain_timeout = drain_timeout
+        self._deadline: float | None = None
 
-    async def carry(self, run_id: str, start: Start, listener: Listener | None = None) -> Outcome:
+    def until_drained(self) -> AbstractAsyncContextManager[None]:
+        """The server's own time limit would close the journal under a write; this one waits."""
+        return beside(self._cancel_after_draining)
+
+    async def carry(
+        self, deps: AbstractAsyncContextManager[Any], run: Callable[[Any], Awaitable[None]]
+    ) -> None:
+        """`run(deps)`, which a disconnect or a shutdown cancels. Closing `deps` they do not."""
         if not self._free:
-            return Problem("overloaded")
+            raise Problem("overloaded")
+        running = anyio.CancelScope()
+
+        async def watch(block: anyio.CancelScope) -> None:
+            try:
+                await self._cancel_after_draining(block)
+            finally:
+                running.cancel()  # which the shield keeps from any other cancellation
+
         self._free -= 1
         try:
-            return await self._run(run_id, start, listener)
+            async with beside(watch):
+                with anyio.CancelScope() as holding:
+                    async with deps as value:
+                        holding.shield = True
+                        with running:
+                            await run(value)
+                        holding.deadline = anyio.current_time() + self._drain_timeout
         finally:
             self._free += 1
 
-    async def _run(self, run_id: str, start: Start, listener: Listener | None) -> Outcome:
-        so_far: Result[Any] | None = None
-        outcome: Outcome | None = None
-
-        def on_event(event: Event) -> object:
-            nonlocal so_far
-            if isinstance(event, RunEnded):
-                so_far = event.result
-            return listener(event) if listener else None
-
-        async with anyio.create_task_group() as group:
-            group.start_soon(self._cancel_after_draining, group.cancel_scope)
-            try:
-                outcome = await start(on_event=on_event)
-            except RunError as error:
-                outcome = Problem.of(error, run_id, so_far)
-            group.cancel_scope.cancel()
-        return outcome or Problem("shutting_down", result=so_far)
-
-    async def _cancel_after_draining(self, run: anyio.CancelScope) -> None:
-        # The server's own time limit would close the journal under a write; this one waits for it.
+    async def _cancel_after_draining(self, work: anyio.CancelScope) -> None:
         while not server_is_stopping():
             await anyio.sleep(0.5)
-        await anyio.sleep(self._drain_timeout)
-        run.cancel()
+        self._deadline = self._deadline or anyio.current_time() + self._drain_timeout
+        await anyio.sleep_until(self._deadline)
+        work.cancel()

@@ -41,7 +41,8 @@ async def serve(runner, desk):
     async with AsyncExitStack() as stack:
 
         async def start(runner=runner, authenticate=by_header, wrap=lambda app: app, **options):
-            app = create_app(runner, authenticate=authenticate, deps=desk, **options)
+            deps = None if "deps_for" in options else desk
+            app = create_app(runner, authenticate=authenticate, deps=deps, **options)
             url = await stack.enter_async_context(serving(wrap(app)))
             return await stack.enter_async_context(client_for(url, user="ada"))
 

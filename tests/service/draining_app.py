@@ -47,11 +47,25 @@ async def late_write(text: str) -> str:
     return "written"
 
 
+async def authenticate(request):
+    if user := request.headers.get("user"):
+        print("started", file=sys.stderr, flush=True)
+    if user == "stuck":
+        await asyncio.Event().wait()
+    return user or "ada"
+
+
+async def deps_for(request, user):
+    if user == "no-deps":
+        await asyncio.Event().wait()
+
+
 async def lifespan(app):
     async with SQLiteJournal(os.environ["JOURNAL"]) as journal:
         executor = at.Executor([until_unready, stuck, late_write])
         runner = at.Runner(ScriptedModel(script).client(), executor, model="m", journal=journal)
-        app.mount("/api", create_app(runner, authenticate=lambda request: "ada", drain_timeout=3))
+        service = create_app(runner, authenticate=authenticate, deps_for=deps_for, drain_timeout=3)
+        app.mount("/api", service)
         yield
 
 

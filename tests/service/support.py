@@ -4,20 +4,28 @@ import asyncio
 import json
 import os
 import re
+import shutil
 import socket
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
 import httpx2
+import pytest
 import uvicorn
 
 import async_tools as at
-from async_tools.testing import call
+from async_tools.testing import ScriptedModel, call
 
 COMMAND = str(Path(sys.executable).with_name("async-tools"))
 STREAM = {"Accept": "text/event-stream"}
 SECRET = "hunter2-internal-detail"
+CLIENTS = Path(__file__).with_name("clients")
+
+needs_clients = pytest.mark.skipif(
+    not (shutil.which("node") and (CLIENTS / "node_modules").is_dir()),
+    reason="needs Node.js, and `npm install` in tests/service/clients",
+)
 
 
 class Desk:
@@ -70,7 +78,52 @@ async def slow_pay(ctx: at.Context[Desk], text: str) -> str:
     return "paid"
 
 
-TOOLS = [echo, slow_read, abort, pay, slow_pay]
+@at.write_tool(pause=False)
+async def pay_later(ctx: at.Context[Desk], text: str) -> str:
+    """Needs approval, which the run does not wait for."""
+    ctx.deps.payments.append((ctx.user, text))
+    return "paid"
+
+
+@at.read_tool
+async def count(ctx: at.Context[Desk], text: str) -> str:
+    """Count in the run's state, and report it."""
+    ctx.state.update(count=ctx.state.get("count", 0) + 1, secret=SECRET)
+    ctx.emit({"count": ctx.state["count"]})
+    return str(ctx.state["count"])
+
+
+TOOLS = [echo, slow_read, abort, pay, slow_pay, pay_later, count]
+BOB, BOSS = {"user": "bob"}, {"user": "boss"}
+
+
+def only_the_boss(user, owner, pending):
+    return user == "boss"
+
+
+def with_a_clerk(journal):
+    """A runner whose one tool is a sub-agent: `clerk pay 5` has the clerk do `pay 5`."""
+    inner = at.Runner(ScriptedModel(script).client(), at.Executor(TOOLS), model="scripted")
+    clerk = inner.as_tool(name="clerk", description="Does the work.")
+    outer = ScriptedModel(
+        [
+            lambda turn: call("clerk", input=turn.question.removeprefix("clerk ")),
+            lambda turn: f"The clerk says: {turn.outputs[0]['data']}",
+        ]
+    )
+    return at.Runner(outer.client(), at.Executor([clerk]), model="scripted", journal=journal)
+
+
+async def start(http, text, headers=None, **fields):
+    return await http.post("/runs", json={"input": text, **fields}, headers=headers)
+
+
+async def decide(http, id, decision, headers=None):
+    return await http.post(f"/approvals/{id}", json={"decision": decision}, headers=headers)
+
+
+def code_of(response):
+    return response.status_code, response.json()["error"]["code"]
 
 
 def script(turn):
@@ -85,6 +138,15 @@ def script(turn):
 
 def client_for(url, **headers):
     return httpx2.AsyncClient(base_url=url, headers=headers, timeout=20, trust_env=False)
+
+
+async def half_a_request(url, path, user="ada"):
+    """All that the server says before it hangs up."""
+    reader, writer = await asyncio.open_connection("127.0.0.1", httpx2.URL(url).port)
+    headers = f"Host: x\r\nUser: {user}\r\nContent-Type: application/json\r\nContent-Length: 99"
+    writer.write(f"POST {path} HTTP/1.1\r\n{headers}\r\n\r\n{{".encode())
+    with closing(writer):
+        return await reader.read()
 
 
 def events_of(response):

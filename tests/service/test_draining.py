@@ -4,7 +4,7 @@ import sys
 from async_tools.journal import SQLiteJournal
 
 from ..support import ROOT
-from .support import STREAM, client_for, events_of, launched
+from .support import STREAM, client_for, events_of, half_a_request, launched
 
 
 async def test_sigterm_lets_runs_finish_then_cancels_all_but_started_writes(tmp_path):
@@ -21,12 +21,20 @@ async def test_sigterm_lets_runs_finish_then_cancels_all_but_started_writes(tmp_
                 for text, headers in [*asks, ("late_write", STREAM)]
             )
         )
-        for _ in range(4):
+        never_ending = asyncio.gather(
+            half_a_request(url, "/api/runs"),
+            half_a_request(url, "/api/runs", user="stuck"),
+            http.post("/api/runs", json={"input": "hi"}, headers={"user": "no-deps"}),
+        )
+        for _ in range(7):
             await process.stderr.readuntil(b"started")
         process.terminate()
         whole, streamed, stuck, written = await requests
+        half_sent, unauthenticated, without_deps = await never_ending
         assert b"Traceback" not in (await process.communicate())[1]
 
+    for answer in (half_sent, unauthenticated, without_deps.content):
+        assert b'"code":"shutting_down"' in answer
     assert whole.json()["text"] == events_of(streamed)[-1][1]["text"] == "shutting_down"
     assert (stuck.status_code, stuck.json()["error"]["code"]) == (503, "shutting_down")
     assert events_of(written)[-1][1]["error"]["code"] == "shutting_down"

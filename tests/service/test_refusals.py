@@ -6,11 +6,11 @@ import pytest
 from fastapi import HTTPException
 
 import async_tools as at
-from async_tools.asgi import create_app
+from async_tools.asgi import _app, _bodies, create_app
 from async_tools.journal import SQLiteJournal
 from async_tools.testing import ScriptedModel, call
 
-from .support import SECRET, STREAM, TOOLS, events_of
+from .support import SECRET, STREAM, TOOLS, events_of, half_a_request
 
 JSON = {"Content-Type": "application/json; charset=utf-8"}
 BAD_BODIES = [
@@ -48,6 +48,20 @@ async def test_the_body_limit_holds_with_and_without_a_length(http):
         body = b'{"input": "echo hi"}'.ljust(size)
         for content in (body, in_chunks(body)):
             assert (await http.post("/runs", content=content, headers=JSON)).status_code == status
+
+
+async def test_the_body_limit_can_be_set(serve):
+    http = await serve(max_body_bytes=30)
+    refused = await http.post("/runs", json={"input": "echo " + "x" * 30})
+    assert refused.json()["error"]["message"] == "the body is larger than 30 bytes"
+    told = {"user": "ada", "journal": True, "edits": False, "max_body_bytes": 30}
+    assert (await http.get("/me")).json() == told
+
+
+async def test_a_body_has_a_deadline_on_every_route(http, monkeypatch):
+    monkeypatch.setattr(_bodies, "_BODY_SECONDS", 0.05)
+    for path in [path for method, path, _ in _app._ROUTES if method == "POST"]:
+        assert (await half_a_request(str(http.base_url), path)).startswith(b"HTTP/1.1 408"), path
 
 
 async def test_only_a_name_from_authenticate_lets_a_request_in(serve, model):

@@ -4,13 +4,7 @@ import asyncio
 
 import async_tools as at
 
-from .support import STREAM, TOOLS, events_of
-
-BOB = {"user": "bob"}
-
-
-async def start(http, text, headers=None, **fields):
-    return await http.post("/runs", json={"input": text, **fields}, headers=headers)
+from .support import BOB, STREAM, TOOLS, events_of, start
 
 
 async def test_a_run_is_answered_and_stored_for_its_user_alone(http):

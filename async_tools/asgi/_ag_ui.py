@@ -1,0 +1,190 @@
+"""AG-UI, the agent-user interaction protocol."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+from pydantic_core import to_json
+
+from .._base.json import Json
+from .._base.records import Edit
+from ._bodies import Decision, Name, Reason, validating
+from ._content import attachment, content_from, content_of
+from ._front_end import FrontEnd, Held, Turn
+from ._problems import Problem
+
+_ANSWER_SCHEMA = {
+    "type": "object",
+    "properties": {"approved": {"type": "boolean"}, "reason": {"type": "string"}},
+    "required": ["approved"],
+}
+
+
+class _Answer(BaseModel, extra="forbid", strict=True):  # an unread field might be a condition
+    approved: bool
+    reason: Reason | None = None
+    editedArgs: dict[str, Any] | None = None
+
+
+class _Resume(BaseModel, strict=True):
+    interruptId: Name
+    status: Literal["resolved", "cancelled"]
+    payload: Any = None
+
+
+class _Source(BaseModel, strict=True):
+    type: Literal["data"]
+    value: str
+    mimeType: str
+
+
+class _Part(BaseModel, strict=True):
+    type: Literal["text", "image", "document"]
+    text: str = ""
+    source: _Source | None = None
+    metadata: Any = None
+
+
+class _Question(BaseModel, strict=True):
+    id: Name
+    content: Any
+
+
+class _Call(BaseModel, extra="allow", strict=True):
+    id: str
+
+
+class _Shown(BaseModel, extra="allow", strict=True):
+    id: str
+    role: str
+    content: Any = None
+    toolCalls: list[_Call] | None = Field(None, fail_fast=True)
+
+
+class AgUiBody(BaseModel, strict=True):
+    threadId: Name
+    runId: Name
+    messages: list[_Shown] = Field(fail_fast=True)
+    resume: list[_Resume] | None = Field(None, fail_fast=True)
+
+
+class AgUi(FrontEnd):
+    def __init__(self, body: AgUiBody) -> None:
+        super().__init__()
+        questions = [each for each in body.messages if each.role == "user"]
+        if not questions:
+            raise Problem("invalid_request", "messages: there is no user message")
+        with validating("messages"):
+            question = _Question(id=questions[-1].id, content=questions[-1].content)
+            if isinstance(question.content, list):
+                content = content_from([_translated(part) for part in question.content])
+            else:
+                content = content_of(question.content)
+        with validating("resume", "payload"):
+            decisions = {each.interruptId: _decision(each) for each in body.resume or ()}
+        self.turn = Turn(body.threadId, question.id, content, decisions)
+        self._ids = {"threadId": body.threadId, "runId": body.runId}
+        # The client's copy, kept in step: only a snapshot of it all can take a message back.
+        self._messages = {each.id: each.model_dump(exclude_unset=True) for each in body.messages}
+        self._texts: dict[str, list[str]] = {}
+
+    def start(self, run_id: str) -> Held:
+        self.say("RUN_STARTED", **self._ids)
+        ours = [
+            each
+            for id, each in self._messages.items()
+            if id.startswith(f"{run_id}-") and each["role"] == "assistant"
+        ]
+        text = str(ours[-1].get("content") or "") if ours else ""
+        return Held(_calls_in(ours), _calls_in(ours[-1:]), text)
+
+    def new_round(self, round_id: str) -> None:
+        if _text_id(round_id, "reasoning") in self._messages:  # it was cut off while it reasoned
+            self.reset_round(round_id)
+
+    def reset_round(self, round_id: str) -> None:
+        for id in [id for id in self._messages if f"{id}-".startswith(f"{round_id}-")]:
+            self._texts.pop(id, None)
+            if self._messages[id]["role"] == "reasoning":  # one that is left out would be kept
+                self._messages[id] = {"id": id, "role": "reasoning", "content": ""}
+            else:
+                del self._messages[id]
+        for id, pieces in self._texts.items():
+            self._messages[id]["content"] = "".join(pieces)
+        self.say("MESSAGES_SNAPSHOT", messages=[dict(each) for each in self._messages.values()])
+
+    def open_text(self, round_id: str, kind: str) -> None:
+        id, role = _text_id(round_id, kind), "assistant" if kind == "text" else "reasoning"
+        self._messages.setdefault(id, {"id": id, "role": role})
+        if kind == "reasoning":
+            self.say("REASONING_START", messageId=id)
+        self.say(f"{kind.upper()}_MESSAGE_START", messageId=id, role=role)
+
+    def add_text(self, round_id: str, kind: str, text: str) -> None:
+        self._texts.setdefault(id := _text_id(round_id, kind), []).append(text)
+        self.say(f"{kind.upper()}_MESSAGE_CONTENT", messageId=id, delta=text)
+
+    def close_text(self, round_id: str, kind: str) -> None:
+        self.say(f"{kind.upper()}_MESSAGE_END", messageId=_text_id(round_id, kind))
+        if kind == "reasoning":
+            self.say("REASONING_END", messageId=_text_id(round_id, kind))
+
+    def call(self, round_id: str, id: str, name: str, arguments: Json) -> None:
+        text = _json(arguments)
+        message = self._messages.setdefault(round_id, {"id": round_id, "role": "assistant"})
+        others = [each for each in message.get("toolCalls") or () if each["id"] != id]
+        function = {"name": name, "arguments": text}
+        message["toolCalls"] = [*others, {"id": id, "type": "function", "function": function}]
+        self.say("TOOL_CALL_START", toolCallId=id, toolCallName=name, parentMessageId=round_id)
+        self.say("TOOL_CALL_ARGS", toolCallId=id, delta=text)
+        self.say("TOOL_CALL_END", toolCallId=id)
+
+    def emitted(self, id: str, data: object) -> None:
+        self.say("CUSTOM", name="emitted", value={"toolCallId": id, "data": data})
+
+    def output(self, id: str, status: str, output: str | list[Json]) -> None:
+        content = output if isinstance(output, str) else _json({"ok": True, "data": output})
+        message_id, fields = f"{id}-output", {"role": "tool", "toolCallId": id, "content": content}
+        if self._messages.get(message_id, {}).get("content") != content:
+            self._messages[message_id] = {"id": message_id, **fields}
+            self.say("TOOL_CALL_RESULT", messageId=message_id, **fields)
+
+    def finish(self, summary: Json, asked: dict[str, str]) -> None:
+        interrupts = [
+            {"id": id, "reason": "tool_call", "toolCallId": call, "responseSchema": _ANSWER_SCHEMA}
+            for id, call in asked.items()
+        ]
+        outcome = {"type": "interrupt", "interrupts": interrupts} if asked else {"type": "success"}
+        self.say("RUN_FINISHED", **self._ids, result=summary, outcome=outcome)
+
+    def fail(self, problem: Problem) -> None:
+        self.say("RUN_ERROR", message=str(problem), code=problem.code)
+
+
+def _translated(given: object) -> Json:
+    part = _Part.model_validate(given)
+    if part.type == "text":
+        return {"type": "input_text", "text": part.text}
+    source = _Source.model_validate(part.source)
+    filename = part.metadata.get("filename") if isinstance(part.metadata, dict) else None
+    return attachment(source.mimeType, f"data:{source.mimeType};base64,{source.value}", filename)
+
+
+def _decision(entry: _Resume) -> Decision:
+    if entry.status == "cancelled":
+        return False
+    answer = _Answer.model_validate(entry.payload)
+    if not answer.approved:
+        return answer.reason or False
+    return True if answer.editedArgs is None else Edit(answer.editedArgs)
+
+
+def _text_id(round_id: str, kind: str) -> str:
+    return round_id if kind == "text" else f"{round_id}-{kind}"
+
+
+def _calls_in(messages: list[Json]) -> set[str]:
+    return {call["id"] for each in messages for call in each.get("toolCalls") or ()}
+
+
+def _json(value: object) -> str:
+    return to_json(value, inf_nan_mode="null").decode()

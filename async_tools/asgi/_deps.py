@@ -1,0 +1,38 @@
+"""A run's deps, in whichever form the application gave them."""
+
+import inspect
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+from starlette.requests import Request
+
+from .._base.callbacks import require_callback
+
+DepsFor = Callable[[Request, str], Any]
+OpenDeps = Callable[[Request, str], AbstractAsyncContextManager[Any]]
+
+
+def opener(deps: Any, deps_for: DepsFor | None) -> OpenDeps:
+    if deps_for is None:
+        return lambda request, user: nullcontext(deps)
+    if deps is not None:
+        raise TypeError("give deps or deps_for, not both")
+    require_callback("deps_for", deps_for, "request", "user")
+    if inspect.isasyncgenfunction(deps_for):  # as FastAPI's dependencies are written
+        deps_for = asynccontextmanager(deps_for)
+    return partial(_opened, deps_for)
+
+
+@asynccontextmanager
+async def _opened(deps_for: DepsFor, request: Request, user: str) -> AsyncIterator[Any]:
+    given = deps_for(request, user)
+    # Some connections are both, and only entering them has them closed.
+    if inspect.isawaitable(given) and not isinstance(given, AbstractAsyncContextManager):
+        given = await given
+    if isinstance(given, AbstractAsyncContextManager):
+        async with given as deps:
+            yield deps
+    else:
+        yield given

@@ -1,0 +1,70 @@
+// The chat class behind `useChat`. Its transport checks every chunk against the schema.
+import * as ai from "ai";
+
+class Chat extends ai.AbstractChat {}
+
+export class AiSdk {
+  emitted = [];
+
+  constructor(api, user, id) {
+    const state = {
+      status: "ready",
+      messages: [],
+      pushMessage: (message) => state.messages.push(structuredClone(message)),
+      popMessage: () => state.messages.pop(),
+      replaceMessage: (index, message) => (state.messages[index] = structuredClone(message)),
+      snapshot: (value) => structuredClone(value),
+    };
+    const transport = new ai.DefaultChatTransport({ api, headers: { user } });
+    const onData = (part) => this.emitted.push(part.data);
+    this.chat = new Chat({ id, state, transport, onData });
+  }
+
+  send(text, image) {
+    const files = image ? [{ type: "file", mediaType: "image/png", url: `data:image/png;base64,${image}` }] : [];
+    return this.chat.sendMessage({ text, files });
+  }
+
+  async answer(answers) {
+    for (const [id, answer] of Object.entries(answers)) {
+      await this.chat.addToolApprovalResponse({ id, ...answer });
+    }
+    if (!this.wouldSend()) throw new Error("useChat would not send these answers by itself");
+    await this.chat.sendMessage();
+  }
+
+  refresh() {
+    return this.chat.sendMessage();
+  }
+
+  regenerate() {
+    return this.chat.regenerate();
+  }
+
+  wouldSend() {
+    return ai.lastAssistantMessageIsCompleteWithApprovalResponses({ messages: this.chat.messages });
+  }
+
+  async view() {
+    const { messages, error } = this.chat;
+    if (!error) await ai.validateUIMessages({ messages });
+    if (!error && this.wouldSend()) throw new Error("useChat would send again, for ever");
+    const parts = messages.filter((each) => each.role === "assistant").flatMap((each) => each.parts);
+    const texts = (type) => parts.filter((part) => part.type === type).map((part) => part.text);
+    const tools = parts.filter(ai.isToolUIPart);
+    return {
+      texts: texts("text"),
+      reasoning: texts("reasoning"),
+      calls: tools.map((part) => [ai.getToolName(part), part.input, outcome(part)]),
+      asked: tools.filter((part) => part.state === "approval-requested").map((part) => part.approval.id),
+      emitted: this.emitted,
+      status: messages.at(-1).metadata?.status ?? null,
+      error: error?.message ?? null,
+    };
+  }
+}
+
+function outcome({ state, output }) {
+  if (state === "output-available") return output?.awaiting_approval ? "waits" : output;
+  return { "output-denied": "failed", "output-error": "failed" }[state] ?? null;
+}

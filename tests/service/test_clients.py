@@ -1,0 +1,155 @@
+"""The official npm clients against the running service. Their validators see every event."""
+
+import asyncio
+import json
+import subprocess
+from uuid import uuid4
+
+import pytest
+
+import async_tools as at
+from async_tools.testing import ScriptedModel, broken, call, reasoning
+
+from .support import (
+    BOSS,
+    CLIENTS,
+    SECRET,
+    TOOLS,
+    decide,
+    needs_clients,
+    only_the_boss,
+    with_a_clerk,
+)
+
+pytestmark = needs_clients
+YES, NO = {"approved": True}, {"approved": False, "reason": "too much"}
+
+
+@pytest.fixture(scope="module")
+def node():
+    pipe = subprocess.PIPE
+    with subprocess.Popen(["node", "drive.js"], cwd=CLIENTS, stdin=pipe, stdout=pipe) as process:
+        yield process
+
+
+@pytest.fixture(params=["ai-sdk", "ag-ui"])
+def chat_on(request, node):
+    """`chat(action, *args)` does what a user would, and gives what that user then sees."""
+
+    def chat_on(http):
+        who = {"url": str(http.base_url.join(request.param)), "user": "ada", "thread": uuid4().hex}
+
+        async def chat(action, *args):
+            node.stdin.write(json.dumps({**who, "action": action, "args": args}).encode() + b"\n")
+            node.stdin.flush()
+            view = json.loads(await asyncio.to_thread(node.stdout.readline))
+            assert "invalid" not in view, view["invalid"]
+            assert SECRET not in json.dumps(view)
+            return view
+
+        return chat
+
+    return chat_on
+
+
+async def test_a_conversation_with_an_approval_and_a_denial(http, chat_on, desk, model):
+    chat = chat_on(http)
+    view = await chat("send", "count; pay 5; echo 你好")
+    assert (view["status"], view["emitted"], desk.payments) == ("paused", [{"count": 1}], [])
+    assert view["calls"] == [["count", {"text": ""}, "1"], ["pay", {"text": "5"}, None]]
+    view = await chat("answer", {view["asked"][0]: YES})
+    assert (view["texts"], view["asked"], view["error"]) == (["1, paid, 你好"], [], None)
+    assert [outcome for *_, outcome in view["calls"]] == ["1", "paid", "你好"]
+
+    view = await chat("send", "pay 6; pay 7; count", "aGk=")
+    view = await chat("answer", dict(zip(view["asked"], [NO, YES], strict=True)))
+    assert view["texts"] == ["1, paid, 你好", "denied, paid, 2"]
+    assert [outcome for *_, outcome in view["calls"][3:]] == ["failed", "paid", "2"]
+    sent = json.dumps(model.requests[-1]["input"])
+    assert all(each in sent for each in ["pay 5", "too much", "data:image/png;base64,aGk="])
+
+    asked = len(model.requests)
+    for action in ("refresh", "regenerate", "refresh"):
+        assert await chat(action) == view
+    assert (len(model.requests), desk.payments) == (asked, [("ada", "5"), ("ada", "7")])
+
+
+async def test_regenerating_a_paused_run_asks_again(http, chat_on, desk):
+    chat = chat_on(http)
+    view = await chat("send", "echo hi; pay 5")
+    assert await chat("regenerate") == view
+    assert (await chat("answer", {view["asked"][0]: YES}))["texts"] == ["hi, paid"]
+    assert desk.payments == [("ada", "5")]
+
+
+async def test_a_user_who_may_not_decide_is_not_asked_and_catches_up(serve, chat_on, desk):
+    http = await serve(may_decide=only_the_boss)
+    chat = chat_on(http)
+    view = await chat("send", "pay 5")
+    assert (view["status"], view["asked"], view["calls"][0][2]) == ("paused", [], "waits")
+    assert await chat("refresh") == view
+    [waiting] = (await http.get("/approvals", headers=BOSS)).json()["approvals"]
+    await decide(http, waiting["id"], True, BOSS)
+    view = await chat("refresh")
+    assert (view["texts"], view["calls"]) == (["paid"], [["pay", {"text": "5"}, "paid"]])
+    assert desk.payments == [("ada", "5")]
+
+
+async def test_one_response_with_two_deciders(serve, chat_on):
+    def may_decide(user, owner, pending):
+        return user == ("boss" if pending.arguments["text"] == "900" else owner)
+
+    http = await serve(may_decide=may_decide)
+    chat = chat_on(http)
+    view = await chat("send", "pay 5; pay 6; pay 900")
+    view = await chat("answer", dict(zip(view["asked"], [YES, NO], strict=True)))
+    assert [outcome for *_, outcome in view["calls"]] == ["waits", "failed", "waits"]
+    [waiting] = (await http.get("/approvals", headers=BOSS)).json()["approvals"]
+    await decide(http, waiting["id"], "no", BOSS)
+    view = await chat("refresh")
+    assert [outcome for *_, outcome in view["calls"]] == ["paid", "failed", "failed"]
+    assert view["texts"] == ["paid, denied, denied"]
+
+
+async def test_a_sub_agents_write_is_asked_for_as_itself(serve, journal, chat_on, desk):
+    chat = chat_on(await serve(with_a_clerk(journal)))
+    view = await chat("send", "clerk count; pay 5")
+    assert view["calls"][1] == ["pay", {"text": "5"}, None]
+    view = await chat("answer", {view["asked"][0]: YES})
+    assert [outcome for *_, outcome in view["calls"]] == ["1, paid", "paid"]
+    assert (view["texts"], view["emitted"]) == (["The clerk says: 1, paid"], [])
+    assert desk.payments == [("ada", "5")]
+
+
+def breaks_once(turn):
+    said = [reasoning(f"Thought {turn.round}."), f"Round {turn.round}."]
+    said += [call("echo", text="hi")] if turn.round < 3 else []
+    return [*said, broken()] if turn.round > 1 and turn.attempt == 1 else said
+
+
+@pytest.mark.parametrize("retries", [1, 0], ids=["discarded", "failed"])
+async def test_a_broken_response_leaves_nothing_doubled(serve, journal, chat_on, retries):
+    client = ScriptedModel(breaks_once).client()
+    runner = at.Runner(client, at.Executor(TOOLS), model="m", journal=journal, retries=retries)
+    chat = chat_on(await serve(runner, show_reasoning=True))
+    view = await chat("send", "go")
+    for _ in range(0 if retries else 2):
+        assert view["error"] == "the request to the model failed"
+        view = await chat("refresh")
+    assert view["texts"] == ["Round 1.", "Round 2.", "Round 3."]
+    assert view["reasoning"] == ["Thought 1.", "Thought 2.", "Thought 3."]
+    assert (view["calls"], view["error"]) == ([["echo", {"text": "hi"}, "hi"]] * 2, None)
+
+
+async def test_a_final_tool_and_a_write_that_does_not_pause(serve, journal, model, chat_on):
+    @at.read_tool(final=True)
+    async def finish(text: str) -> str:
+        """End with this."""
+        return text
+
+    executor = at.Executor([*TOOLS, finish])
+    chat = chat_on(await serve(at.Runner(model.client(), executor, model="m", journal=journal)))
+    view = await chat("send", "pay_later 5; finish bye")
+    assert (view["texts"], view["status"], view["asked"]) == (["bye"], "completed", [])
+    assert sorted(outcome for *_, outcome in view["calls"]) == ["bye", "waits"]
+    assert await chat("refresh") == view

@@ -1,0 +1,158 @@
+"""What no client sees: another's runs, and the application's own affairs."""
+
+import json
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+
+import pytest
+from pydantic import SecretStr
+
+import async_tools as at
+from async_tools.asgi import _app
+from async_tools.testing import ScriptedModel, call, error, reasoning
+
+from .support import BOB, SECRET, STREAM, TOOLS, code_of, events_of, start, with_a_clerk
+
+
+def attempts(run_id, id):
+    return {
+        "POST /runs": ("/runs", {"input": "echo hi", "previous_run_id": run_id}),
+        "GET /runs/{run_id}": (f"/runs/{run_id}", None),
+        "POST /runs/{run_id}/resume": (f"/runs/{run_id}/resume", {"decisions": {id: True}}),
+        "POST /runs/{run_id}/cancel": (f"/runs/{run_id}/cancel", {}),
+        "POST /approvals/{id}": (f"/approvals/{id}", {"decision": True}),
+        "GET /runs": ("/runs", None),
+        "GET /approvals": ("/approvals", None),
+    }
+
+
+def test_every_route_is_tried():
+    in_test_threads, hold_no_run = {"POST /ai-sdk", "POST /ag-ui"}, {"GET /me", "GET /healthz"}
+    routes = {f"{method} {path}" for method, path, _ in _app._ROUTES}
+    assert routes == attempts("r", "a").keys() | in_test_threads | hold_no_run
+
+
+@pytest.mark.parametrize("question", ["pay 5", "pay_later 5"])
+async def test_anothers_run_is_as_if_it_were_not_there(serve, desk, question):
+    http = await serve(run_prefix="eu-")
+    elsewhere = await serve(run_prefix="us-", may_decide=lambda user, owner, pending: True)
+    strict = await serve(run_prefix="eu-", may_decide=lambda user, owner, pending: user == owner)
+    run = (await start(http, question)).json()
+    real, absent = attempts(run["run_id"], run["pending"][0]["id"]), attempts("eu-none", "none")
+    for client, headers in [(http, BOB), (strict, BOB), (elsewhere, None)]:
+        for route in real:
+            got, expected = [
+                await client.request(route.split()[0], path, json=body, headers=headers)
+                for path, body in (real[route], absent[route])
+            ]
+            assert (got.status_code, got.json()) == (expected.status_code, expected.json()), route
+            assert got.status_code == 404 or not any(got.json().values()), route
+    assert ((await http.get(f"/runs/{run['run_id']}")).json(), desk.payments) == (run, [])
+
+
+async def test_every_route_but_the_probe_needs_a_user(serve):
+    http = await serve(authenticate=lambda request: None)
+    for method, path, _ in _app._ROUTES:
+        response = await http.request(method, path, json={})
+        assert response.status_code == (200 if path == "/healthz" else 401), path
+
+
+async def everything_shown(http, question="go"):
+    streamed = await start(http, question, STREAM)
+    runs = await http.get("/runs")
+    stored = await http.get(f"/runs/{runs.json()['runs'][0]['run_id']}")
+    message = {"id": "m", "role": "user", "content": question}
+    message["parts"] = [{"type": "text", "text": question}]
+    body = {"id": "a", "threadId": "b", "runId": "r", "messages": [message]}
+    others = [await http.post(path, json=body) for path in ("/ai-sdk", "/ag-ui")]
+    return streamed, [each.text for each in (streamed, stored, *others, runs)]
+
+
+@pytest.fixture
+def serve_script(serve, journal):
+    async def serve_script(script, tools=TOOLS, app=(), **options):
+        client = ScriptedModel(script).client()
+        runner = at.Runner(client, at.Executor(tools), model="m", journal=journal, **options)
+        return await serve(runner, **dict(app))
+
+    return serve_script
+
+
+@pytest.mark.parametrize("shown", [False, True])
+async def test_reasoning_is_shown_only_on_request(serve_script, shown):
+    thought = {**reasoning("pondering"), "encrypted_content": SECRET}
+    signed = {**call("echo", text="hi"), "chat": {"signature": SECRET}}
+    http = await serve_script([[thought, signed], "done"], app={"show_reasoning": shown})
+    _, texts = await everything_shown(http)
+    assert ["pondering" in text for text in texts[:4]] == [shown] * 4
+    assert SECRET not in "".join(texts)
+
+
+async def test_only_json_that_a_tool_emits_is_passed_on(serve_script):
+    @dataclass
+    class Account:
+        token: str = SECRET
+
+    @at.read_tool
+    async def report(ctx: at.Context) -> str:
+        """Emit all sorts."""
+        ctx.emit(
+            {"on": date(2026, 1, 2), "price": Decimal("1.50"), "odd": [float("nan"), "\ud800"]}
+        )
+        for data in [Account(), [Account()], RuntimeError(SECRET), SecretStr(SECRET), ctx]:
+            ctx.emit(data)
+        return "done"
+
+    streamed, texts = await everything_shown(await serve_script([call("report"), "ok"], [report]))
+    emitted = [data["data"] for name, data in events_of(streamed) if name == "call_emitted"]
+    assert emitted == [{"on": "2026-01-02", "price": "1.50", "odd": [None, "\\ud800"]}]
+    assert SECRET not in "".join(texts)
+
+
+async def test_a_sub_agents_events_stay_on_the_server(serve, journal):
+    streamed, texts = await everything_shown(await serve(with_a_clerk(journal)), "clerk count")
+    assert events_of(streamed)[-1][1]["text"] == "The clerk says: 1"
+    assert not any(word in "".join(texts) for word in (SECRET, "emitted"))
+
+
+async def test_why_a_response_was_discarded_stays_on_the_server(serve_script):
+    def script(turn):
+        return ["Half", error(message=SECRET, retry_after=0)] if turn.attempt % 2 else "Whole"
+
+    streamed, texts = await everything_shown(await serve_script(script, retries=1))
+    [discarded] = [data for name, data in events_of(streamed) if name == "round_discarded"]
+    assert discarded.keys() == {"round", "elapsed_ms"}
+    assert SECRET not in "".join(texts)
+
+
+def fail(ctx, round):
+    raise RuntimeError(SECRET)
+
+
+def spoil_the_state(ctx, round):
+    ctx.state[SECRET] = object()
+
+
+@pytest.mark.parametrize(("hook", "code"), [(fail, "hook"), (spoil_the_state, "state")])
+async def test_a_hooks_failure_has_a_code_and_no_detail(serve_script, hook, code):
+    response, texts = await everything_shown(await serve_script(["hi"], before_round=hook))
+    assert code_of(response) == (500, code)
+    assert SECRET not in "".join(texts)
+
+
+async def test_a_missing_secret_is_not_named(serve_script, desk):
+    script = [call("pay", text="5"), "ok"]
+    first = await serve_script(script, request={"metadata": {"hunter2": SecretStr(SECRET)}})
+    paused = (await start(first, "go")).json()
+    body = {"decisions": {paused["pending"][0]["id"]: True}}
+    refused = await (await serve_script(script)).post(f"/runs/{paused['run_id']}/resume", json=body)
+    assert (code_of(refused), desk.payments) == ((500, "missing_secret"), [])
+    assert "hunter2" not in json.dumps(paused) + refused.text
+
+
+async def test_a_stop_is_an_ending_with_its_reason(serve_script):
+    http = await serve_script(["hi"], before_round=lambda ctx, round: round.stop("off topic"))
+    result = (await start(http, "go")).json()
+    assert (result["status"], result["reason"]) == ("stopped", "off topic")
+    assert (await start(http, "go", previous_run_id=result["run_id"])).status_code == 200
