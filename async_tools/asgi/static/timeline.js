@@ -1,130 +1,95 @@
-// One run's bars: the model's responses on top, and a row for each call under them.
+// Draws a trace: the model's responses on top, and a row for each call under them.
 
-import { fromTemplate, showJson, showTime } from "./text.js";
+import * as text from "./text.js";
+
+const WORDS = { pending: "waiting", awaiting_approval: "waiting" };
 
 export class Timeline {
   #root;
-  #bars = [];
+  #trace;
   #rows = new Map();
-  #response = null;
-  #offset = 0; // where the current request begins; the wait for approval is left out
-  #latest = 0; // the server's clock at its latest event
-  #latestSeenAt = 0;
-  #live = false;
+  #frame = null;
 
-  constructor(root) {
+  constructor(root, trace) {
     this.#root = root;
+    this.#trace = trace;
   }
 
-  begin() {
-    this.#offset = this.#latest;
-    if (this.#offset) this.#addBar(this.#root.querySelector(".model"), "pause").end = this.#offset;
-    this.#latestSeenAt = performance.now();
-    this.#live = true;
-    const animate = () => {
-      this.#draw();
-      if (this.#live) requestAnimationFrame(animate);
-    };
-    animate();
-  }
-
-  add(name, event) {
-    this.#latest = this.#offset + event.elapsed_ms;
-    this.#latestSeenAt = performance.now();
-    if (name === "round_started") {
-      this.#response = this.#addBar(this.#root.querySelector(".model"), "response");
-      this.#root.querySelector(".model .state").textContent =
-        event.round === 1 ? "1 round" : `${event.round} rounds`;
-    } else if (name === "response_ended") {
-      this.#response.end = this.#latest;
-    } else if (name === "call_started") {
-      const row = this.#show({ ...event, status: "running" });
-      row.bar = this.#addBar(row.element, "call");
-    } else if (name === "call_ended") {
-      const { bar } = this.#show(event);
-      if (bar) bar.end ??= bar.start + event.duration_ms;
+  draw() {
+    const { calls, responses, isLive } = this.#trace;
+    this.#root.hidden = !(isLive || calls.size || responses.some((each) => each.isWhole));
+    const rounds = responses.at(-1)?.round;
+    text.setText(this.#root.querySelector(".state"), rounds ? text.count(rounds, "round") : "");
+    for (const [call, row] of this.#rows) {
+      if (calls.get(`${call.round}.${call.index}`) === call) continue;
+      row.remove();
+      this.#rows.delete(call);
     }
-  }
-
-  /** `calls` has those that never started, too. */
-  end(calls = []) {
-    const now = this.#now();
-    for (const bar of this.#bars) if (bar.end === null) bar.end = this.#latest = now;
-    this.#live = false;
-    for (const call of calls) this.#show(call);
-    for (const row of this.#rows.values()) {
-      if (row.element.dataset.status === "running") this.#showStatus(row, "stopped");
+    const list = this.#root.querySelector(".calls");
+    const ordered = [...calls.values()].sort((a, b) => a.round - b.round || a.index - b.index);
+    for (const [place, call] of ordered.entries()) {
+      if (!this.#rows.has(call)) {
+        const row = text.fromTemplate("call");
+        row.ontoggle = () => fillDetails(row, call);
+        this.#rows.set(call, list.insertBefore(row, list.children[place] ?? null));
+      }
+      fillRow(this.#rows.get(call), call);
     }
-    this.#draw();
+    this.#drawBars();
   }
 
-  #show(call) {
-    const row = this.#rowFor(call);
-    const find = (selector) => row.element.querySelector(selector);
-    find(".label b").textContent = call.name;
-    if (call.arguments) {
-      const values = Object.values(call.arguments).filter((value) => value !== null);
-      find(".hint").textContent = values.map((v) => showJson(v).replace(/^"|"$/g, "")).join(", ");
-      find(".arguments").textContent = showJson(call.arguments, 2);
-    }
-    if (call.output) {
-      const output = typeof call.output === "string" ? JSON.parse(call.output) : call.output;
-      find(".output").textContent = showJson(output, 2);
-    }
-    this.#showStatus(row, call.status, call.duration_ms);
-    return row;
-  }
-
-  #showStatus({ element }, status, ms) {
-    element.dataset.status = status;
-    element.querySelector(".state").textContent =
-      status === "ok" ? `✓ ${showTime(ms)}` : status.replaceAll("_", " ");
-  }
-
-  #rowFor({ round, index }) {
-    const key = `${round}.${index}`; // a server may repeat a call_id
-    if (!this.#rows.has(key)) {
-      const row = { round, index, element: fromTemplate("call"), bar: null };
-      const [next] = [...this.#rows.values()]
-        .filter((other) => other.round === round && other.index > index)
-        .sort((a, b) => a.index - b.index);
-      this.#root.querySelector(".calls").insertBefore(row.element, next?.element ?? null);
-      this.#rows.set(key, row);
-    }
-    return this.#rows.get(key);
-  }
-
-  #addBar(row, kind) {
-    const bar = { element: document.createElement("span"), start: this.#latest, end: null };
-    bar.element.className = `bar ${kind}`;
-    row.querySelector(".track").append(bar.element);
-    this.#bars.push(bar);
-    return bar;
-  }
-
-  #now() {
-    return this.#latest + (this.#live ? performance.now() - this.#latestSeenAt : 0);
-  }
-
-  #draw() {
-    const now = this.#now();
-    const span = Math.max(now, this.#live ? 2000 : 1); // room for the bars to grow into
+  #drawBars() {
+    const { now, isLive, responses, pauses } = this.#trace;
+    const span = Math.max(now, isLive ? 2000 : 1); // room for the bars to grow into
     const percent = (ms) => `${(100 * ms) / span}%`;
-    for (const { element, start, end } of this.#bars) {
-      element.style.left = percent(start);
-      element.style.width = percent((end ?? now) - start);
+    const place = (track, marks) => {
+      while (track.children.length > marks.length) track.lastChild.remove();
+      for (const [index, { kind, start, end, label = "" }] of marks.entries()) {
+        const mark = track.children[index] ?? track.appendChild(document.createElement("span"));
+        mark.className = kind;
+        mark.style.left = percent(start);
+        mark.style.width = end === undefined ? "" : percent((end ?? now) - start);
+        text.setText(mark, label);
+      }
+    };
+    place(this.#root.querySelector(".track"), [
+      ...responses.map((r) => ({ ...r, kind: r.isDiscarded ? "bar discarded" : "bar response" })),
+      ...pauses.map((start) => ({ kind: "pause", start })),
+    ]);
+    for (const [{ start, end }, row] of this.#rows) {
+      const bars = start === undefined ? [] : [{ kind: "bar call", start, end }];
+      place(row.querySelector(".track"), bars);
     }
     const step = tickStep(span);
     this.#root.style.setProperty("--step", percent(step));
     const ticks = [];
-    for (let at = 0; at <= span; at += step) {
-      const tick = document.createElement("span");
-      tick.textContent = at ? showTime(at) : "0";
-      tick.style.left = percent(at);
-      ticks.push(tick);
+    for (let start = 0; start <= span * 0.96; start += step) {
+      ticks.push({ kind: "tick", start, label: start ? text.showTime(start) : "0" });
     }
-    this.#root.querySelector(".ticks").replaceChildren(...ticks);
+    place(this.#root.querySelector(".ticks"), ticks);
+    cancelAnimationFrame(this.#frame);
+    if (isLive) this.#frame = requestAnimationFrame(() => this.#drawBars());
   }
+}
+
+function fillRow(row, call) {
+  const set = (selector, words) => text.setText(row.querySelector(selector), words);
+  const status = call.status ?? "running";
+  const word = WORDS[status] ?? status.replaceAll("_", " ");
+  row.dataset.status = word;
+  set(".label b", text.visible(call.name));
+  set(".hint", text.showHint(call.arguments).slice(0, 200));
+  set(".state", status === "ok" ? `✓ ${text.showTime(call.duration_ms)}` : word);
+  const isReporting = status === "running" && call.reports.length;
+  set(".progress", isReporting ? text.showValue(call.reports.at(-1)).slice(0, 200) : "");
+  if (row.open) fillDetails(row, call);
+}
+
+function fillDetails(row, call) {
+  const set = (selector, words) => text.setText(row.querySelector(selector), words);
+  set(".arguments", text.showJson(call.arguments ?? {}, 2));
+  set(".output", call.output ? text.showJson(text.readOutput(call.output), 2) : "None yet.");
+  set(".reports pre", call.reports.map(text.showValue).join("\n"));
 }
 
 /** A round number that cuts the span into five parts or fewer. */

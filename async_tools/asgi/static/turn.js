@@ -1,91 +1,112 @@
-// One question: its timeline, its answer, and the approvals that it asks for.
+// Draws one run: its question, timeline and answer, its writes, and those that wait.
 
-import { post } from "./service.js";
-import { fromTemplate, showJson } from "./text.js";
+import { Approval } from "./approval.js";
+import { endingOf } from "./ending.js";
+import { fromTemplate, setText } from "./text.js";
 import { Timeline } from "./timeline.js";
+import { drawWrite } from "./writes.js";
+
+const OFFERS = { retry: "Try again", continue: "Continue", restart: "Ask in a new chat" };
+const UNENDED = ["running", "started", "stopped", "awaiting_approval"];
 
 export class Turn {
   element = fromTemplate("turn");
+  /** Only a chat's last question can be asked again. */
+  isLast = true;
   #find = (selector) => this.element.querySelector(selector);
-  #timeline = new Timeline(this.#find(".timeline"));
-  #send;
+  #cards = new Map();
+  #timeline;
+  #onRestart;
 
-  /** `send(turn, request)` has the page play a further request of this turn. */
-  constructor(question, send) {
-    this.#find(".question").textContent = question;
-    this.#send = send;
+  constructor(run, onRestart) {
+    this.run = run;
+    this.#onRestart = onRestart;
+    this.#timeline = new Timeline(this.#find(".timeline"), run.trace);
+    this.#find(".question").textContent = run.question;
   }
 
-  /** Resolves to the result, or to null if there is none. */
-  async play(request, signal) {
-    let result = null;
-    let problem = "The connection was lost.";
-    this.#find(".approvals").replaceChildren();
-    this.#end("", null);
-    this.#timeline.begin();
-    try {
-      for await (const [name, data] of post(request, signal)) {
-        if (name === "result") result = data;
-        else if (name === "error") problem = `That failed: ${data.error.message}.`;
-        else this.#showEvent(name, data);
-      }
-    } catch {
-      if (signal.aborted) problem = "Stopped. A write that had started still finishes.";
+  draw() {
+    const { text, reasoning } = this.run.trace;
+    const hadFocus = this.element.contains(document.activeElement);
+    this.#timeline.draw();
+    setText(this.#find(".answer"), text);
+    setText(this.#find(".reasoning p"), reasoning);
+    this.#find(".reasoning").hidden = !reasoning;
+    this.#drawWrites();
+    this.#drawCards();
+    this.#drawEnding();
+    if (hadFocus && !this.element.contains(document.activeElement)) {
+      this.element.focus({ preventScroll: true });
     }
-    this.#timeline.end(result?.calls);
-    if (result) this.#showResult(result);
-    else this.#end(problem, request);
-    return result;
   }
 
-  /** What a screen reader says when a request has ended. */
+  /** What a screen reader says when the run has come to rest. */
   get summary() {
-    const parts = this.element.querySelectorAll(".answer, .approval p, .problem");
+    const parts = this.element.querySelectorAll(".answer, .write, .heading, h3, .note");
     return [...parts].map((part) => part.textContent).join(" ");
   }
 
-  #showEvent(name, event) {
-    this.#timeline.add(name, event);
-    if (name === "round_started") this.#find(".answer").replaceChildren();
-    if (name === "text_delta") this.#find(".answer").append(event.text);
+  get #pending() {
+    const { result, problem } = this.run;
+    return result && problem?.code !== "unknown_run" ? result.pending : [];
   }
 
-  #showResult(result) {
-    this.#find(".answer").textContent = result.text;
-    if (result.status === "paused") {
-      this.#askForApproval(result);
-    } else if (result.status !== "completed") {
-      this.#end(`The run ended as ${result.status}${result.reason ? `: ${result.reason}` : ""}.`);
+  #drawWrites() {
+    const hasCard = (call) => this.#pending.some(({ call_id }) => call_id === call.call_id);
+    const isPaused = this.run.result?.status === "paused";
+    const writes = [...this.run.trace.calls.values()]
+      .filter((call) => call.kind === "write" && !UNENDED.includes(call.status))
+      .filter((call) => call.status !== "pending" || (isPaused && !hasCard(call)))
+      .map(drawWrite);
+    const list = this.#find(".writes");
+    if (list.textContent !== writes.map((write) => write.textContent).join("")) {
+      list.replaceChildren(...writes);
     }
   }
 
-  #askForApproval({ run_id, pending }) {
-    const decisions = {};
-    for (const call of pending) {
-      const card = fromTemplate("approval");
-      const signature = `${call.name} ${showJson(call.arguments)}`;
-      card.querySelector("code").textContent = signature;
-      card.setAttribute("aria-label", `Approve or deny ${signature}`);
-      const decide = (approved) => {
-        decisions[call.id] = approved;
-        card.querySelector("b").textContent = approved ? "Approved" : "Denied";
-        card.classList.add("decided");
-        for (const button of card.querySelectorAll("button")) button.remove();
-        // No write starts until all are decided, so the decisions go together.
-        const undecided = this.#find(".approval:not(.decided)");
-        if (undecided) undecided.focus();
-        else this.#send(this, { path: `runs/${run_id}/resume`, body: { decisions } });
-      };
-      card.querySelector(".approve").onclick = () => decide(true);
-      card.querySelector(".deny").onclick = () => decide(false);
-      this.#find(".approvals").append(card);
+  #drawCards() {
+    const { run } = this;
+    for (const [id, card] of this.#cards) {
+      if (this.#pending.some((request) => request.id === id)) continue;
+      card.element.remove();
+      this.#cards.delete(id);
+    }
+    for (const request of this.#pending) {
+      if (!this.#cards.has(request.id)) this.#addCard(request);
+      const isDecided = request.id in (run.request?.body?.decisions ?? {});
+      const isSending = isDecided && run.isPlaying;
+      const waitsFor = request.may_decide ? "your" : "someone else's";
+      this.#cards.get(request.id).show({
+        heading: isSending ? "Sending your decision…" : `This write waits for ${waitsFor} approval`,
+        problem: isDecided && !isSending && run.problem ? `Not decided: ${run.problem.message}` : "",
+        isOpen: !isSending,
+        isHeld: run.isPlaying,
+      });
     }
   }
 
-  /** Repeating a request is safe: the service continues the run, and repeats no write. */
-  #end(problem, request) {
-    this.#find(".problem").textContent = problem;
-    this.#find(".retry").hidden = !request;
-    this.#find(".retry").onclick = () => this.#send(this, request);
+  #addCard(request) {
+    const card = new Approval(request, {
+      onDecide: request.may_decide && ((decision) => this.run.decide(request.id, decision)),
+      onWithdraw: () => this.run.withdraw(),
+      canEdit: this.run.me.edits,
+    });
+    this.#cards.set(request.id, card);
+    this.#find(".approvals").append(card.element);
+  }
+
+  #drawEnding() {
+    const { note, tone = "quiet", offer } = endingOf(this.run);
+    const button = this.#find(".ending button");
+    this.#find(".ending").hidden = !note;
+    this.#find(".ending").dataset.tone = tone;
+    setText(this.#find(".note"), note);
+    setText(button, OFFERS[offer] ?? "");
+    button.hidden = !(offer && (this.isLast || offer === "continue"));
+    button.onclick = () => {
+      this.element.focus({ preventScroll: true });
+      if (offer === "restart") this.#onRestart(this.run.question);
+      else this.run.carryOn();
+    };
   }
 }

@@ -1,0 +1,26 @@
+// A double click, a double tap or a held key does one thing, whatever has slid beneath it.
+
+const DOUBLE_MS = 500;
+const DOUBLE_PIXELS = 32;
+const CONTROLS = "button, a";
+
+export function ignoreRepeats() {
+  let last = null;
+  const isRepeat = (event) =>
+    last &&
+    event.detail > 0 && // a key's click has no place
+    (event.detail > 1 || event.timeStamp - last.timeStamp < DOUBLE_MS) &&
+    Math.hypot(event.clientX - last.clientX, event.clientY - last.clientY) < DOUBLE_PIXELS;
+  const swallow = (event) => {
+    event.preventDefault();
+    event.stopPropagation();
+  };
+  const listen = (name, listener) => addEventListener(name, listener, { capture: true });
+
+  listen("mousedown", (event) => isRepeat(event) && swallow(event)); // it would move the focus
+  listen("click", (event) => {
+    if (isRepeat(event)) swallow(event);
+    else if (event.detail) last = event.target.closest(CONTROLS) ? event : null;
+  });
+  listen("keydown", (event) => event.repeat && event.key === "Enter" && swallow(event));
+}

@@ -1,0 +1,32 @@
+// What became of a write, in words that do not depend on the model's.
+
+import { fromTemplate, readOutput, showHint, visible } from "./text.js";
+
+const UNCHANGED = "Nothing was changed.";
+const OUTCOMES = {
+  ok: ["good", "Done"],
+  denied: ["quiet", "Denied", UNCHANGED],
+  cancelled: ["quiet", "Not run", UNCHANGED],
+  approval_required: ["quiet", "Not run", "It needs approval, which needs a journal."],
+  outcome_unknown: ["bad", "Outcome unknown", "It may have happened: check before you ask again."],
+  pending: ["waiting", "Not run yet", "It waits for the other decisions."],
+};
+
+export function describeWrite({ status, output }) {
+  const [tone, verdict, meaning = ""] = OUTCOMES[status] ?? ["bad", "Not done", UNCHANGED];
+  const told = readOutput(output);
+  const hasMore = status === "denied" || !(status in OUTCOMES);
+  const more = (hasMore && told?.error) || "";
+  return { tone, verdict, why: [meaning, more].filter(Boolean).join(" ") };
+}
+
+export function drawWrite(call) {
+  const { tone, verdict, why } = describeWrite(call);
+  const element = fromTemplate("write");
+  element.dataset.tone = tone;
+  element.querySelector("b").textContent = verdict;
+  const what = `${visible(call.name)} ${showHint(call.arguments).slice(0, 200)}`;
+  element.querySelector(".what").textContent = what;
+  element.querySelector(".why").textContent = why;
+  return element;
+}
