@@ -1,7 +1,7 @@
 """The page's files, and what it is told of the application."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from starlette.exceptions import HTTPException
@@ -9,7 +9,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from ._problems import Problem
 from ._public import json_response
 
 _STATIC = Path(__file__).with_name("static")
@@ -34,7 +33,7 @@ _HEADERS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Page:
-    """What the page says of the application. Anyone can read `title` and `notice`."""
+    """What the page says of the application. Anyone can read it, signed in or not."""
 
     title: str = "Assistant"
     notice: str = ""
@@ -53,13 +52,7 @@ class Page:
                     raise TypeError(f"an example is a (label, question) pair, not {example!r}")
 
 
-def page_routes(
-    page: Page | bool,
-    user_of: Callable[[Request], Awaitable[str]],
-    *,
-    journal: bool,
-    may_decide: bool,
-) -> list[Route]:
+def page_routes(page: Page | bool) -> list[Route]:
     if not isinstance(page, Page | bool):
         raise TypeError(f"page must be True, False or a Page, not {type(page).__name__}")
     if not page:
@@ -74,14 +67,6 @@ def page_routes(
         return Response(files[name], headers=_HEADERS, media_type=_TYPES[Path(name).suffix])
 
     async def about(request: Request) -> Response:
-        public = {"title": said.title, "notice": said.notice}
-        try:
-            user = await user_of(request)
-        except (Problem, HTTPException) as refusal:
-            if isinstance(refusal, HTTPException) and refusal.status_code != 401:
-                raise
-            return json_response({**public, "user": None})
-        abilities = {"journal": journal, "may_decide": journal and may_decide}
-        return json_response({**public, "user": user, "examples": said.examples, **abilities})
+        return json_response(asdict(said))
 
     return [Route("/", file), Route("/static/{name}", file), Route("/about", about)]

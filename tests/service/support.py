@@ -162,8 +162,8 @@ async def until(check):
 
 
 @asynccontextmanager
-async def serving(app):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+async def serving(app, port=0):
+    with socket.create_server(("127.0.0.1", port)) as listener:
         config = uvicorn.Config(app, lifespan="off", log_config=None, timeout_graceful_shutdown=5)
         server = uvicorn.Server(config)
         task = asyncio.create_task(server.serve([listener]))

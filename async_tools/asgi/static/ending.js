@@ -44,5 +44,6 @@ function delayOf({ code, message, retryAfter }) {
 }
 
 function riskOf(run) {
-  return run.id && !run.me.journal ? " Trying again starts over, and may repeat a write." : "";
+  const mayHaveRun = run.id || run.isStopped || run.problem.code === "unreachable";
+  return mayHaveRun && !run.me.journal ? " Trying again starts over, and may repeat a write." : "";
 }

@@ -1,0 +1,142 @@
+"""An application that is not the shop: a club's desk, mounted under a prefix.
+
+Run as a module, it serves the journal and the port that it is given, until it is killed.
+"""
+
+import asyncio
+import sys
+from contextlib import AsyncExitStack
+
+from starlette.applications import Starlette
+from starlette.routing import Mount
+
+import async_tools as at
+from async_tools.asgi import Page, create_app
+from async_tools.journal import SQLiteJournal
+from async_tools.testing import ScriptedModel, broken, call, reasoning
+from tests.service.support import serving
+
+PAGE = Page(
+    title="The club",
+    notice="The model is scripted.",
+    examples=[("Say hello", "echo hello"), ("Pay the fee", "pay 5")],
+)
+
+
+@at.read_tool
+async def echo(text: str) -> str:
+    """Say it back."""
+    return text
+
+
+@at.read_tool
+async def slow_read(ctx: at.Context["Club"], text: str) -> str:
+    """Report, and wait to be released."""
+    ctx.emit(f"looking for {text}")
+    await ctx.deps.hold()
+    return "read"
+
+
+@at.write_tool
+async def pay(ctx: at.Context["Club"], text: str, times: int) -> str:
+    """The member decides."""
+    ctx.deps.writes.append((ctx.user, text, times))
+    return "paid"
+
+
+@at.write_tool(approval=False)
+async def stamp(ctx: at.Context["Club"], text: str) -> str:
+    """Nobody is asked."""
+    ctx.deps.writes.append((ctx.user, text))
+    return "stamped"
+
+
+@at.write_tool
+async def refund(ctx: at.Context["Club"], text: str) -> str:
+    """The treasurer decides."""
+    ctx.deps.writes.append((ctx.user, text))
+    return "refunded"
+
+
+@at.write_tool(pause=False)
+async def refund_later(ctx: at.Context["Club"], text: str) -> str:
+    """The treasurer decides, and the chat goes on meanwhile."""
+    ctx.deps.writes.append((ctx.user, text))
+    return "refunded"
+
+
+def script(turn):
+    """`pay 5; echo hi` makes those two calls, and the answer lists what they gave."""
+    if turn.question == "stumble":
+        if turn.attempt == 1:
+            return ["A false start.", call("echo", text="unwanted"), broken()]
+        return [reasoning("Second thoughts."), "A true answer."]
+    if turn.round > 1:
+        return ", ".join(output.get("data") or output["code"] for output in turn.outputs)
+    steps = [step.strip().partition(" ") for step in turn.question.split(";")]
+    more = {"pay": {"times": 2**53 + 1 if "ledger" in turn.question else 1}}
+    return [call(name, text=text, **more.get(name, {})) for name, _, text in steps]
+
+
+def may_decide(user, owner, pending):
+    return user == ("treasurer" if pending.name.startswith("refund") else owner)
+
+
+class Club:
+    def __init__(self, journal_path, port=0):
+        self.journal_path, self.port = journal_path, port
+        self.fault = None
+        self.model = ScriptedModel(lambda turn: self.fault or script(turn))
+        self.users = {"": "ada", "b" * 16: "bob", "t" * 16: "treasurer"}  # by token
+        self.writes = []
+        self.entered, self.released, self.cancelled = (asyncio.Event() for _ in range(3))
+        self.loses_answer_to = None
+        self._stack = AsyncExitStack()
+
+    async def hold(self):
+        self.entered.set()
+        try:
+            await self.released.wait()
+        except asyncio.CancelledError:
+            self.cancelled.set()
+            raise
+
+    async def open(self, lease=30, **options):
+        journal = self.journal_path and await self._stack.enter_async_context(
+            SQLiteJournal(self.journal_path, lease=lease)
+        )
+        executor = at.Executor([echo, slow_read, pay, stamp, refund, refund_later])
+        client = self.model.client().with_options(max_retries=0)
+        runner = at.Runner(client, executor, model="scripted", journal=journal, retries=1)
+        options = {"page": PAGE, "may_decide": may_decide if journal else None} | options
+        service = create_app(runner, authenticate=self._user, deps=self, **options)
+        self._site = Starlette(routes=[Mount("/club", service)])
+        origin = await self._stack.enter_async_context(serving(self, self.port))
+        self.url, self.port = f"{origin}/club/", int(origin.rpartition(":")[2])
+
+    async def close(self):
+        await self._stack.aclose()
+
+    async def __call__(self, scope, receive, send):
+        """The site, behind a proxy that can lose the answer to one request."""
+        is_lost = self.loses_answer_to and self.loses_answer_to in scope["path"]
+        if not (is_lost and scope["method"] == "POST"):
+            return await self._site(scope, receive, send)
+        self.loses_answer_to = None
+        await self._site(scope, receive, lambda message: asyncio.sleep(0))
+        await send({"type": "http.response.start", "status": 502, "headers": []})
+        await send({"type": "http.response.body", "body": b"Bad Gateway"})
+
+    def _user(self, request):
+        return self.users.get(request.headers.get("authorization", "").removeprefix("Bearer "))
+
+
+async def main(journal_path, port):
+    club = Club(journal_path, int(port))
+    await club.open(lease=3)
+    print(f"on {club.url}", file=sys.stderr, flush=True)
+    await asyncio.Event().wait()
+
+
+if __name__ == "__main__":
+    asyncio.run(main(*sys.argv[1:]))
