@@ -121,7 +121,8 @@ class Club:
         """The site, behind a proxy that can lose the answer to one request."""
         is_lost = self.loses_answer_to and self.loses_answer_to in scope["path"]
         if not (is_lost and scope["method"] == "POST"):
-            return await self._site(scope, receive, send)
+            await self._site(scope, receive, send)
+            return
         self.loses_answer_to = None
         await self._site(scope, receive, lambda message: asyncio.sleep(0))
         await send({"type": "http.response.start", "status": 502, "headers": []})
