@@ -88,7 +88,7 @@ def create_app(
     )
     routes = [
         *(_route(service, *each) for each in _ROUTES),
-        *page_routes(page, service.user, journal=bool(journal), may_decide=bool(may_decide)),
+        *page_routes(page),
     ]
     return Starlette(routes=routes, exception_handlers=HANDLERS)
 
