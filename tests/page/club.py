@@ -30,7 +30,7 @@ async def echo(text: str) -> str:
 
 
 @at.read_tool
-async def slow_read(ctx: at.Context["Club"], text: str) -> str:
+async def slow_read(ctx: at.Context, text: str) -> str:
     """Report, and wait to be released."""
     ctx.emit(f"looking for {text}")
     await ctx.deps.hold()
@@ -38,28 +38,28 @@ async def slow_read(ctx: at.Context["Club"], text: str) -> str:
 
 
 @at.write_tool
-async def pay(ctx: at.Context["Club"], text: str, times: int) -> str:
+async def pay(ctx: at.Context, text: str, times: int) -> str:
     """The member decides."""
     ctx.deps.writes.append((ctx.user, text, times))
     return "paid"
 
 
 @at.write_tool(approval=False)
-async def stamp(ctx: at.Context["Club"], text: str) -> str:
+async def stamp(ctx: at.Context, text: str) -> str:
     """Nobody is asked."""
     ctx.deps.writes.append((ctx.user, text))
     return "stamped"
 
 
 @at.write_tool
-async def refund(ctx: at.Context["Club"], text: str) -> str:
+async def refund(ctx: at.Context, text: str) -> str:
     """The treasurer decides."""
     ctx.deps.writes.append((ctx.user, text))
     return "refunded"
 
 
 @at.write_tool(pause=False)
-async def refund_later(ctx: at.Context["Club"], text: str) -> str:
+async def refund_later(ctx: at.Context, text: str) -> str:
     """The treasurer decides, and the chat goes on meanwhile."""
     ctx.deps.writes.append((ctx.user, text))
     return "refunded"

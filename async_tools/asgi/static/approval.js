@@ -70,7 +70,8 @@ export class Approval {
       try {
         changed.push([key, readField(input.value, value)]);
       } catch {
-        const kind = { number: "a number", boolean: "true or false" }[typeof value] ?? "JSON";
+        const other = typeof value === "boolean" ? "true or false" : "JSON";
+        const kind = /^-?\d/.test(initial) ? "a number" : other;
         this.#find(".problem").textContent = `${visible(key)} must be ${kind}.`;
         return input.focus();
       }
