@@ -60,12 +60,18 @@ class Reply:
                 "incomplete_details": {"reason": getattr(details, "reason", None)},
             }
         if not isinstance(response, dict) or not isinstance(response.get("output"), list):
-            raise TypeError("expected a response, with its `output`, or a list of items")
+            raise TypeError(
+                "expected a response, with its `output`, or a list of items; "
+                "or a Chat completion, or its message"
+            )
         items = plain_items(response["output"])
         for item in items:  # a call that is passed over in silence would never get its output
             is_call = item.keys() & {"function", "custom", "tool_calls", "function_call"}
             if is_call or not item.keys() & {"type", "role"} or item.get("type") == "tool_use":
-                raise TypeError(f"expected Responses items, not one with the keys {list(item)}")
+                raise TypeError(
+                    f"expected Responses items, not one with the keys {list(item)}; "
+                    "for Chat Completions, give the completion or its message, not a list"
+                )
         return cls.of(response, items)
 
     def calls(self) -> list[Json]:
