@@ -11,13 +11,12 @@ from ._base.context import Context
 from ._base.json import Json
 from ._base.lease import Edited, Journal
 from ._base.limits import Limits
-from ._base.observer import Observer
 from ._base.outcomes import Outcome
 from ._base.records import Edit
 from ._round.check import validate
 from ._round.executor import Executor
 from ._round.invoke import invoke, outcome_of
-from ._round.run import Caller
+from ._round.run import Caller, NewObserver
 from ._run.decisions import verdicts_of
 from ._tools.decorators import WriteOptions
 from ._tools.patterns import checkable
@@ -40,7 +39,7 @@ __all__ = [
 ]
 
 
-def observe(executor: Executor, new_observer: Callable[[], Observer]) -> None:
+def observe(executor: Executor, new_observer: NewObserver) -> None:
     """Each of the executor's runs gets an observer of its own."""
     executor._kit.new_observer = new_observer
 

@@ -15,6 +15,7 @@ from .json import Json, plain_items
 
 REASONING_TEXT = ("reasoning_content", "reasoning")
 SIGNATURES = ("extra_content", "thought_signature")
+SERVED_BY = ("model", "service_tier", "system_fingerprint")
 _SENT_BACK = ("reasoning_details", "thinking_blocks", *SIGNATURES)
 _MAX_CALL_ID = 64  # the Responses API's
 _CUT_SHORT = {
@@ -69,7 +70,7 @@ def response_of(completion: Json, tools: ChatTools, server_id: str = "") -> Json
         items.append({"type": "message", "role": "assistant", "status": status, "content": parts})
     return {
         "id": completion.get("id") or None,
-        "model": completion.get("model"),
+        **{name: completion.get(name) for name in SERVED_BY},
         "status": "incomplete" if cut_short else "completed",
         "incomplete_details": {"reason": cut_short},
         "output": items + calls,

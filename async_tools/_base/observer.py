@@ -1,12 +1,15 @@
 """The observer seam. Events, logs and tracing hang on it, and cannot change or fail a run."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .events import ResponseEnded
 from .json import Json
 from .records import Call, Result
 from .reply import Reply
+
+if TYPE_CHECKING:
+    import httpx2
 
 
 class Observer:
@@ -16,13 +19,16 @@ class Observer:
 
     def round_started(self, round: int) -> None: ...
 
-    def request_started(self, body: Json, url: str) -> None: ...
+    def request_started(
+        self, fields: Json, url: "httpx2.URL", api: str, stream: bool, is_fallback: bool
+    ) -> None:
+        """`fields` is the body without its input and the run's tools. Its secrets are wrapped."""
 
     def text(self, round: int, text: str) -> None: ...
 
     def reasoning(self, round: int, text: str) -> None: ...
 
-    def request_ended(self, ending: Reply | BaseException) -> None: ...
+    def request_ended(self, ending: Reply | BaseException, usage: Json) -> None: ...
 
     def response_ended(self, response: ResponseEnded) -> None: ...
 
@@ -32,6 +38,9 @@ class Observer:
 
     def tool_started(self, calls: list[Call]) -> None:
         """In the task of one call or batch. Context variables set here last as long as it does."""
+
+    def hooks_started(self, call: Call) -> None:
+        """In the task where one call of a batch has its hooks."""
 
     def emitted(self, call: Call, data: object) -> None:
         """In any thread."""

@@ -41,7 +41,7 @@ class Outbox(Observer):
     def round_started(self, round: int) -> None:
         self._queue.append(events.RoundStarted(round))
 
-    def request_started(self, body: object, url: str) -> None:
+    def request_started(self, *request: object) -> None:
         self.has_shown = False
 
     def text(self, round: int, text: str) -> None:

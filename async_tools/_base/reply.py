@@ -36,6 +36,8 @@ class Reply:
     """It came from a fallback on another server."""
     first_token_at: float | None = None
     """By `time.perf_counter`, if it was streamed."""
+    service_tier: str | None = None
+    system_fingerprint: str | None = None
 
     @classmethod
     def of(cls, response: Json, items: list[Json]) -> "Reply":
@@ -46,7 +48,10 @@ class Reply:
         elif any(_is_cut_short(item) for item in items):
             cut_short = "an item of the response is incomplete"
         usage, model = response.get("usage") or {}, response.get("model")
-        return cls(_as_input(items), response.get("id"), usage, cut_short, model)
+        reply = cls(_as_input(items), response.get("id"), usage, cut_short, model)
+        reply.service_tier = response.get("service_tier")
+        reply.system_fingerprint = response.get("system_fingerprint")
+        return reply
 
     @classmethod
     def given(cls, response: Any) -> "Reply":

@@ -24,6 +24,8 @@ from .wire import Ask, Request, Wire, WireError
 class Chat(Wire):
     """For a server that has only Chat Completions. Requests and items keep the Responses form."""
 
+    _api = "chat_completions"
+
     def __init__(self, client: AsyncOpenAI) -> None:
         super().__init__(client)
         self._completions = client.chat.completions  # loaded now, not on a run's event loop

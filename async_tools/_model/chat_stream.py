@@ -6,6 +6,7 @@ from typing import Any
 
 from .._base.chat_reply import (
     REASONING_TEXT,
+    SERVED_BY,
     SIGNATURES,
     reasoning_text,
     response_of,
@@ -52,7 +53,7 @@ class ChatReader:
             if usage := event.get("usage"):
                 self._completion["usage"] = usage  # it can repeat, and the last is the whole
             if not self._completion.get("id"):  # Azure's first chunk has an empty one
-                self._completion.update(id=event.get("id"), model=event.get("model"))
+                self._completion.update({name: event.get(name) for name in ("id", *SERVED_BY)})
             if not choices:
                 self._raise_if_failed(event, {})
                 self.ended = bool(usage and self.finish_reason)

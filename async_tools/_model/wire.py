@@ -59,6 +59,8 @@ Ask = Callable[[Request], Awaitable[Reply]]
 
 
 class Wire(ABC):
+    _api = "responses"
+
     def __init__(self, client: AsyncOpenAI) -> None:
         # This also has the SDK load its Responses modules now, not on the first run's event loop.
         if isinstance(client, OpenAI) or not hasattr(client, "responses"):

@@ -100,6 +100,7 @@ class _Batch:
         return [task.return_value for task in tasks]
 
     async def _one(self, checked: Checked) -> Any:
+        self._attempt.run.observer.hooks_started(checked.call)
         clock = anyio.CancelScope(deadline=self._deadline)
         return await _hooks(self._attempt, checked, partial(self._proceed, checked), clock)
 

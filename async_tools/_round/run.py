@@ -27,6 +27,8 @@ from .slots import Slots
 
 Approver = Callable[[Context[Any], Call], object]
 AroundCall = Callable[[Context[Any], Call, Callable[[], Awaitable[Any]]], Awaitable[object]]
+NewObserver = Callable[[Mapping[str, Tool], Tool | None, Log], Observer]
+"""Given the executor's tools, the tool that the run is a sub-agent for, and the run's log."""
 
 
 @dataclass(slots=True)
@@ -37,7 +39,7 @@ class Kit:
     limits: Limits
     around_call: list[AroundCall]
     slots: Slots = field(default_factory=Slots)
-    new_observer: Callable[[], Observer] | None = None
+    new_observer: NewObserver | None = None
 
 
 @dataclass(slots=True)
@@ -77,11 +79,18 @@ class Run:
         self.finals: dict[Place, Any] = {}
         self.log = Log(run_id)
         self.outbox = Outbox(caller.on_event, self.log) if caller.on_event else None
-        observers = (run.kit.new_observer for run in self.lineage())
-        new_observer = next(filter(None, observers), None)
-        members = self.outbox, new_observer and new_observer(), self.log.as_observer()
+        members = self.outbox, self._new_observer(), self.log.as_observer()
         self.observer = Observers([each for each in members if each], self.log.failure)
         self.clock = anyio.move_on_after(self.limits.run_timeout)
+
+    def _new_observer(self) -> Observer | None:
+        """A sub-agent whose executor has none gets its caller's kind."""
+        for run in self.lineage():
+            if run.kit.new_observer:
+                parent = self.caller.parent
+                agent = parent[0].kit.tools[parent[1].name] if parent else None
+                return run.kit.new_observer(self.kit.tools, agent, self.log)
+        return None
 
     @property
     def round(self) -> int:

@@ -113,8 +113,8 @@ class Asker(ExitStack):
 
     async def _ask(self, on_call: Callable[[int, Json], None]) -> Reply:
         run, (wire, name) = self._run, self._models.current
-        fields = revealed(self._fields) | ({"model": name} if name else {})
-        body = body_of(fields, self._input, run.progress, must_answer=run.must_answer)
+        fields = self._fields | {"model": name} if name else self._fields
+        body = body_of(revealed(fields), self._input, run.progress, must_answer=run.must_answer)
         custom = run.progress.custom_tools()
         request = Request(
             body=body,
@@ -130,23 +130,26 @@ class Asker(ExitStack):
         if wire not in self._asks:
             self._asks[wire] = self.enter_context(wire._for_run())
         await run.flush()
-        run.observer.request_started(body, str(wire._client.base_url))
+        run.observer.request_started(
+            fields, wire._client.base_url, wire._api, self._stream, bool(name)
+        )
         began = time.perf_counter()
         try:
             reply = await self._asks[wire](request)
+        except WireError as error:
+            run.observer.request_ended(error.__cause__ or error, error.usage)
+            raise
         except BaseException as error:
-            run.observer.request_ended(
-                error.__cause__ or error if isinstance(error, WireError) else error
-            )
+            run.observer.request_ended(error, {})
             raise
         ended = time.perf_counter()
         reply.custom, reply.foreign = custom, self._models.is_foreign
+        run.observer.request_ended(reply, reply.usage)
         self._models.succeeded()
         self._spend(reply.usage)
         times = (round((at - began) * 1000, 3) for at in (reply.first_token_at or ended, ended))
         response = ResponseEnded(run.round, reply.model or body["model"], reply.usage, *times)
         run.progress.responses.append(response)
-        run.observer.request_ended(reply)
         run.observer.response_ended(response)
         return reply
 

@@ -4,6 +4,7 @@ from uuid import uuid4
 import pytest
 from temporalio.client import Client
 
+from .recorder import Recorder
 from .workers import Fleet
 
 
@@ -29,3 +30,14 @@ def fleet(address, queue, tmp_path):
     fleet = Fleet(address, queue, tmp_path)
     yield fleet
     fleet.kill_all()
+
+
+@pytest.fixture
+def spans(caplog):
+    recorder = Recorder()
+    yield recorder
+    assert len(recorder.started) == len(recorder.ended), "a span was left open"
+    complaints = [r for r in caplog.get_records("call") if r.name.startswith("opentelemetry")]
+    assert not complaints
+    failures = [r for r in caplog.get_records("call") if "observer_failed" in r.getMessage()]
+    assert not [r.exc_info[1] for r in failures if not isinstance(r.exc_info[1], ConnectionError)]

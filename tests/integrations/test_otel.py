@@ -3,73 +3,17 @@ import json
 import anyio
 import httpx2
 import pytest
-from opentelemetry.sdk.metrics import MeterProvider
-from opentelemetry.sdk.metrics.export import InMemoryMetricReader
-from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 from opentelemetry.semconv._incubating.metrics import gen_ai_metrics
 from opentelemetry.trace import SpanKind, StatusCode
 
 import async_tools as at
 from async_tools.otel import instrument
-from async_tools.testing import ScriptedModel, call
+from async_tools.testing import call
 
 from ..examples import examples, run_examples
 from ..support import client_for, completed, done, statuses, streaming_runner, written
-
-SECRET = "s3cret-text"
-
-
-class Recorder(SpanProcessor):
-    def __init__(self):
-        self.started, self.ended = [], []
-        self.provider = TracerProvider()
-        self.provider.add_span_processor(self)
-        self.tracer = self.provider.get_tracer("application")
-        self.reader = InMemoryMetricReader()
-        self.meters = MeterProvider([self.reader])
-
-    def on_start(self, span, parent_context=None):
-        self.started.append(span)
-
-    def on_end(self, span):
-        self.ended.append(span)
-
-    def watch(self, executor, **options):
-        instrument(executor, tracer_provider=self.provider, meter_provider=self.meters, **options)
-        return executor
-
-    def runner(self, tools, script, limits=None, **options):
-        executor = self.watch(at.Executor(tools, limits=limits), **options)
-        return at.Runner(ScriptedModel(script).client(), executor, model="m")
-
-    def named(self, name):
-        return [span for span in self.ended if span.name == name]
-
-    def tree(self):
-        names = {span.context.span_id: span.name for span in self.ended}
-        return sorted((names[s.parent.span_id] if s.parent else "", s.name) for s in self.ended)
-
-    def points(self, name):
-        [scope] = self.reader.get_metrics_data().resource_metrics[0].scope_metrics
-        return next(metric for metric in scope.metrics if metric.name == name).data.data_points
-
-    def text(self):
-        return "".join(span.to_json() for span in self.ended)
-
-
-@pytest.fixture
-def spans(caplog):
-    recorder = Recorder()
-    yield recorder
-    assert len(recorder.started) == len(recorder.ended), "a span was left open"
-    complaints = [r for r in caplog.get_records("call") if r.name.startswith("opentelemetry")]
-    assert not complaints
-
-
-@at.read_tool
-async def echo(text: str) -> str:
-    return text
+from .recorder import SECRET, echo
 
 
 @at.read_tool
