@@ -11,7 +11,7 @@ from pydantic_core import from_json, to_json
 
 from .chat_servers import short_id
 from .chat_tools import ChatTools
-from .json import Json, plain_items
+from .json import Json, canonical, plain_items
 
 REASONING_TEXT = ("reasoning_content", "reasoning")
 SIGNATURES = ("extra_content", "thought_signature")
@@ -109,20 +109,25 @@ def _reasoning(message: Json, thinking: str, server_id: str, has_calls: bool) ->
 
 def _calls(tool_calls: Any, tools: ChatTools, server_id: str, cut_short: bool) -> list[Json]:
     items: list[Json] = []
-    seen: dict[str, set[tuple[str, str]]] = {}
+    firsts: dict[str, tuple[str, str]] = {}
+    meanings: dict[str, set[tuple[str, str]]] = {}
     for call in tool_calls:
         function = call.get("function") or {}
         if custom := call.get("custom"):
             function = {"name": custom["name"], "arguments": {"input": custom["input"]}}
         name, text = str(function.get("name") or ""), arguments_text(function.get("arguments"))
         given = str(call.get("id") or "")
-        alike = seen.setdefault(given, set())
-        if given and (name, text) in alike:
-            continue  # one call, told twice
-        item = call_item(given if given and not alike else new_call_id(), name, text, tools)
-        alike.add((name, text))
+        is_first = given not in firsts
+        if is_first:
+            firsts[given] = name, text
+        elif given:
+            alike = meanings.get(given) or meanings.setdefault(given, {_meaning(*firsts[given])})
+            if (meaning := _meaning(name, text)) in alike:
+                continue  # one call, told twice
+            alike.add(meaning)
+        item = call_item(given if given and is_first else new_call_id(), name, text, tools)
         fields = {field: call[field] for field in SIGNATURES if call.get(field)}
-        if len(given) > _MAX_CALL_ID and len(alike) == 1:  # a gateway's, with a signature in it
+        if len(given) > _MAX_CALL_ID and is_first:  # a gateway's, with a signature in it
             fields["id"] = given
         if fields:
             item["chat"] = {"server": server_id, "fields": fields}
@@ -130,6 +135,12 @@ def _calls(tool_calls: Any, tools: ChatTools, server_id: str, cut_short: bool) -
             item["status"] = "incomplete"
         items.append(item)
     return items
+
+
+def _meaning(name: str, arguments: str) -> tuple[str, str]:
+    """A gateway that tells a call again may write its JSON afresh."""
+    parsed = _parsed(arguments.strip() or "{}")
+    return name, arguments if parsed is None else canonical(parsed)
 
 
 def call_item(call_id: str, name: str, arguments: str, tools: ChatTools) -> Json:

@@ -16,6 +16,9 @@ class _Call(Draft):
         self.closed: str | None = None
         """Its arguments, once their object has closed."""
 
+    def is_open(self) -> bool:
+        return bool(self.deltas) and self.closed is None
+
 
 class ChatCalls:
     def __init__(self, request: Request, tools: ChatTools) -> None:
@@ -31,7 +34,8 @@ class ChatCalls:
         function = fragment.get("function") or {}
         text, name = function.get("arguments"), function.get("name")
         call = self._at.get(fragment.get("index"))
-        if type(text) is not str or (name and text == "null"):
+        # Groq's `null` for no arguments is never in the middle of some.
+        if type(text) is not str or (name and text == "null" and not (call and call.is_open())):
             text = arguments_text(text)
         if name or call is None or fragment.get("id"):
             call = self._identify(call, fragment, str(name or ""), text)
@@ -64,7 +68,10 @@ class ChatCalls:
             own = self._by_id.get(given)
             call = call if call and (own is None or given == call.id) else own
         elif call and call.name:
-            if given:
+            is_same = call.id and given in ("", call.id) and "index" in fragment
+            if is_same and name != call.name and not call.deltas:
+                call.name, is_new = call.name + name, False  # the name comes in pieces too
+            elif given:
                 is_new = given != call.id or name != call.name
             else:
                 is_new = name != call.name or (call.closed is not None and text[:1] == "{")

@@ -104,6 +104,12 @@ FRAGMENTS = {
         fragment("f", ONE, index=1, id="a"),
         fragment("f", TWO, index=2, id="b"),
     ],
+    "told twice, spelled otherwise": [
+        fragment("f", ONE, index=0, id="a"),
+        fragment("f", {"what": 1}, index=1, id="a"),
+        fragment("f", TWO, index=2, id="a"),
+        fragment("f", '{ "what":2 }', index=3, id="a"),
+    ],
     "an empty object first": [
         fragment("f", "{}", index=0, id="a"),
         fragment(None, ONE, index=0),
@@ -140,6 +146,28 @@ def test_arguments_survive_any_cut(texts, size):
             fragment(None, text[n : n + size], index=index) for n in range(0, len(text), size)
         ]
     assert data(anyio.run(ChatServer([*steps, END]).runner(look).run, "?")) == values
+
+
+@pytest.mark.parametrize(
+    ("pieces", "value"),
+    [(['{"what": "a ', "null", ' b"}'], "a null b"), (['{"what": [', "null", "]}"], [None])],
+)
+async def test_null_inside_the_arguments_stays_null_when_each_fragment_has_the_name(pieces, value):
+    steps = [fragment("look", piece, index=0, id="a") for piece in pieces]
+    assert data(await ChatServer([*steps, END]).runner(look).run("?")) == [value]
+
+
+@pytest.mark.parametrize("again", [{}, {"id": "a"}])
+async def test_a_name_in_pieces_does_not_run_the_write_that_it_begins_with(again):
+    save, saved = saver()
+    draft = at.read_tool(look, name="save_draft", strict=False)
+    steps = [
+        fragment("save", index=0, id="a"),
+        fragment("_draft", index=0, **again),
+        fragment(None, ONE, index=0),
+    ]
+    result = await ChatServer([*steps, END]).runner(save, draft).run("?", approve=yes)
+    assert ([call.name for call in result.calls], data(result), saved) == (["save_draft"], [1], [])
 
 
 async def test_a_write_whose_fragments_conflict_does_not_run():
