@@ -104,7 +104,7 @@ def _offer(functions: dict[str, Json], choice: Any, server: Server) -> Json:
     if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
         allowed = choice.get("allowed_tools", choice)
         names = [_chosen(each, functions) for each in allowed["tools"]]
-        choice = allowed.get("mode", "auto")
+        choice = choice.get("mode") or allowed.get("mode", "auto")  # the outer, after round one
         if server.make == "openai":
             allowed = {"mode": choice, "tools": [_named(name) for name in names]}
             choice = {"type": "allowed_tools", "allowed_tools": allowed}

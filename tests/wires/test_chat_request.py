@@ -276,3 +276,11 @@ async def test_instrumentation_sees_each_request(monkeypatch):
     server = ChatServer([fragment("look", "{}", index=0, id="a"), END])
     assert (await server.runner(look).run("?")).text == "done"
     assert seen == [request["messages"] for request in server.requests]
+
+
+async def test_allowed_tools_in_chats_own_spelling_forces_only_the_first_round():
+    allowed = {"mode": "required", "tools": [{"type": "function", "function": {"name": "look"}}]}
+    server = ChatServer(completion(tool_calls=[tool_call("a", "look")]))
+    choice = {"type": "allowed_tools", "allowed_tools": allowed}
+    await server.runner(look).run("?", request={"tool_choice": choice})
+    assert [request["tool_choice"] for request in server.requests] == ["required", "auto"]
