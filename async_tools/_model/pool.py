@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import logging
 import ssl
 from contextlib import suppress
 from typing import Any
@@ -18,6 +19,9 @@ _MAX_AGE = 50 * 60
 """The server ends a connection after an hour, even in the middle of a response."""
 _PAUSE = 60
 """Seconds on HTTP after a refusal, before the next try."""
+# At DEBUG, `websockets` logs the key and each frame, so this does not follow the root's level.
+_FRAMES_LOG = logging.getLogger("websockets.client.async_tools")
+_FRAMES_LOG.setLevel(_FRAMES_LOG.level or logging.WARNING)
 
 
 def socket_url(client: AsyncOpenAI) -> httpx2.URL:
@@ -117,6 +121,7 @@ class Pool:
             "compression": None,  # it costs more CPU time than the frames themselves
             "close_timeout": 1,
             "use_sdk_errors": True,
+            "logger": _FRAMES_LOG,
         }
         try:
             if socket_url(self._client).scheme in ("https", "wss"):

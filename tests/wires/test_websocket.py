@@ -12,6 +12,7 @@ import httpx2
 import openai
 import pytest
 import trustme
+from pydantic import SecretStr
 
 import async_tools as at
 from async_tools import wires
@@ -258,3 +259,13 @@ def test_a_wire_is_loaded_only_when_it_is_used():
     lazy = {"websockets", "async_tools._model.websocket"}
     assert not {*lazy, "async_tools._model.chat"} & set(before)
     assert lazy <= set(after)
+
+
+async def test_a_debug_log_has_neither_the_key_nor_a_secret(caplog):
+    caplog.set_level(logging.INFO, "websockets.server")  # the test's own
+    caplog.set_level(logging.DEBUG)
+    async with connected(server := Server()) as wire:
+        request = {"a": SecretStr("hush-hush")}
+        await Shop().runner(wire).run("ada", approve=yes, request=request)
+    assert (server.turns[0].request["a"], bool(caplog.records)) == ("hush-hush", True)
+    assert "test-key-123" not in caplog.text and "hush-hush" not in caplog.text
