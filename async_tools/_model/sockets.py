@@ -26,6 +26,11 @@ class LanesIgnored(ConnectionError):
         super().__init__("the server does not say which lane an event is for")
 
 
+class Unaddressed(ConnectionError):
+    def __init__(self) -> None:
+        super().__init__("the server sent an error, and did not say which request it is for")
+
+
 class Socket:
     connection: "AsyncResponsesConnection"
     task: "asyncio.Task[None]"
@@ -115,8 +120,14 @@ class Socket:
             self._withdraw()
             answering = [lane for lane in self._lanes.values() if lane.is_answering]
             waiting = [lane for lane in answering if not lane.begun]
-            for lane in waiting if waiting or is_about_the_socket(event) else answering:
-                lane.deliver(event, size)
+            is_for_all = is_about_the_socket(event)
+            suspects = waiting if waiting or is_for_all else answering
+            for lane in suspects:
+                if is_for_all or len(suspects) == 1:
+                    lane.deliver(event, size)
+                else:  # it may quote another run's request
+                    lane.fail(Unaddressed())
+                    lane.is_answering = False
             self.retire()
 
 

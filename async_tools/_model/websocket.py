@@ -17,7 +17,7 @@ from .failures import ResponseFailed, TooLarge, broken, wire_error
 from .http import Http
 from .lanes import Lane
 from .pool import Pool, log_fallback, socket_url
-from .sockets import MAX_NAMES, error_of, is_about_the_socket
+from .sockets import MAX_NAMES, Unaddressed, error_of, is_about_the_socket
 from .stream import StreamReader
 from .wire import Ask, Request, Wire, WireError
 
@@ -161,8 +161,9 @@ class _Conversation:
         except TooLarge:
             raise
         except Exception as error:
+            is_cut_off = lane.socket.is_closed or isinstance(error, Unaddressed)
             # A conversation may have stored the request's items, so they are not sent twice.
-            if lane.socket.is_closed and not (lane.begun or body.get("conversation")):
+            if is_cut_off and not (lane.begun or body.get("conversation")):
                 raise _Unanswered from None
             raise broken(error) from error
 

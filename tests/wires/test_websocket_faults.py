@@ -327,6 +327,32 @@ async def test_an_error_that_names_no_lane_ends_only_the_request_that_has_not_be
         assert (await first).text == answer_for("ada")
 
 
+@pytest.mark.parametrize("begun", [False, True])
+async def test_an_error_that_names_no_lane_is_never_told_to_the_wrong_run(begun):
+    both_asked, never = asyncio.Event(), asyncio.Event()
+    blame = error_frame("invalid_prompt", message="bob's private words")
+
+    async def note():
+        both_asked.set()
+
+    def fault(turn):
+        opening = turn.events[: int(begun)]
+        if turn.history[0]["content"] == "ada":
+            if turn.number <= 2:
+                turn.events = [*opening, note, never.wait]
+        elif turn.number <= 2:
+            turn.events = [*opening, both_asked.wait, {**blame, "stream_id": None}]
+        else:
+            turn.events = [blame]
+
+    shop = Shop()
+    async with connected(Server(fault=fault), {"max_retries": int(begun)}, lanes=2) as wire:
+        runs = (shop.runner(wire).run(who, approve=yes) for who in ("ada", "bob"))
+        ada, bob = await asyncio.gather(*runs, return_exceptions=True)
+    assert (ada.text, shop.paid) == (answer_for("ada"), ["ada"])
+    assert "bob's private words" in str(bob)
+
+
 async def test_errors_never_take_a_socket_past_its_32_names():
     def fault(turn):
         turn.events = [turn.events[0], error_frame("invalid_prompt")]
