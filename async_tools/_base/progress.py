@@ -59,9 +59,8 @@ class Progress:
     ending: Ending | None = None
 
     def custom_tools(self) -> list[str]:
-        """The names of those on offer."""
-        names = self.tools if self.offered is None else self.offered
-        return [name for name in names if self.tools[name]["type"] == "custom"]
+        """Also those that a hook has hidden, so that a call to one gets its `unknown_tool`."""
+        return [name for name, schema in self.tools.items() if schema["type"] == "custom"]
 
     @property
     def has_server_state(self) -> bool:

@@ -31,7 +31,7 @@ class Reply:
     """Why the response is not complete; None if it is."""
     model: str | None = None
     custom: Collection[str] = ()
-    """The custom tools that were on offer: their calls count among the calls."""
+    """The run's custom tools: their calls count among the calls."""
     foreign: bool = False
     """It came from a fallback on another server."""
     first_token_at: float | None = None

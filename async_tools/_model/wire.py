@@ -21,7 +21,7 @@ class Request:
     writes: Container[str]
     """The names of the write tools: no call after one of them starts early."""
     custom: Container[str]
-    """The names of the custom tools on offer: their calls count among the calls."""
+    """The names of the run's custom tools: their calls count among the calls."""
     on_call: Callable[[int, Json], None]
     """Takes a call that could start before the response ends, and its place among the calls."""
     on_text: Callable[[str], None]

@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 import async_tools as at
-from async_tools.testing import call, commentary, reasoning, usage
+from async_tools.testing import call, commentary, custom_call, reasoning, usage
 from tests.support import offered, scripted_runner, statuses, yes
 
 
@@ -195,3 +195,19 @@ async def test_a_response_with_no_answer_is_asked_for_again(stage, nothing):
 def test_misuse_is_named_at_construction(options, words):
     with pytest.raises((TypeError, ValueError), match=words):
         scripted_runner([], [], **options)
+
+
+async def test_a_call_to_a_hidden_custom_tool_gets_its_output(stage):
+    applied = []
+
+    @at.write_tool(format="text", approval=False)
+    async def patch(diff: str):
+        applied.append(diff)
+
+    def hide(ctx, round):
+        round.tools = []
+
+    runner = stage.runner([patch], [custom_call("patch", "+a"), "done"], before_round=hide)
+    result = await runner.run("?")
+    assert (result.text, [each.status for each in result.calls]) == ("done", ["unknown_tool"])
+    assert applied == []
