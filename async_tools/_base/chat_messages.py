@@ -10,6 +10,7 @@ from .json import Json
 
 _CALLS = ("function_call", "custom_tool_call")
 _OUTPUTS = ("function_call_output", "custom_tool_call_output")
+_NOT_IN_A_MESSAGE = ("type", "id", "status", "phase", "created_by")
 # Google's own stand-in for the signature of a call that its model did not make.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
@@ -131,7 +132,7 @@ def _said(content: Any) -> str:
 
 
 def _message(item: Json, server: Server) -> Json:
-    message = {k: v for k, v in item.items() if k not in ("type", "id", "status", "phase")}
+    message = {k: v for k, v in item.items() if k not in _NOT_IN_A_MESSAGE}
     if item.get("role") == "developer" and server.make != "openai":
         message["role"] = "system"
     if isinstance(given := item.get("content"), list):

@@ -12,15 +12,19 @@ def encode(value: Any) -> bytes:
     return to_json(value, exclude_none=True)
 
 
-def without_chat(items: list[Json]) -> list[Json]:
-    """A Responses server refuses what a Chat server wanted back, and that server's reasoning."""
-    kept = (i for i in items if "chat" not in i or i.get("type") != "reasoning")
-    return [{k: v for k, v in i.items() if k != "chat"} if "chat" in i else i for i in kept]
+def sendable(items: list[Json]) -> list[Json]:
+    """Without what the API refuses: what a Chat server wanted back, and its own `created_by`."""
+    return [
+        {name: value for name, value in item.items() if name not in ("chat", "created_by")}
+        if "chat" in item or "created_by" in item
+        else item
+        for item in items
+        if "chat" not in item or item.get("type") != "reasoning"
+    ]
 
 
 def _encode_items(items: list[Json]) -> bytes:
-    encoded = encode(items)
-    return (encode(without_chat(items)) if b'"chat":{' in encoded else encoded)[1:-1]
+    return encode(sendable(items))[1:-1]
 
 
 class Encoder:

@@ -10,7 +10,7 @@ import httpx2
 from openai import AsyncOpenAI
 
 from .._base.reply import Reply
-from .encoder import Encoder, without_chat
+from .encoder import Encoder, sendable
 from .exchange import bound_error_bodies, exchange
 from .stream import StreamReader
 from .wire import Ask, Request, Wire
@@ -38,7 +38,7 @@ class Http(Wire):
         return await post(self._client, "/responses", content)
 
     async def _create(self, request: Request) -> httpx2.Response:
-        body = {**request.body, "input": without_chat(request.body["input"])}
+        body = {**request.body, "input": sendable(request.body["input"])}
         create = self._client.responses.with_streaming_response.create
         opening = create(model=body["model"], stream=request.stream, extra_body=body)
         return (await opening.__aenter__()).http_response

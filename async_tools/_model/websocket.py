@@ -12,7 +12,7 @@ from openai import AsyncOpenAI
 from .._base.json import Json
 from .._base.limits import require_positive
 from .._base.reply import Reply
-from .encoder import Encoder, encode, without_chat
+from .encoder import Encoder, encode, sendable
 from .failures import ResponseFailed, TooLarge, broken, wire_error
 from .http import Http
 from .lanes import Lane
@@ -178,7 +178,7 @@ class _Conversation:
         if cached and kept == cached.sent and body.get("previous_response_id") == cached.parent:
             known = kept + len(cached.items)
             if items[kept:known] == cached.items and not body.get("conversation"):
-                fields.update(previous_response_id=cached.id, input=without_chat(items[known:]))
+                fields.update(previous_response_id=cached.id, input=sendable(items[known:]))
                 return encode(fields), True
         return self._encoder.body(fields), False
 

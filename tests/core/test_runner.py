@@ -276,3 +276,14 @@ async def test_sdk_objects_gain_no_keys():
     parsed = await model.client().responses.parse(model="m", input="hi", text_format=Quote)
     [item] = (await at.Executor([]).execute(parsed)).items
     assert item["content"][0].keys() == {"type", "text", "annotations"}
+
+
+async def test_created_by_is_not_sent_from_the_callers_own_input(stage):
+    """The output of `responses.compact` has it, and so may a history that was stored long ago."""
+    history = [
+        {"role": "user", "content": "Hi", "created_by": "ada"},
+        {"role": "assistant", "content": "Hello", "created_by": "model"},
+        {"role": "user", "content": "And?"},
+    ]
+    assert (await stage.runner([], ["done"]).run(history)).text == "done"
+    assert "created_by" not in str(stage.turns[0].request)
