@@ -41,10 +41,8 @@ async def journal(tmp_path):
         yield journal
 
 
-@pytest.mark.parametrize(
-    ("first", "second"),
-    [("chat", "http"), ("chat", "socket"), ("http", "chat"), ("socket", "chat"), ("chat", "chat")],
-)
+@pytest.mark.parametrize("first", ["http", "socket", "chat"])
+@pytest.mark.parametrize("second", ["http", "socket", "chat"])
 async def test_a_run_paused_on_one_wire_resumes_on_another(first, second, executor, journal, saved):
     model = ScriptedModel(
         [
@@ -65,7 +63,8 @@ async def test_a_run_paused_on_one_wire_resumes_on_another(first, second, execut
         result = await ends.resume(paused.run_id, {paused.pending[0].id: True}, user="ada")
     assert (result.text, statuses(result), saved) == ("2 saved", ["ok", "ok"], [2])
     last = json.dumps(model.requests[-1])
-    assert (last.count("thought."), "Looking." in last) == (2 if first == second else 0, True)
+    is_one_api = (first == "chat") == (second == "chat")
+    assert (last.count("thought."), "Looking." in last) == (2 if is_one_api else 0, True)
     assert '"chat"' not in last
 
 

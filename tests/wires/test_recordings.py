@@ -9,7 +9,7 @@ import pytest
 
 import async_tools as at
 from tests.core.test_recordings import items_of
-from tests.support import SHARED, Steps, client_for, message, needs_shared, statuses
+from tests.support import ROOT, SHARED, Steps, client_for, data, message, needs_shared, statuses
 from tests.wires.server import Server, connected
 
 pytestmark = needs_shared("recordings")
@@ -80,6 +80,29 @@ async def test_a_recorded_tool_loop(name, tool, on):
         else:
             assert request["previous_response_id"] == response_of(exchange)["id"]
             assert request["input"] == [{**output, "output": call.output}]
+
+
+def test_every_recording_is_named_by_a_test():
+    tests = "".join(path.read_text("utf-8") for path in (ROOT / "tests").rglob("test_*.py"))
+    names = [path.stem for path in (SHARED / "recordings" / "wires").glob("*.json")]
+    assert names and [name for name in names if name.removeprefix("chat-") not in tests] == []
+
+
+async def test_a_recorded_custom_call_is_chained_on_a_socket():
+    first, second = exchanges = exchanges_of("ws-custom-tool-chained")
+    [declared] = first["request"]["tools"]
+
+    @at.read_tool(**{option: declared[option] for option in ("name", "description", "format")})
+    async def echo(text: str):
+        return text
+
+    async with replaying(exchanges, "websocket") as (wire, requests):
+        result = await at.Runner(wire, at.Executor([echo]), model="m").run("hi")
+    assert (result.text, data(result)) == ("CUSTOM_CASSETTE_OUTPUT_OK", ["CUSTOM_CASSETTE_OK"])
+    accepted = second["request"]
+    assert requests[1]["input"] == [{**accepted["input"][0], "output": result.calls[0].output}]
+    for field in ("type", "tools", "previous_response_id"):
+        assert requests[1][field] == accepted[field]
 
 
 @pytest.mark.parametrize("on", ["http", "websocket"])
