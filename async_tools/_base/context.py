@@ -8,6 +8,19 @@ from .records import Call
 Deps = TypeVar("Deps", covariant=True)
 
 
+class Origin:
+    """The run and the call's own record. A copy or a pickle of a context has neither."""
+
+    __slots__ = ("call", "run")
+
+    def __init__(self, run: Any, call: Call) -> None:
+        self.run = run
+        self.call = call
+
+    def __reduce__(self) -> tuple[type[None], tuple[()]]:
+        return type(None), ()
+
+
 @dataclass(frozen=True)
 class Context(Generic[Deps]):
     """What the application tells a tool. The model can neither see it nor set it."""
@@ -22,14 +35,12 @@ class Context(Generic[Deps]):
     """A copy of this call's record; in a batch, of the first. None outside a call."""
     state: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
     """One dict of JSON for the whole run."""
-    _origin: Any = field(default=None, repr=False, compare=False)
-    """The run and the call's own record."""
+    _origin: Origin | None = field(default=None, repr=False, compare=False)
 
     def emit(self, data: object) -> None:
         """Send `data` to the run's listener as a `CallEmitted`. Never blocks, in any thread."""
         if self._origin:
-            run, call = self._origin
-            run.observer.emitted(call, data)
+            self._origin.run.observer.emitted(self._origin.call, data)
         elif self.run_id:
             raise RuntimeError("ctx.emit works only in a call")
 

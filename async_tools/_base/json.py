@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -75,10 +76,18 @@ def copied(value: Any) -> Any:
     return [copied(each) for each in value] if type(value) is list else value
 
 
-def json_copy(value: Any, name: str) -> Any:
+def state_copy(state: object, name: str = "state") -> Json:
     """A copy that would come back the same from a journal. Raises `TypeError` with the path."""
-    try:
-        return _json_copy(value, name)
+    if not isinstance(state, Mapping | None):
+        raise TypeError(f"{name} must be a dict of JSON, not a {type(state).__name__}")
+    if not state:
+        return {}
+    with suppress(ValueError, RuntimeError):
+        copy: Json = from_json(to_json(state), allow_inf_nan=False, cache_strings="keys")
+        if copy == state:
+            return copy
+    try:  # slowly, to take tuples as lists or else to name the fault
+        return dict(_json_copy(dict(state), name))
     except RecursionError:
         raise TypeError(f"{name} must be JSON, but it holds itself or is too deep") from None
 

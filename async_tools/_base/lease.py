@@ -62,6 +62,11 @@ class Earlier:
     delegated: set[Place] = field(default_factory=set)
     """The open calls of sub-agents in which, at any depth, a write has begun."""
 
+    def reach(self, round: int) -> int:
+        """How many of this round's calls, from the first, it takes to include all of these."""
+        places = (*self.ended, *self.asked, *self.begun, *self.delegated)
+        return max((index + 1 for each, index in places if each == round), default=0)
+
 
 class Lease(Protocol):
     """One process's hold on one run. Each async method is one commit, and may raise `RunError`.

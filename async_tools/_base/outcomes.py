@@ -34,7 +34,7 @@ class Outcome(NamedTuple):
     error: BaseException | None = None
     """For the log alone."""
     value: Any = None
-    """What the tool returned, if the output has all of it."""
+    """What the tool returned, for a final tool's run."""
 
 
 def failure(code: str, message: str, error: BaseException | None = None) -> Outcome:
@@ -70,8 +70,10 @@ def success(value: Any, max_bytes: int, *, is_write: bool, truncate: bool = Fals
         return Outcome("ok", value.parts if is_content else encoded.decode(), None, value)
     if truncate:
         data = value.parts if is_content else from_json(encoded)["data"]
-        return _truncated(as_text(data).encode(), min(limit, _API_MAX_OUTPUT))
-    return too_large(len(encoded), limit, is_write=is_write)
+        outcome = _truncated(as_text(data).encode(), min(limit, _API_MAX_OUTPUT))
+    else:
+        outcome = too_large(len(encoded), limit, is_write=is_write)
+    return outcome._replace(value=value)
 
 
 def _truncated(text: bytes, limit: int) -> Outcome:
@@ -89,12 +91,10 @@ def _truncated(text: bytes, limit: int) -> Outcome:
         keep = min(keep - 1, keep * limit // len(output))
 
 
-def as_text(data: Any) -> str:
-    return (
-        data
-        if isinstance(data, str)
-        else _encode(data.parts if isinstance(data, Content) else data).decode()
-    )
+def as_text(value: Any) -> str:
+    """JSON, unless that would be a string."""
+    encoded = _encode(value.parts if isinstance(value, Content) else value)
+    return str(from_json(encoded)) if encoded[:1] == b'"' else encoded.decode()
 
 
 def value_of(outcome: Outcome) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import SecretStr
 
 from .errors import RunError
+from .json import canonical
 
 _MARK = {"$secret": True}
 
@@ -25,17 +26,22 @@ def restored(stored: Any, given: Any, path: str = "request") -> Any:
             return given
         message = f"{path} is a secret, which is not stored: pass it again in `request`"
         raise RunError(message, code="missing_secret")
+    if not _has_mark(stored):
+        return stored
     if type(stored) is dict:
         given = given if type(given) is dict else {}
         return {k: restored(each, given.get(k), f"{path}.{k}") for k, each in stored.items()}
-    if type(stored) is list:
-        # By likeness, not position: one server's token must never go to another.
-        others = [(hidden(each), each) for each in given] if type(given) is list else []
-        return [
-            restored(each, next((o for form, o in others if form == each), None), f"{path}[{n}]")
-            for n, each in enumerate(stored)
-        ]
-    return stored
+    # By likeness, not position: one server's token must never go to another.
+    alike = {canonical(hidden(each)): each for each in given} if type(given) is list else {}
+    return [
+        restored(each, alike.get(canonical(each)), f"{path}[{n}]") for n, each in enumerate(stored)
+    ]
+
+
+def _has_mark(value: Any) -> bool:
+    if type(value) is dict:
+        return value == _MARK or any(map(_has_mark, value.values()))
+    return type(value) is list and any(map(_has_mark, value))
 
 
 def revealed(value: Any) -> Any:

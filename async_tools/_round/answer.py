@@ -9,7 +9,7 @@ import anyio
 import anyio.abc
 import anyio.lowlevel
 
-from .._base.calls import read_call
+from .._base.calls import place_of, read_call
 from .._base.json import Json
 from .._base.outcomes import failure
 from .._base.records import Call, Round
@@ -87,6 +87,7 @@ class Answer:
             self._run.settle(checked, ENDED_FIRST, for_good=False)
         if self._run.progress.reply is None:  # what its early reads did goes with the response
             self._run.restore_state()
+            self._run.finals.clear()
 
     def so_far(self) -> Round:
         if (reply := self._run.progress.reply) is None:
@@ -110,7 +111,9 @@ class Answer:
         """Check each call, and keep the early ones that were right. Returns the others."""
         run, items, unstarted = self._run, reply.calls(), []
         past_a_write = False
-        for index, item in enumerate(items[: run.limits.max_calls]):
+        # A resume may bring a lower limit, which cannot undo what was done under the old one.
+        most = max(run.limits.max_calls, run.earlier.reach(run.round))
+        for index, item in enumerate(items[:most]):
             if not past_a_write and index in self._early and self._early[index].is_still(item):
                 checked = self._early.pop(index).checked
                 checked.call.call_id = item.get("call_id") or ""
@@ -123,6 +126,7 @@ class Answer:
             if task:
                 task.cancel()
             run.settle(checked, failure("cancelled", "The call changed after it had started."))
+            run.finals.pop(place_of(checked.call), None)
         self._early.clear()
         if run.progress.reply is None:
             run.progress.receive(reply)
@@ -136,7 +140,7 @@ class Answer:
     def _refuse_excess(self, items: list[Json]) -> None:
         run, most = self._run, self._run.limits.max_calls
         refusal = failure("too_many_calls", f"Not run: a response may make at most {most} calls.")
-        for index in range(most, len(items)):
+        for index in range(len(self._calls), len(items)):
             call, _ = read_call(items[index], run.round, index, run.limits.max_argument_bytes)
             call.status, call.output = refusal.status, refusal.output
             self._excess.append(call)

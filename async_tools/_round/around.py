@@ -1,6 +1,7 @@
 """The seam around a call: the application's hooks, outermost first, and then the tool."""
 
 import inspect
+import math
 from collections.abc import Awaitable, Callable
 from copy import deepcopy
 from functools import partial
@@ -41,7 +42,7 @@ async def around(attempt: Attempt) -> list[Any]:
         return await _Batch(attempt, deadline).run()
 
     async def proceed() -> Any:
-        return _unwrap(*await attempt.invoke(attempt.calls, deadline))
+        return _unwrap(*await attempt.invoke(attempt.calls, deadline - anyio.current_time()))
 
     return [await _hooks(attempt, attempt.calls[0], proceed, anyio.CancelScope(deadline=deadline))]
 
@@ -117,7 +118,8 @@ class _Batch:
         size = len(self._attempt.calls)
         while batch := self._gathered[:size]:
             del self._gathered[:size]
-            values = await self._attempt.invoke([each[0] for each in batch], self._deadline)
+            left = self._deadline - anyio.current_time()
+            values = await self._attempt.invoke([each[0] for each in batch], left)
             for (_, box, arrived), value in zip(batch, values, strict=True):
                 box.append(value)
                 arrived.set()
@@ -129,7 +131,6 @@ class _Write:
 
     def __init__(self, attempt: Attempt, deadline: float) -> None:
         self._attempt = attempt
-        self._deadline = deadline
         self._clock = anyio.CancelScope(deadline=deadline)
         self._may_proceed = True
         self._values: list[Any] = []
@@ -168,12 +169,17 @@ class _Write:
         return _unwrap(*self._values)
 
     async def _write(self) -> None:
-        attempt = self._attempt
+        attempt, clock = self._attempt, self._clock
         await anyio.lowlevel.checkpoint_if_cancelled()
-        # The hooks of a write that has begun outlast a cancellation too, or its data would be lost.
-        self._clock.shield = not attempt.tool.agent
+        if (left := clock.deadline - anyio.current_time()) <= 0:
+            return  # it could only be torn in half
+        # The waits for a thread and for the journal are not the call's time. And the hooks of a
+        # write that has begun outlast a cancellation too, or its data would be lost.
+        clock.deadline, clock.shield = math.inf, not attempt.tool.agent
         try:
-            self._values = await attempt.invoke(attempt.calls, self._deadline)
+            self._values = await attempt.invoke(attempt.calls, left)
         finally:
-            self._clock.shield = bool(self._values)
+            began = attempt.committed_at
+            clock.deadline = (anyio.current_time() if began is None else began) + left
+            clock.shield = began is not None
         self._ended.set()

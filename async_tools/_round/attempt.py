@@ -5,6 +5,8 @@ from collections.abc import Awaitable
 from copy import deepcopy
 from typing import Any
 
+import anyio
+
 from .._base.lease import Intent
 from .check import Checked
 from .invoke import invoke
@@ -13,7 +15,7 @@ from .slots import Slot
 
 
 class Attempt:
-    __slots__ = ("_began", "calls", "intent", "run", "slot", "tool")
+    __slots__ = ("_began", "calls", "committed_at", "intent", "run", "slot", "tool")
 
     def __init__(
         self, run: Run, calls: list[Checked], slot: Slot | None, intent: Intent | None
@@ -23,17 +25,18 @@ class Attempt:
         self.tool = calls[0].tool
         self.slot = slot
         self.intent = intent
+        self.committed_at: float | None = None
+        """When a write's intent was recorded, by the event loop's clock."""
         self._began = 0.0
 
-    def invoke(self, calls: list[Checked], deadline: float | None = None) -> Awaitable[list[Any]]:
-        """With a `deadline` the caller is a hook, which may come again."""
+    def invoke(self, calls: list[Checked], seconds: float | None = None) -> Awaitable[list[Any]]:
         run, tool = self.run, self.tool
         arguments = [each.call.arguments if tool.remote else each.arguments for each in calls]
-        if deadline and not self.intent:
+        if run.kit.around_call and not self.intent:  # a hook may repeat a read
             arguments = deepcopy(arguments)
         wants_context = tool.context_parameter or tool.remote
         ctx = run.context(calls[0].call, self.intent) if wants_context else None
-        return invoke(tool, ctx, arguments, run.limits, self.slot, self._begin, deadline)
+        return invoke(tool, ctx, arguments, run.limits, self.slot, self._begin, seconds)
 
     def start_clock(self) -> None:
         if not self._began:
@@ -54,5 +57,6 @@ class Attempt:
     async def _begin(self) -> None:
         if self.intent and not self.tool.agent:  # a sub-agent's writes record their own
             await self.run.begin_write(self.calls[0].call, self.intent)
+            self.committed_at = anyio.current_time()
         self.mark_started()
         self.start_clock()

@@ -6,7 +6,7 @@ from uuid import uuid4
 from .._base.callbacks import hook_list
 from .._base.chat_reply import as_completion, response_of
 from .._base.chat_tools import ChatTools
-from .._base.json import json_copy
+from .._base.json import state_copy
 from .._base.limits import Limits, require_limits
 from .._base.outbox import Listener
 from .._base.progress import Progress
@@ -68,9 +68,7 @@ class Executor:
         progress.limits, reply.custom = require_limits(limits), progress.custom_tools()
         run = Run(run_id or uuid4().hex, self._kit, caller, progress)
         if state is not None:  # the caller has the loop, and so keeps the one dict
-            if not isinstance(state, dict):
-                raise TypeError(f"state must be a dict of JSON, not a {type(state).__name__}")
-            run.state, progress.state = state, json_copy(state, "state")
+            run.state, progress.state = state, state_copy(state)
         return await in_own_task(lambda: _answer(run, reply))
 
 

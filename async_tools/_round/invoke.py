@@ -25,24 +25,25 @@ async def invoke(
     limits: Limits,
     slot: Slot | None = None,
     begin: Callable[[], Awaitable[None]] | None = None,
-    deadline: float | None = None,
+    seconds: float | None = None,
 ) -> list[Any]:
     """For each call's arguments: its value, its exception, or a ready `Outcome`.
 
-    `begin` is awaited when nothing else is left to wait for. From then on a write is shielded.
+    `begin` is awaited when nothing else is left to wait for. From then on a write is shielded, and
+    the tool has its timeout, or the `seconds` that hooks have left of it.
     """
     thread = None if tool.is_async or tool.remote else Thread(tool.name, slot)
-    if thread and (refusal := await thread.take(timeout_of(tool, limits), deadline)):
+    if thread and (refusal := await thread.take(timeout_of(tool, limits))):
         return [refusal] * len(calls)
     try:
         if begin and tool.kind == "write" and not tool.agent:
             await anyio.lowlevel.checkpoint_if_cancelled()
             with anyio.CancelScope(shield=True):
                 await begin()
-                return await _attempt(tool, ctx, calls, limits, thread, deadline)
+                return await _attempt(tool, ctx, calls, limits, thread, seconds)
         if begin:
             await begin()
-        return await _attempt(tool, ctx, calls, limits, thread, deadline)
+        return await _attempt(tool, ctx, calls, limits, thread, seconds)
     finally:
         if thread:
             thread.give_back()
@@ -59,10 +60,10 @@ async def _attempt(
     calls: list[Json],
     limits: Limits,
     thread: Thread | None,
-    deadline: float | None,
+    seconds: float | None,
 ) -> list[Any]:
     is_write, timeout = tool.kind == "write", timeout_of(tool, limits)
-    deadline = deadline or anyio.current_time() + timeout
+    deadline = anyio.current_time() + (timeout if seconds is None else seconds)
     try:
         # A thread cannot be cancelled, so it is awaited until it ends or times out.
         with anyio.CancelScope(deadline=deadline, shield=thread is not None) as scope:

@@ -10,9 +10,9 @@ import anyio
 
 from .._base.callbacks import require_callback
 from .._base.calls import Place, place_of
-from .._base.context import Context
+from .._base.context import Context, Origin
 from .._base.errors import RunError
-from .._base.json import Json, copied, json_copy
+from .._base.json import Json, copied, state_copy
 from .._base.lease import Earlier, Intent, Lease
 from .._base.limits import Limits
 from .._base.log import Log
@@ -76,6 +76,7 @@ class Run:
         self.in_doubt = {*self.earlier.begun, *self.earlier.delegated}
         """The open calls that may already have taken effect."""
         self.edits: dict[Place, Json] = {}
+        self.delegating: set[Place] = set()
         self.finals: dict[Place, Any] = {}
         self.log = Log(run_id)
         self.outbox = Outbox(caller.on_event, self.log) if caller.on_event else None
@@ -118,7 +119,7 @@ class Run:
             run_id=self.id,
             call=call and call_with(call, copied(call.arguments)),
             state=self.state,
-            _origin=call and (self, call),
+            _origin=Origin(self, call) if call else None,
         )
 
     def delivering_events(self) -> AbstractAsyncContextManager[None]:
@@ -140,10 +141,12 @@ class Run:
                 clock.deadline = anyio.current_time() + seconds
 
     def keep_state(self) -> None:
-        try:
-            self.progress.state = json_copy(self.state, "ctx.state")
-        except TypeError as error:
-            raise RunError(str(error), code="state") from None
+        """A sub-agent's commit stores its callers' outcomes too, and so needs their state."""
+        for run in self.lineage() if self.lease else (self,):
+            try:
+                run.progress.state = state_copy(run.state, "ctx.state")
+            except TypeError as error:
+                raise RunError(str(error), code="state") from None
 
     def restore_state(self) -> None:
         self.state.clear()
@@ -178,7 +181,7 @@ class Run:
             if place in self.edits:
                 outcome = telling_of_edit(outcome, self.edits[place])
         call.status, call.output = outcome.status, outcome.output
-        if outcome.value is not None and checked.tool.final:
+        if outcome.value is not None and checked.tool.final and outcome.status == "ok":
             self.finals[place_of(call)] = outcome.value
         if for_good:
             self.remember(checked)

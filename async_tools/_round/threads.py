@@ -25,9 +25,9 @@ class Thread:
         self._slot = slot
         self._pool = anyio.to_thread.current_default_thread_limiter()
 
-    async def take(self, timeout: float, deadline: float | None) -> Outcome | None:
+    async def take(self, timeout: float) -> Outcome | None:
         """The refusal, if there is no thread to be had."""
-        with anyio.CancelScope(deadline=deadline or anyio.current_time() + timeout) as wait:
+        with anyio.move_on_after(timeout) as wait:
             await self._pool.acquire_on_behalf_of(self)
         if wait.cancelled_caught:
             return failure("timeout", f"Not run: no thread was free within {timeout:g} s.")

@@ -57,6 +57,8 @@ class Watch:
         self.result.status, self.result.reason = "failed", str(self.error)
         self.result.pending = []
         self.error.result = self.result
+        if self.answer:
+            self.answer.abandon()
 
     def fill_in(self) -> None:
         result, progress = self.result, self._run.progress

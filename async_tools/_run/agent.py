@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from .._base.context import Context
+from .._base.calls import place_of
+from .._base.context import Context, Origin
 from .._base.errors import Halt, RunError
 from .._base.json import Json, clip
 from .._base.outcomes import Outcome, failure, outcome_unknown
@@ -33,9 +34,9 @@ def agent_tool(
     has_writes = any(tool.kind == "write" for tool in kit.tools.values())
 
     async def delegate(ctx: Context[Any], input: _Task) -> object:
-        if not ctx._origin:
-            raise RuntimeError(f"sub-agent {name!r} runs only as a tool; use its runner's run()")
-        outer, call = ctx._origin
+        if not ctx._origin or (has_writes and not _is_its_own_call(ctx._origin, kit)):
+            raise RuntimeError(f"sub-agent {name!r} must be called by the model, not by a tool")
+        outer, call = ctx._origin.run, ctx._origin.call
         progress = begin([{"role": "user", "content": input}])
         try:
             lease = await outer.lease.inner(call, progress) if outer.lease and has_writes else None
@@ -44,7 +45,7 @@ def agent_tool(
         progress = lease.progress if lease else progress
         progress.unknown_writes |= outer.progress.unknown_writes
         listener = ctx.emit if outer.outbox else None
-        caller = Caller(ctx.deps, ctx.user, outer.caller.approve, listener, ctx._origin)
+        caller = Caller(ctx.deps, ctx.user, outer.caller.approve, listener, (outer, call))
         run = Run(f"{outer.id}/{call.round}.{call.index}", kit, caller, progress, lease)
         cause = None
         try:
@@ -57,10 +58,19 @@ def agent_tool(
             raise Halt("paused", pending=result.pending)
         if result.status == "completed":
             return result.text
-        return _unfinished(result, (call.round, call.index) in outer.in_doubt, cause)
+        return _unfinished(result, place_of(call) in outer.in_doubt, cause)
 
     tool = declare("write" if has_writes else "read", delegate, name=name, description=description)
     return as_function(replace(tool, approval=False, agent=kit))
+
+
+def _is_its_own_call(origin: Origin, kit: Kit) -> bool:
+    """Its writes are ordered and journalled under one call, so it runs once, as its tool."""
+    run, place = origin.run, place_of(origin.call)
+    if run.own_tools[origin.call.name].agent is not kit or place in run.delegating:
+        return False
+    run.delegating.add(place)
+    return True
 
 
 def _unfinished(result: Result[Any], has_written: bool, cause: RunError | None) -> Outcome:

@@ -1,5 +1,7 @@
 """Tell when a conversation is over. No I/O."""
 
+from collections.abc import Iterator
+
 from .._base.calls import place_of
 from .._base.outcomes import Outcome, as_text, value_of
 from .._base.progress import Ending
@@ -18,7 +20,9 @@ def ending_of(run: Run, answered: Round) -> Ending | None:
         if call.status == "ok" and call.name in run.tools and run.tools[call.name].final:
             sent = value_of(Outcome(call.status, call.output))  # all that is left after a resume
             value = run.finals.get(place_of(call), sent)
-            return Ending("completed", None, as_text(sent), value)
+            return Ending(
+                "completed", None, as_text(sent if isinstance(value, Iterator) else value), value
+            )
     if reply.cut_short:
         return Ending("incomplete", reply.cut_short, reply.text())
     if answered.calls and not run.must_answer:

@@ -68,6 +68,7 @@ async def _carry_on(run: Run, asker: Asker, watch: Watch, answer_type: AnswerTyp
                 await run.lease.release(watch.result, resumable=resumable, code=code)
         except RunError as error:
             watch.fail(error)
+            watch.fill_in()
 
 
 def _wind_up(run: Run, watch: Watch) -> bool:
@@ -85,6 +86,9 @@ def _wind_up(run: Run, watch: Watch) -> bool:
     )
     if result.status == "paused":
         result.text = progress.text()
+    elif result.status == "timeout" and progress.ending and not resumable:
+        # It was a late write that took the time, and that has ended.
+        result.status, result.reason, result.text, result.output = progress.ending
     if not resumable:
         if watch.answer:
             progress.advance(watch.answer.so_far())

@@ -10,7 +10,7 @@ from typing_extensions import TypeVar
 from .._base.callbacks import hook_list
 from .._base.errors import RunError
 from .._base.events import Event
-from .._base.json import Json, json_copy, plain_items
+from .._base.json import Json, plain_items, state_copy
 from .._base.lease import Journal
 from .._base.limits import Limits, require_limits
 from .._base.outbox import Listener
@@ -113,7 +113,7 @@ class Runner:
         _apply(progress, fields, names, require_limits(limits))
         if fields:
             self._models[0].wire._check(progress.request)
-        progress.state = _state(state)
+        progress.state = state_copy(state)
         known_as = uuid4().hex if run_id is None else run_id
 
         async def work() -> Result[Output]:
@@ -206,17 +206,13 @@ def _apply(
         progress.request = without_nulls(progress.request | hidden(fields))
     if names is not None:
         progress.tools = {name: progress.tools[name] for name in names if name in progress.tools}
+        if progress.offered is not None:
+            progress.offered = [name for name in progress.offered if name in progress.tools]
     progress.limits = limits or progress.limits
 
 
 def _answer_type(output: object) -> AnswerType | None:
     return None if output is None else answer_type(output)
-
-
-def _state(state: object) -> Json:
-    if not isinstance(state, Mapping | None):
-        raise TypeError(f"state must be a dict of JSON, not a {type(state).__name__}")
-    return dict(json_copy(dict(state), "state")) if state else {}
 
 
 def _items(input: str | Iterable[Any]) -> list[Json]:

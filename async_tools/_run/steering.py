@@ -21,6 +21,18 @@ from .._round.invoke import caught
 from .._round.run import Run
 
 BeforeRound = Callable[[Context[Any], "NextRound"], object]
+_MEMBERS = {
+    "number",
+    "usage",
+    "calls",
+    "request",
+    "tools",
+    "input",
+    "_progress",
+    "_fields",
+    "_items",
+    "_stopped",
+}
 
 
 class NextRound:
@@ -85,6 +97,8 @@ async def steer(
                 raise round._stopped
         run.offer(_tools(round.tools, run.progress.tools))
         touched = vars(round)
+        for name in touched.keys() - _MEMBERS:
+            raise AttributeError(f"round has no {name!r}; a body field goes in round.request")
         new_fields = _fields(round.request, fields) if "request" in touched else fields
         new_items = _items(round.input) if "input" in touched else round._items
         if new_items is not items:

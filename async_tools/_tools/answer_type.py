@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json
 
-from .._base.json import Json
+from .._base.json import Json, snapshot
 from .._base.records import Result
 from .schemas import resolve
 from .strict import NotStrict, strict_schema
@@ -39,10 +39,8 @@ class AnswerType:
         if result.status not in ("completed", "round_limit"):
             return
         # A final tool's string stands in `text` as it is, not as JSON.
-        is_text, result.output = (
-            isinstance(result.output, str) and result.output == result.text,
-            None,
-        )
+        given, result.output = result.output, None
+        is_text = given is not None and snapshot(given) == result.text
         try:
             answer = result.text if is_text else from_json(result.text, allow_inf_nan=False)
             result.output = self._unwrap(answer)

@@ -113,6 +113,8 @@ def declare(
 
 def _check_function(name: str, function: Callable[..., Any]) -> None:
     require_name(name, "pass name=...")
+    if getattr(getattr(function, _ATTRIBUTE, None), "agent", None):
+        raise TypeError("a sub-agent is a tool already; steer it with around_call or before_round")
     ways = (function, type(function).__call__)
     if any(inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each) for each in ways):
         raise TypeError("a tool returns its result; collect what it yields into a list")

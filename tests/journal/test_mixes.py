@@ -4,7 +4,7 @@ import itertools
 
 import anyio
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import async_tools as at
@@ -114,6 +114,7 @@ async def play(mix, journal):
     deadline=None,
     database=None,
     suppress_health_check=list(HealthCheck),
+    phases=[Phase.generate],  # each example takes too long to shrink
 )
 @given(mixes)
 def test_any_mix_with_a_journal(address, monkeypatch, mix):
@@ -132,6 +133,7 @@ def test_any_mix_with_a_journal(address, monkeypatch, mix):
     deadline=None,
     database=None,
     suppress_health_check=list(HealthCheck),
+    phases=[Phase.generate],  # each example takes too long to shrink
 )
 @given(mixes)
 def test_any_mix_without_one(backend, monkeypatch, mix):

@@ -1,3 +1,5 @@
+from functools import wraps
+
 import anyio
 import pytest
 
@@ -116,3 +118,31 @@ def test_its_schema():
     assert (schema["description"], schema["parameters"]["required"]) == ("Helps.", ["input"])
     with pytest.raises(ValueError, match="description"):
         scripted_runner([], [])[0].as_tool(name="agent", description="")
+
+
+def test_a_hook_around_it_can_be_cancelled_after_it_has_ended(on_virtual_clock):
+    async def hangs(ctx, call, proceed):
+        await proceed()
+        await anyio.sleep_forever()
+
+    executor = at.Executor([agent([world()[1]], [[call("pay")], "done"])], around_call=hangs)
+    answered = on_virtual_clock(lambda: executor.execute([ASK], approve=yes))
+    assert statuses(answered) == ["outcome_unknown"]
+
+
+async def test_one_that_writes_runs_only_as_the_models_own_call():
+    _, pay, ran = world()
+    inner = agent([pay], [[call("pay")], "done"])
+
+    @at.read_tool
+    async def wrapper(ctx: at.Context):
+        return await inner(ctx, "task")
+
+    @wraps(inner)
+    async def twice(ctx, input):
+        return [await inner(ctx, input), await inner(ctx, input)]
+
+    answered = await execute([wrapper, twice], [call("wrapper"), ASK], approve=yes)
+    assert (statuses(answered), ran) == (["internal_error", "outcome_unknown"], ["pay"])
+    with pytest.raises(TypeError, match="a tool already"):
+        at.write_tool(inner)

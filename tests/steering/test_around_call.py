@@ -222,3 +222,15 @@ def test_a_hook_of_the_wrong_shape_is_named():
         TypeError, match=r"around_call must be a function of \(ctx, call, proceed\)"
     ):
         at.Executor([], around_call=[lambda call, proceed: None])
+
+
+def test_a_write_whose_hook_has_used_up_the_time_does_not_begin(on_virtual_clock):
+    async def dawdles(ctx, call, proceed):
+        with anyio.CancelScope(shield=True):
+            await anyio.sleep(31)
+            with anyio.move_on_after(1):
+                return await proceed()
+
+    tools, ran = world()
+    answered = on_virtual_clock(lambda: through(dawdles, tools, [call("write")]))
+    assert (statuses(answered), ran) == (["skipped"], [])

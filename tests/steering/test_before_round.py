@@ -82,6 +82,7 @@ async def test_what_a_hook_edits_in_place_is_sent_but_not_kept(stage):
         (lambda round: round.request.update(conversation="c"), "cannot change 'conversation'"),
         (lambda round: round.request.pop("model"), "no 'model'"),
         (lambda round: round.trim(max_bytes=0), "max_bytes"),
+        (lambda round: setattr(round, "model", "mini"), "round has no 'model'"),
         (lambda round: 1 / 0, "ZeroDivisionError"),
     ],
 )

@@ -1,7 +1,10 @@
 """Beyond a tool's arguments: state, progress, ending the run, long outputs."""
 
 import json
+import pickle
 import threading
+from copy import deepcopy
+from dataclasses import asdict
 from datetime import date
 
 import anyio
@@ -10,7 +13,7 @@ from pydantic import BaseModel
 
 import async_tools as at
 from async_tools.events import CallEmitted, CallEnded, ReasoningDelta, ResponseEnded
-from async_tools.testing import call, reasoning, usage
+from async_tools.testing import call, error, reasoning, usage
 from tests.support import bodies, data, execute, of_kind, scripted_runner, statuses, yes
 
 
@@ -130,6 +133,7 @@ class Quote(BaseModel):
         ("你好", str, "completed", "你好", "你好"),
         (Quote(price=2), None, "completed", '{"price":2.0}', Quote(price=2)),
         ({"price": 2}, Quote, "completed", '{"price":2}', Quote(price=2)),
+        (date(2020, 1, 2), date, "completed", "2020-01-02", date(2020, 1, 2)),
         ([1], list[int], "completed", "[1]", [1]),
         (None, None, "completed", "null", None),
         ({"cost": 2}, Quote, "invalid_output", '{"cost":2}', None),
@@ -182,3 +186,23 @@ async def test_a_tools_own_cap_and_truncation(value):
 def test_a_wrong_option_is_named(option):
     with pytest.raises((TypeError, ValueError), match=f"tool 't': {next(iter(option))} must be"):
         at.read_tool(lambda: 1, name="t", **option)
+
+
+async def test_a_context_can_be_copied_and_pickled():
+    @at.read_tool
+    async def copies(ctx: at.Context):
+        return [deepcopy(ctx) == pickle.loads(pickle.dumps(ctx)) == ctx, asdict(ctx)["user"]]
+
+    assert data(await execute([copies], [call("copies")], user="ada")) == [[True, "ada"]]
+
+
+async def test_a_final_value_is_whole_and_is_never_a_discarded_responses():
+    values = ["discarded", None]
+    tools = [
+        at.read_tool(lambda: values.pop(0), name="answer", final=True),
+        at.write_tool(lambda: "x" * 99, name="long", final=True, max_output_bytes=50),
+    ]
+    said = [[call("answer"), "So", error(retry_after=0)], [call("answer")], [call("long")]]
+    runner, _ = scripted_runner(tools, lambda _: said.pop(0), retries=1, pace={"per_word": 0.05})
+    assert (await runner.run("hi")).output != "discarded"
+    assert (await runner.run("hi", approve=yes)).text == "x" * 99
