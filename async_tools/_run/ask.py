@@ -52,7 +52,7 @@ class Asker(ExitStack):
         fields = next_fields(self._request, progress)
         body = body_of(fields, progress.items, progress, must_answer=False)
         try:
-            self._models.current.wire._check(body)
+            self._models.check(body)
         except ValueError as error:
             raise RunError(f"the run cannot go on over this wire: {error}", code="api") from None
 

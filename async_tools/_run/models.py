@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from .._base.json import Json
 from .._model.http import Http
+from .._model.request import SERVER_STATE
 from .._model.wire import Wire, WireError
 
 _FIRST_DELAY = 0.5
@@ -45,9 +46,8 @@ class Models:
 
     def __init__(self, models: list[Model], retries: int | None, request: Json) -> None:
         self.current = self._home = models[0]
-        # Another client's server does not have the conversation.
-        is_tied = "conversation" in request or "previous_response_id" in request
-        self._rest = [each for each in models[1:] if not (is_tied and self._is_away(each))]
+        state = {name: request[name] for name in SERVER_STATE if name in request}
+        self._rest = [each for each in models[1:] if not state or self._can_share(each, state)]
         self._retries = retries
         self._may_take_back = retries is not None or len(models) > 1
         self._failures = 0
@@ -72,6 +72,23 @@ class Models:
             self.current, self._failures = self._rest.pop(0), 0
             return 0
         return None
+
+    def check(self, body: Json) -> None:
+        """Raise `ValueError` now for what would fail in its turn, perhaps after a write."""
+        self.current.wire._check(body)
+        for wire, name in self._rest:
+            try:
+                wire._check({**body, "model": name})
+            except ValueError as error:
+                raise ValueError(f"fallback {name!r}: {error}") from None
+
+    def _can_share(self, model: Model, state: Json) -> bool:
+        """Another client's server does not have the conversation, and Chat has none."""
+        try:
+            model.wire._check({"model": model.name, **state})
+        except ValueError:
+            return False
+        return not self._is_away(model)
 
     def _is_away(self, model: Model) -> bool:
         return model.wire._client is not self._home.wire._client

@@ -112,7 +112,7 @@ class Runner:
         progress = self._progress(_items(input))
         _apply(progress, fields, names, require_limits(limits))
         if fields:
-            self._models[0].wire._check(progress.request)
+            Models(self._models, self._retries, progress.request).check(progress.request)
         progress.state = state_copy(state)
         known_as = uuid4().hex if run_id is None else run_id
 

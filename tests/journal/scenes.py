@@ -38,7 +38,7 @@ class World:
         def sync_write(name: str):
             self.began[name] += 1
 
-        rules = {
+        self.rules = rules = {
             "authorize": lambda ctx, arguments: "forbid" not in arguments["name"],
             "approval": lambda ctx, arguments: "free" not in arguments["name"],
         }

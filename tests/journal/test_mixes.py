@@ -1,6 +1,7 @@
 """Random scripts, hooks, broken responses, sub-agents and cancellation, with a journal or none."""
 
 import itertools
+from contextlib import nullcontext
 
 import anyio
 import pytest
@@ -60,7 +61,7 @@ def build(world, mix):
     read, _, write = world.tools[:3]
     world.tools += [
         at.read_tool(read, name="brief_read", timeout=0.01),
-        at.write_tool(write, name="brief_write", timeout=0.01),
+        at.write_tool(write, name="brief_write", timeout=0.01, **world.rules),
     ]
     agents = []
 
@@ -87,8 +88,15 @@ def build(world, mix):
     return world.runner(script, agents, around_call=misbehave, retries=1, fallback=[spare])
 
 
-async def play(mix, journal):
-    before, run_id, heard = running_tasks(), next(run_ids), []
+async def play(mix, address=None):
+    before = running_tasks()
+    async with open_journal(address) if address else nullcontext() as journal:
+        await play_with(mix, journal)
+    assert running_tasks() <= before
+
+
+async def play_with(mix, journal):
+    run_id, heard = next(run_ids), []
 
     def listen(event):
         heard.append(event)
@@ -104,7 +112,6 @@ async def play(mix, journal):
         result = await world.drive(runner, run_id) if journal else heard[-1].result
     world.check(result)
     assert result.status == "completed" or (scope.cancel_called and not journal)
-    assert running_tasks() <= before
 
 
 @pytest.mark.parametrize("address", ["sqlite", "postgres"], indirect=True)
@@ -118,12 +125,8 @@ async def play(mix, journal):
 )
 @given(mixes)
 def test_any_mix_with_a_journal(address, monkeypatch, mix):
-    async def main():
-        async with open_journal(address) as journal:
-            await play(mix, journal)
-
     monkeypatch.setattr("async_tools._run.models._FIRST_DELAY", 0)
-    anyio.run(main)
+    anyio.run(play, mix, address)
 
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])

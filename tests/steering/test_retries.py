@@ -5,6 +5,7 @@ from pydantic import SecretStr
 import async_tools as at
 from async_tools.events import CallEnded, CallStarted, RoundDiscarded, RoundStarted
 from async_tools.testing import ScriptedModel, broken, call, error, reasoning, usage
+from async_tools.wires import Chat
 from tests.support import data, of_kind, scripted_runner, statuses, yes
 
 
@@ -163,3 +164,13 @@ async def test_a_discarded_response_is_logged_and_a_secret_is_only_ever_sent(cap
     assert "round_discarded" in caplog.text
     assert "t0ps3cret" not in f"{caplog.text} {raised.value} {raised.value.result}"
     assert statuses(raised.value.result) == []
+
+
+async def test_a_request_that_a_fallback_could_not_send_is_refused_at_once():
+    model = ScriptedModel(["done"])
+    client = model.client()
+    runner = at.Runner(client, at.Executor([]), model="m", fallback=[(Chat(client), "spare")])
+    with pytest.raises(ValueError, match=r"fallback 'spare'.*web_search"):
+        await runner.run("hi", request={"tools": [{"type": "web_search"}]})
+    assert model.requests == []
+    assert (await runner.run("hi", request={"conversation": "passed over"})).text == "done"
