@@ -68,11 +68,12 @@ class ChatCalls:
             own = self._by_id.get(given)
             call = call if call and (own is None or given == call.id) else own
         elif call and call.name:
-            is_same = call.id and given in ("", call.id) and "index" in fragment
+            # A server that gave this call an id and an index would give the next its own.
+            is_same = call.id in self._by_id and given in ("", call.id) and "index" in fragment
             if is_same and name != call.name and not call.deltas:
                 call.name, is_new = call.name + name, False  # the name comes in pieces too
-            elif given:
-                is_new = given != call.id or name != call.name
+            elif given or is_same:
+                is_new = given not in ("", call.id) or name != call.name
             else:
                 is_new = name != call.name or (call.closed is not None and text[:1] == "{")
             call = None if is_new else call

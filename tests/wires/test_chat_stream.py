@@ -110,6 +110,13 @@ FRAGMENTS = {
         fragment("f", TWO, index=2, id="a"),
         fragment("f", '{ "what":2 }', index=3, id="a"),
     ],
+    "told again by name, without the id": [
+        fragment("f", ONE, index=0, id="a"),
+        fragment("f", ONE, index=0),
+        fragment("f", "{}", index=1, id="b"),
+        fragment("f", TWO, index=1),
+    ],
+    "one index and no id": [fragment("f", ONE, index=0), fragment("f", TWO, index=0)],
     "an empty object first": [
         fragment("f", "{}", index=0, id="a"),
         fragment(None, ONE, index=0),
