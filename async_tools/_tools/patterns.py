@@ -9,7 +9,7 @@ from functools import lru_cache
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from .._base.json import Json
-from .schemas import rewritten
+from .schemas import resolve, rewritten
 
 # Word edges, and operations on sets, where other dialects have plain characters.
 _OTHER_MEANING_IN_RUST = re.compile(r"\\[<>]|&&|--|~~|\[[^\]]*\[")
@@ -41,7 +41,13 @@ def drop_patterns(node: Json, is_kept: Callable[[str], object] = suits_python) -
 
 
 def checkable(schema: Json, *, by_python: bool = False) -> Json:
-    """Without the patterns that cannot be checked here, for a schema that its owner checks too."""
+    """Without what cannot be checked here, for a schema that its owner checks too."""
     is_kept = suits_python if by_python else matcher
-    result: Json = rewritten(schema, lambda node: drop_patterns(node, is_kept))
+
+    def loosen(node: Json) -> None:
+        drop_patterns(node, is_kept)
+        if str(node.get("$ref")).startswith("#/") and resolve(schema, node["$ref"]) == {}:
+            del node["$ref"]
+
+    result: Json = rewritten(schema, loosen)
     return result

@@ -37,6 +37,10 @@ TOOLS = [
 ]
 ODD_TOOLS = [tool("a.b"), tool("a_b"), tool("broken", {"properties": {"n": {"type": "whole"}}})]
 LETTERS = {"type": "string", "pattern": r"^\p{L}+$"}
+LOST = {
+    "properties": {"gone": {"$ref": "#/$defs/Gone"}, "n": {"$ref": "#/$defs/N"}},
+    "$defs": {"N": NUMBER},
+}
 AWKWARD_TOOLS = [
     tool("plain"),
     tool(
@@ -46,6 +50,7 @@ AWKWARD_TOOLS = [
     ),
     tool("either", {"anyOf": [{"properties": {n: NUMBER}, "required": [n]} for n in "ab"]}),
     tool("keyed", {"patternProperties": {r"^\p{L}$": NUMBER}, "additionalProperties": False}),
+    tool("lost", LOST, output_schema={"type": "object", "properties": {"name": {"$ref": "#/x"}}}),
 ]
 
 

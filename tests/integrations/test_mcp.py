@@ -187,6 +187,13 @@ async def test_schemas_that_the_api_refuses_cost_no_tool():
     assert "anyOf" not in sent
 
 
+async def test_a_reference_that_leads_nowhere_is_left_to_the_server():
+    calls = [call("lost", gone={"a": 1}, n=1), call("lost", n="many")]
+    async with connect("awkward") as session:
+        answered = await execute(await tools(session), calls, approve=yes)
+    assert statuses(answered) == ["ok", "invalid_arguments"]
+
+
 async def test_an_error_from_a_write_promises_nothing_unless_it_is_atomic(session, caplog):
     calls = [call("reply", isError=True, content=[text("Out of stock.")])]
     refused = [{"ok": False, "error": "Out of stock.", "code": "tool_error"}]
