@@ -61,6 +61,8 @@ class Round:
     items: list[Any]
     """The response's items as they are to be replayed, then the outputs."""
     calls: list[Call]
+    final: Call | None = None
+    """The first call of a `final` tool that succeeded."""
 
     @property
     def messages(self) -> list[Any]:

@@ -59,6 +59,8 @@ class StreamReader:
         """Events that arrived together. With the last among them, no call gains by a head start."""
         if events and events[-1].get("type") == "response.completed":
             self._may_start_early = False
+        elif len(events) > 1 and events[-2].get("type") == "error":  # the last may say what it cost
+            events[-2].setdefault("usage", _response_of(events[-1]).get("usage"))
         for event in events:
             if not self.ended:
                 self.read(event)

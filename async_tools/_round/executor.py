@@ -56,16 +56,18 @@ class Executor:
         approve: Approver | None = None,
         on_event: Listener | None = None,
         run_id: str | None = None,
+        tools: Iterable[str] | None = None,
         state: dict[str, Any] | None = None,
         limits: Limits | None = None,
     ) -> Round:
         """Answer each call of a response or its items, or of a Chat completion or its message."""
         if completion := as_completion(response):
-            tools = request_tools(tool.schema for tool in self._kit.tools.values())
-            response = response_of(completion, ChatTools(tools))
+            schemas = request_tools(tool.schema for tool in self._kit.tools.values())
+            response = response_of(completion, ChatTools(schemas))
         caller, reply = Caller(deps, user, approve, on_event), Reply.given(response)
         progress = Progress({}, {name: tool.schema for name, tool in self._kit.tools.items()})
         progress.limits, reply.custom = require_limits(limits), progress.custom_tools()
+        progress.offered = self._kit.names(tools)
         run = Run(run_id or uuid4().hex, self._kit, caller, progress)
         if state is not None:  # the caller has the loop, and so keeps the one dict
             run.state, progress.state = state, state_copy(state)
@@ -84,4 +86,6 @@ async def _answer(run: Run, reply: Reply) -> Round:
     if watch.error:
         watch.fill_in()
         raise watch.error
-    return answer.so_far()
+    answered = answer.so_far()
+    answered.final = run.final_call(answered.calls)
+    return answered

@@ -1,7 +1,7 @@
 """What the calls of one run share, and the one place where a call gets its output."""
 
 import math
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -40,6 +40,20 @@ class Kit:
     around_call: list[AroundCall]
     slots: Slots = field(default_factory=Slots)
     new_observer: NewObserver | None = None
+
+    def names(self, names: Iterable[str] | None) -> list[str] | None:
+        """A checked copy of `tools=`."""
+        if names is None:
+            return None
+        if isinstance(names, str):
+            raise TypeError(f"tools is a list of names: write tools=[{names!r}]")
+        chosen, known = list(names), self.tools
+        for name in chosen:
+            if not isinstance(name, str):
+                raise TypeError(f"tools is a list of names, from {list(known)}")
+            if name not in known:
+                raise ValueError(f"there is no tool {name!r}; the tools are {list(known)}")
+        return chosen
 
 
 @dataclass(slots=True)
@@ -110,6 +124,12 @@ class Run:
     def offer(self, names: list[str] | None) -> None:
         own, self.progress.offered = self.own_tools, names
         self.tools = own if names is None else {name: own[name] for name in names if name in own}
+
+    def final_call(self, calls: list[Call]) -> Call | None:
+        for call in calls:
+            if call.status == "ok" and call.name in self.tools and self.tools[call.name].final:
+                return call
+        return None
 
     def context(self, call: Call | None = None, intent: Intent | None = None) -> Context[Any]:
         return Context(

@@ -16,13 +16,12 @@ def ending_of(run: Run, answered: Round) -> Ending | None:
     if kind := reply.left_for_the_client():
         why = f"the response has a {kind} item, which the caller must answer"
         return Ending("incomplete", reply.cut_short or why, reply.text())
-    for call in answered.calls:
-        if call.status == "ok" and call.name in run.tools and run.tools[call.name].final:
-            sent = value_of(Outcome(call.status, call.output))  # all that is left after a resume
-            value = run.finals.get(place_of(call), sent)
-            return Ending(
-                "completed", None, as_text(sent if isinstance(value, Iterator) else value), value
-            )
+    if call := run.final_call(answered.calls):
+        sent = value_of(Outcome(call.status, call.output))  # all that is left after a resume
+        value = run.finals.get(place_of(call), sent)
+        return Ending(
+            "completed", None, as_text(sent if isinstance(value, Iterator) else value), value
+        )
     if reply.cut_short:
         return Ending("incomplete", reply.cut_short, reply.text())
     if answered.calls and not run.must_answer:

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import anyio
 
@@ -51,9 +51,25 @@ class _Events:
         raise error or StopAsyncIteration
 
 
+class Stream:
+    def __init__(self, start: Start, also: Listener | None) -> None:
+        require_callback("on_event", also, "event")
+        self._block = _streamed(start, also)
+
+    async def __aenter__(self) -> AsyncIterator[Event]:
+        return await self._block.__aenter__()
+
+    async def __aexit__(self, *exception: Any) -> bool | None:
+        return await self._block.__aexit__(*exception)
+
+    def __aiter__(self) -> NoReturn:
+        raise TypeError(
+            "write `async with runner.stream(...) as events`, and iterate over `events`"
+        )
+
+
 @asynccontextmanager
-async def streamed(start: Start, also: Listener | None) -> AsyncIterator[AsyncIterator[Event]]:
-    require_callback("on_event", also, "event")
+async def _streamed(start: Start, also: Listener | None) -> AsyncIterator[AsyncIterator[Event]]:
     events, own_error = _Events(also), None
     async with anyio.create_task_group() as group:
         group.start_soon(events.produce, start)

@@ -31,7 +31,7 @@ def fallbacks(given: Iterable[Any], wire: Wire) -> list[Model]:
     for each in given:
         pair = (wire, each) if isinstance(each, str) else each
         if not (isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[1], str)):
-            raise TypeError(f"{fix}; it cannot hold a {type(each).__name__}")
+            raise TypeError(f"{fix}, with the client first; this {type(each).__name__} is neither")
         if not pair[1].strip():
             raise ValueError("fallback has an empty name")
         try:

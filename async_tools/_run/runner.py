@@ -26,7 +26,7 @@ from .._tools.answer_type import AnswerType, answer_type
 from .agent import agent_tool
 from .ask import Asker
 from .decisions import Decisions, require_decisions, verdicts_of
-from .events import streamed
+from .events import Stream
 from .loop import converse
 from .models import Model, Models, fallbacks, wire_of
 from .steering import BeforeRound
@@ -105,7 +105,7 @@ class Runner:
     ) -> Result[Output]:
         """Answer a text or a list of items. With a journal, a known `run_id` is safe to retry."""
         caller, answer = Caller(deps, user, approve, on_event), _answer_type(output)
-        fields, names = body_fields(request, shared=False), self._names(tools)
+        fields, names = body_fields(request, shared=False), self._kit.names(tools)
         if answer:
             text = fields.get("text", self._request.get("text")) or {}
             fields["text"] = {**text, "format": answer.format}
@@ -141,7 +141,7 @@ class Runner:
     ) -> Result[Output]:
         """Carry on a journalled run. A decision is True, False, a reason to refuse, or an Edit."""
         caller, answer = Caller(deps, user, None, on_event), _answer_type(output)
-        fields, names = body_fields(request, shared=False), self._names(tools)
+        fields, names = body_fields(request, shared=False), self._kit.names(tools)
         require_limits(limits)
         require_decisions(decisions := decisions or {})
         if (journal := self._journal) is None:
@@ -159,14 +159,14 @@ class Runner:
     def stream(self, input: str | Iterable[Any], **options: Unpack[_RunOptions]) -> Events:
         """`run`, as a block that gives its events. Leaving the block early cancels the run."""
         also = options.pop("on_event", None)
-        return streamed(partial(self.run, input, **options), also)
+        return Stream(partial(self.run, input, **options), also)
 
     def stream_resume(
         self, run_id: str, decisions: Decisions | None = None, **options: Unpack[_ResumeOptions]
     ) -> Events:
         """`resume`, as `stream` is `run`."""
         also = options.pop("on_event", None)
-        return streamed(partial(self.resume, run_id, decisions, **options), also)
+        return Stream(partial(self.resume, run_id, decisions, **options), also)
 
     def as_tool(self, *, name: str, description: str) -> Callable[..., Any]:
         """This runner as a sub-agent: a tool that takes `input`, and gives the run's text."""
@@ -183,19 +183,6 @@ class Runner:
     def _progress(self, items: list[Json]) -> Progress:
         schemas = {name: tool.schema for name, tool in self._kit.tools.items()}
         return Progress(hidden(without_nulls(self._request)), schemas, items)
-
-    def _names(self, names: Iterable[str] | None) -> list[str] | None:
-        if names is None:
-            return None
-        if isinstance(names, str):
-            raise TypeError(f"tools is a list of names: write tools=[{names!r}]")
-        chosen, known = list(names), self._kit.tools
-        for name in chosen:
-            if not isinstance(name, str):
-                raise TypeError(f"tools is a list of names, from {list(known)}")
-            if name not in known:
-                raise ValueError(f"there is no tool {name!r}; the tools are {list(known)}")
-        return chosen
 
 
 def _apply(

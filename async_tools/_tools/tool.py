@@ -180,7 +180,12 @@ def tool_of(function: Callable[..., Any]) -> Tool:
     tool = getattr(function, _ATTRIBUTE, None)
     if not isinstance(tool, Tool):
         name = getattr(function, "__name__", function)
-        raise TypeError(f"{name!r} is not a tool; use read_tool, batch_tool or write_tool on it")
+        fix = (
+            "its as_tool()"
+            if hasattr(function, "as_tool")
+            else "read_tool, batch_tool or write_tool on it"
+        )
+        raise TypeError(f"{name!r} is not a tool; use {fix}")
     if tool.needs_instance and not inspect.ismethod(function):
         raise TypeError(f"tool {tool.name!r} is a method; take it from an instance")
     for fixed in Layers(function).fixed().intersection(tool.validator.names):

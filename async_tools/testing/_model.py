@@ -44,7 +44,7 @@ class ScriptedModel:
         """A real client whose transport ends here, in this process."""
         http = httpx2.AsyncClient(transport=httpx2.MockTransport(self._handle))
         url = "http://scripted.invalid/v1"
-        return AsyncOpenAI(api_key="scripted", base_url=url, http_client=http, max_retries=0)
+        return AsyncOpenAI(api_key="none", base_url=url, http_client=http, max_retries=0)
 
     @asynccontextmanager
     async def serve(self, port: int = 0) -> AsyncIterator[str]:

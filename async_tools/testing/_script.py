@@ -77,6 +77,8 @@ def play(script: Script, turn: Turn) -> Played:
     played = Played()
     for each in [said] if isinstance(said, str | dict) else said:
         item = message(each) if isinstance(each, str) else each
+        if not (isinstance(item, dict) and "type" in item):
+            raise TypeError("a reply is a text, an item such as call(...), or a list of those")
         if item["type"] == USAGE:
             played.usage = item
         elif played.mishap:

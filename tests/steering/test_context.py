@@ -206,3 +206,11 @@ async def test_a_final_value_is_whole_and_is_never_a_discarded_responses():
     runner, _ = scripted_runner(tools, lambda _: said.pop(0), retries=1, pace={"per_word": 0.05})
     assert (await runner.run("hi")).output != "discarded"
     assert (await runner.run("hi", approve=yes)).text == "x" * 99
+
+
+async def test_a_loop_of_your_own_can_narrow_the_tools_and_sees_a_final_call():
+    tools = [count, at.read_tool(lambda: 1, name="answer", final=True)]
+    calls = [call("count"), call("answer")]
+    answered = await at.Executor(tools).execute(calls, tools=["answer"])
+    assert (statuses(answered), answered.final) == (["unknown_tool", "ok"], answered.calls[1])
+    assert (await execute(tools, calls[:1])).final is None

@@ -134,10 +134,10 @@ async def test_server_side_state_narrows_what_may_be_tried(state, asked):
     assert (sent, other.requests) == (asked, [])
 
 
-async def test_discarded_responses_count_against_the_budget():
-    runner, model = scripted_runner(
-        [], [[usage(input_tokens=60), error()]], retries=9, stream=False
-    )
+@pytest.mark.parametrize("stream", [True, False])
+async def test_discarded_responses_count_against_the_budget(stream):
+    script = [[usage(input_tokens=60), error()]]
+    runner, model = scripted_runner([], script, retries=9, stream=stream)
     result = await runner.run("hi", limits=at.Limits(max_tokens=100))
     assert (result.status, len(model.requests)) == ("token_limit", 2)
 

@@ -73,3 +73,8 @@ def test_a_reader_that_falls_behind_the_runs_timeout_still_hears_the_end(on_virt
             return [event async for event in events]
 
     assert on_virtual_clock(main)[-1].result.status == "timeout"
+
+
+def test_a_stream_is_iterated_inside_its_block():
+    with pytest.raises(TypeError, match="async with"):
+        aiter(scripted_runner([], [])[0].stream("hi"))
