@@ -55,15 +55,16 @@ def _no_http():
 class Stage(AsyncExitStack):
     """Scripted models on one wire: "http", "chat" or "websocket", with " whole" if not streamed."""
 
-    def __init__(self, wire):
+    def __init__(self, wire, **pace):
         super().__init__()
+        self._pace = pace
         self.wire, _, whole = wire.partition(" ")
         self.stream = not whole
         self.turns = []
 
     async def __aenter__(self):
         self._scripts = {}
-        self._model = ScriptedModel(self._play)
+        self._model = ScriptedModel(self._play, **self._pace)
         self.client = self._model.client()
         if self.wire == "chat":
             self.client = wires.Chat(self.client)

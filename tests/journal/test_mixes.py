@@ -30,6 +30,7 @@ mixes = st.fixed_dictionaries(
     {
         "rounds": st.lists(rounds, min_size=1, max_size=2),
         "wire": st.sampled_from(["http", "http whole", "chat", "chat whole", "websocket"]),
+        "paced": st.booleans(),
         "live": st.booleans(),
         "cancel_after": st.none() | st.integers(0, 25),
     }
@@ -103,7 +104,7 @@ async def play_with(mix, journal):
         if len(heard) - 1 == mix["cancel_after"]:
             scope.cancel()
 
-    async with Stage(mix["wire"]) as stage:
+    async with Stage(mix["wire"], per_call=1e-9 * mix["paced"]) as stage:
         world = World(stage, journal)
         runner = build(world, mix)
         with anyio.CancelScope() as scope:

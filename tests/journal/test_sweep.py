@@ -20,6 +20,7 @@ from tests.support import Stage, running_tasks
 WAYS = ("Task.cancel", "cancel scope", "run_timeout")
 CASES = list(itertools.product(("sqlite", "postgres"), ("http", "chat", "websocket")))
 STRIDE = int(os.environ.get("ASYNC_TOOLS_TEST_SWEEP", len(WAYS) * len(CASES)))
+PACED = {"per_call": 1e-9, "delta_size": 99}  # each call comes alone, so that reads start early
 LIMITS = at.Limits(run_timeout=4321)
 
 in_the_run = ContextVar("in_the_run", default=False)
@@ -73,7 +74,7 @@ class Trap:
 async def test_a_retry_finishes_what_any_cancellation_left(scene, address, wire, monkeypatch):
     trap, before = Trap(monkeypatch), running_tasks()
     case = CASES.index(("postgres" if address.startswith("postgres") else "sqlite", wire))
-    async with open_journal(address) as journal, Stage(wire) as stage:
+    async with open_journal(address) as journal, Stage(wire, **PACED) as stage:
         for number, way in enumerate(WAYS, case * len(WAYS)):
             for turn, step in enumerate(itertools.count(1 + number % STRIDE, STRIDE)):
                 world, run_id = World(stage, journal, LIMITS), f"{way} at step {step}"
