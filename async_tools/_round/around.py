@@ -139,9 +139,10 @@ class _Write:
 
     async def run(self) -> Any:
         attempt = self._attempt
-        async with anyio.create_task_group() as self._group:
-            said = await _hooks(attempt, attempt.calls[0], self._proceed, self._clock)
-            self._may_proceed = False
+        with anyio.CancelScope() as attempt.shelter:
+            async with anyio.create_task_group() as self._group:
+                said = await _hooks(attempt, attempt.calls[0], self._proceed, self._clock)
+                self._may_proceed = False
         error = said if isinstance(said, BaseException) else None
         if not self._values:
             await anyio.lowlevel.checkpoint_if_cancelled()
@@ -173,13 +174,10 @@ class _Write:
         await anyio.lowlevel.checkpoint_if_cancelled()
         if (left := clock.deadline - anyio.current_time()) <= 0:
             return  # it could only be torn in half
-        # The waits for a thread and for the journal are not the call's time. And the hooks of a
-        # write that has begun outlast a cancellation too, or its data would be lost.
-        clock.deadline, clock.shield = math.inf, not attempt.tool.agent
+        clock.deadline = math.inf  # the waits for a thread and the journal are not the call's time
         try:
             self._values = await attempt.invoke(attempt.calls, left)
         finally:
             began = attempt.committed_at
             clock.deadline = (anyio.current_time() if began is None else began) + left
-            clock.shield = began is not None
         self._ended.set()

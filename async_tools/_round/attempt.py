@@ -15,7 +15,7 @@ from .slots import Slot
 
 
 class Attempt:
-    __slots__ = ("_began", "calls", "committed_at", "intent", "run", "slot", "tool")
+    __slots__ = ("_began", "calls", "committed_at", "intent", "run", "shelter", "slot", "tool")
 
     def __init__(
         self, run: Run, calls: list[Checked], slot: Slot | None, intent: Intent | None
@@ -25,6 +25,8 @@ class Attempt:
         self.tool = calls[0].tool
         self.slot = slot
         self.intent = intent
+        self.shelter: anyio.CancelScope | None = None
+        """Around a write's hooks. It shields them from the intent on, to keep the outcome."""
         self.committed_at: float | None = None
         """When a write's intent was recorded, by the event loop's clock."""
         self._began = 0.0
@@ -56,6 +58,8 @@ class Attempt:
 
     async def _begin(self) -> None:
         if self.intent and not self.tool.agent:  # a sub-agent's writes record their own
+            if self.shelter:
+                self.shelter.shield = True
             await self.run.begin_write(self.calls[0].call, self.intent)
             self.committed_at = anyio.current_time()
         self.mark_started()

@@ -234,3 +234,9 @@ def test_a_write_whose_hook_has_used_up_the_time_does_not_begin(on_virtual_clock
     tools, ran = world()
     answered = on_virtual_clock(lambda: through(dawdles, tools, [call("write")]))
     assert (statuses(answered), ran) == (["skipped"], [])
+
+
+def test_a_write_that_its_hook_gave_up_on_outlasts_the_runs_timeout(on_virtual_clock):
+    calls, limits = [call("write", seconds=9)], at.Limits(run_timeout=5)
+    answered = on_virtual_clock(lambda: through(gives_up, world()[0], calls, limits=limits))
+    assert statuses(answered) == ["ok"]
