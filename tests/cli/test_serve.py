@@ -45,6 +45,10 @@ async def test_the_demo_refuses_other_sites_and_drains_on_ctrl_c(tmp_path):
         assert "default-src 'none'" in page.headers["content-security-policy"]
         notice = (await http.get("/about")).json()["notice"]
         assert "scripted" in notice and "Added delays" in notice
+        sign_in = (await process.stderr.readline()).decode().strip()
+        token = sign_in.removeprefix(f"To decide as manager, open {url}/#token=")
+        me = await http.get("/me", headers={"Authorization": f"Bearer {token}"})
+        assert me.json()["user"] == "manager"
 
         body, ours = {"input": "Stock of BOOK-001?"}, STREAM | {"Origin": url}
         async with http.stream("POST", "/runs", json=body, headers=ours) as response:
@@ -142,6 +146,8 @@ def test_only_loopback_goes_without_tokens():
         (["--demo"], f"{TOKEN_A}={TOKEN_B}", "no customer for token entry 1"),
         (["--demo", "--tokens", f"sample-a={TOKEN_A}"], None, "cannot read the --tokens file"),
         (["--demo", "--user", "nobody"], None, "no customer 'nobody'"),
+        (["--demo", "--decider", "boss"], f"sample-a={TOKEN_A}", "--decider boss has no token"),
+        (["--demo", "--decider", "a=b"], None, "name cannot hold"),
         ([], None, "OPENAI_API_KEY is not set"),
     ],
 )

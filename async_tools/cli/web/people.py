@@ -25,11 +25,13 @@ class People:
         self.made_tokens = {
             decider: _MADE + secrets.token_urlsafe(18) for decider in self._deciders if not tokens
         }
+        if not all(name.isprintable() and set(name).isdisjoint("=,#'\"") for name in deciders):
+            raise CommandError("a --decider's name cannot hold = , # or a quote")
         entries = "\n".join(f"{decider}={token}" for decider, token in self.made_tokens.items())
         try:
             self._tokens = Tokens(entries) if entries else tokens
-        except ValueError:
-            raise CommandError("a --decider's name cannot hold = , # or a quote") from None
+        except ValueError as error:
+            raise CommandError(f"--decider: {error}") from error
 
     @property
     def need_tokens(self) -> bool:

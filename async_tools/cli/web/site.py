@@ -18,6 +18,7 @@ def create_site(runner: at.Runner, app: Application, people: People, notice: str
     service = create_app(
         runner,
         authenticate=authenticate,
+        may_decide=people.may_decide,
         deps=app.deps,
         run_prefix=app.run_prefix,
         page=Page(title=app.title, notice=notice, examples=app.examples),
