@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from .calls import Place
+from .errors import RunError
 from .json import Json
 from .progress import Progress
 from .records import Call, Result
@@ -96,8 +97,10 @@ class Lease(Protocol):
     async def inner(self, call: Call, progress: Progress) -> "Lease":
         """The run of the sub-agent that answers `call`: the stored one, or else `progress`."""
 
-    async def release(self, result: Result[Any], *, resumable: bool, code: str | None) -> None:
-        """If `resumable`, the run is paused, or else interrupted: by an error if there is a `code`.
+    async def release(
+        self, result: Result[Any], *, resumable: bool, error: RunError | None
+    ) -> None:
+        """If `resumable`, the run is paused, or else interrupted, perhaps by `error`.
 
         If not, `progress` has its `ending` and all that `result` has. Only its `waiting` go on.
         """

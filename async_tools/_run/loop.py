@@ -26,8 +26,15 @@ async def _loop(run: Run, asker: Asker, watch: Watch) -> None:
         progress.advance(answered)
         progress.ending, watch.answer = ending, None
     await run_late_writes(run)
-    result = watch.result
-    result.status, result.reason, result.text, result.output = progress.ending
+    _end(watch.result, progress.ending)
+
+
+def _end(result: Result, ending: Ending) -> None:
+    result.status, result.reason, result.text, result.output = ending
+
+
+def _has_decided_writes(run: Run) -> bool:
+    return any(not is_undecided(run, waiting) for waiting in run.progress.waiting)
 
 
 async def converse(run: Run, asker: Asker, answer_type: AnswerType | None) -> Result:
@@ -58,14 +65,16 @@ async def _carry_on(run: Run, asker: Asker, watch: Watch, answer_type: AnswerTyp
     try:
         with watch.over(), asker:
             await _loop(run, asker, watch)
+        ending = run.progress.ending
+        if ending and watch.result.status == "timeout" and not _has_decided_writes(run):
+            _end(watch.result, ending)  # the time ran out in the last late write
         if answer_type:
             answer_type.read(watch.result)
     finally:
         resumable = _wind_up(run, watch)
         try:
             if run.lease:
-                code = watch.error.code if watch.error else None
-                await run.lease.release(watch.result, resumable=resumable, code=code)
+                await run.lease.release(watch.result, resumable=resumable, error=watch.error)
         except RunError as error:
             watch.fail(error)
             watch.fill_in()
@@ -79,16 +88,12 @@ def _wind_up(run: Run, watch: Watch) -> bool:
     except RunError as error:
         watch.fail(error)
     is_aborted = watch.error is not None and watch.error.code == "aborted"
-    decided = any(not is_undecided(run, waiting) for waiting in progress.waiting)
     resumable = not is_aborted and (
         result.status in ("paused", "cancelled", "failed")
-        or (result.status == "timeout" and decided)
+        or (result.status == "timeout" and _has_decided_writes(run))
     )
     if result.status == "paused":
         result.text = progress.text()
-    elif result.status == "timeout" and progress.ending and not resumable:
-        # It was a late write that took the time, and that has ended.
-        result.status, result.reason, result.text, result.output = progress.ending
     if not resumable:
         if watch.answer:
             progress.advance(watch.answer.so_far())

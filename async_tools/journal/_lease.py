@@ -101,7 +101,9 @@ class Lease:
         writer = Writer.after(stored) if stored else Writer(names, progress)
         return Lease(self._hold, writer, stored)
 
-    async def release(self, result: Result[Any], *, resumable: bool, code: str | None) -> None:
+    async def release(
+        self, result: Result[Any], *, resumable: bool, error: RunError | None
+    ) -> None:
         if result.status == "paused":  # so that the stored result has the calls that are open
             self._writer.noted += result.calls[len(self.progress.calls) :]
         if self._path:
@@ -111,12 +113,21 @@ class Lease:
         self._hold.is_held = False  # if the rest fails, the lease lapses by itself
         status, reason = result.status, None
         if resumable and status != "paused":
-            why = result.reason or "the task that ran it was cancelled"
-            status, reason = "interrupted", f"{code or status}: {mask_text(why)}"
+            status, reason = "interrupted", _reason(result, error)
         async with self._hold.commit() as sql:
             await let_go(sql, self._hold.names, status, reason)
             if not resumable:
                 await _requests.withdraw(sql, "late = 0", [self._hold.names])
+
+
+def _reason(result: Result[Any], error: RunError | None) -> str:
+    why = mask_text(result.reason or "the task that ran it was cancelled")
+    if error is None:
+        return f"{result.status}: {why}"
+    servers_code = getattr(error.__cause__, "code", None) if error.code == "api" else None
+    if servers_code and str(servers_code) not in why:
+        why += f" ({mask_text(str(servers_code), 64)})"
+    return f"{error.code}: {why}"
 
 
 async def let_go(sql: Sql, names: dict[str, str], status: str, reason: str | None = None) -> None:
