@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from copy import copy
 from typing import Any
 from uuid import uuid4
 
@@ -105,7 +106,8 @@ class Lease:
         self, result: Result[Any], *, resumable: bool, error: RunError | None
     ) -> None:
         if result.status == "paused":  # so that the stored result has the calls that are open
-            self._writer.noted += result.calls[len(self.progress.calls) :]
+            # Copies: if this commit fails they are abandoned, which no later commit may store.
+            self._writer.noted += map(copy, result.calls[len(self.progress.calls) :])
         if self._path:
             await self.save()
             del self._hold.writers[self._path]
