@@ -43,6 +43,7 @@ async def _write(run: Run, checked: Checked) -> None:
     gate = Gate(run, [checked])
     if checked.refusal:
         run.settle(checked, checked.refusal)
+        return
     for cleared, intent in await gate.admit([checked]):
         async with anyio.create_task_group() as group:  # its context variables stay its own
             group.start_soon(perform, run, anyio.Semaphore(1), [cleared], intent)
