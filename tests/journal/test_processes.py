@@ -6,7 +6,6 @@ import random
 import signal
 import threading
 import time
-from contextlib import asynccontextmanager
 
 import anyio
 import pytest
@@ -16,11 +15,13 @@ from tests.journal.world import (
     Ledger,
     approve_all,
     database,
+    die,
     exit_code,
     open_journal,
     payment_runner,
     processes,
     spawn,
+    step_at_each_commit,
     when_free,
 )
 from tests.support import statuses
@@ -77,29 +78,19 @@ async def to_the_end(runner, run_id, **options):
     return result
 
 
-def die():
-    os.kill(os.getpid(), signal.SIGKILL)
-
-
 async def die_at_step(address, ledger, run_id, fatal):
     """A step is each event, each side of a tool's effect, and each side of a commit."""
     steps = itertools.count()
 
-    async def step(*_):
+    def count():
         if next(steps) == fatal:
             die()
 
+    async def step(*_):
+        count()
+
     async with open_journal(address, lease=LEASE) as journal:
-        transaction = journal._queue.transaction
-
-        @asynccontextmanager
-        async def watched(**options):
-            async with transaction(**options) as sql:
-                yield sql
-                await step()
-            await step()
-
-        journal._queue.transaction = watched
+        step_at_each_commit(journal, count)
         runner = payment_runner(journal, ledger, step)
         await when_free(lambda: to_the_end(runner, run_id, on_event=step))
 

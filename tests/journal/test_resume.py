@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, Field
 import async_tools as at
 from async_tools.events import CallStarted, RunEnded
 from async_tools.testing import call
-from tests.journal.world import approve_all, open_journal
+from tests.journal.world import approve_all, code_of, open_journal
 from tests.support import bodies, scripted_runner, statuses, yes
 
 
@@ -38,12 +38,6 @@ def till(journal, script=None, limits=None, **write_options):
 
 def refunds(*orders):
     return [{**call("refund", order=order), "call_id": "call_0"} for order in orders]
-
-
-async def code_of(attempt):
-    with pytest.raises(at.RunError) as raised:
-        await attempt
-    return raised.value.code
 
 
 async def test_a_pause_keeps_the_reads_that_are_done(journal):

@@ -3,10 +3,12 @@
 import json
 import multiprocessing
 import os
+import signal
 import sqlite3
-from contextlib import closing, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager
 
 import anyio
+import pytest
 
 import async_tools as at
 from async_tools.journal import PostgresJournal, SQLiteJournal
@@ -18,6 +20,13 @@ processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload(
     ["pytest", "async_tools.journal._postgres_store", "tests.journal.warm_up"]
 )
+
+
+on_each_database = pytest.mark.parametrize("address", ["sqlite", "postgres"], indirect=True)
+"""For tests that would learn nothing from PgBouncer."""
+
+KILL_STRIDE = int(os.environ.get("ASYNC_TOOLS_TEST_KILL_STRIDE", "3"))
+"""The longer sweeps kill at every so many steps. 1 is every step."""
 
 
 def open_journal(address, **options):
@@ -46,6 +55,16 @@ def spawn(function, *args):
     process = processes.Process(target=_main, args=(function, args), daemon=True)
     process.start()
     return process
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+async def code_of(attempt):
+    with pytest.raises(at.RunError) as raised:
+        await attempt
+    return raised.value.code
 
 
 async def exit_code(process):
@@ -110,3 +129,30 @@ async def when_free(attempt):
                 if error.code not in ("busy", "lease_lost"):
                     raise
             await anyio.sleep(0.02)
+
+
+def step_at_each_commit(journal, step):
+    """Calls `step` just before each transaction ends, and just after."""
+    transaction = journal._queue.transaction
+
+    @asynccontextmanager
+    async def watched(**options):
+        async with transaction(**options) as sql:
+            yield sql
+            step()
+        step()
+
+    journal._queue.transaction = watched
+
+
+def tables_of(address):
+    listing = "SELECT name FROM sqlite_master WHERE type = 'table'"
+    if address.startswith("postgres"):
+        listing = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+    with database(address) as connection:
+        names = [name for (name,) in connection.execute(listing).fetchall()]
+        return {name: connection.execute(f"SELECT * FROM {name}").fetchall() for name in names}
+
+
+def everything_in(address):
+    return str(tables_of(address))

@@ -1,0 +1,168 @@
+"""Edits, writes that wait, and requests that are overdue."""
+
+import anyio
+import pytest
+from pydantic import BaseModel
+
+import async_tools as at
+from async_tools.events import CallStarted
+from async_tools.testing import call
+from tests.journal.bank import Bank, credit, refund
+from tests.journal.world import approve_all, code_of, database, on_each_database
+from tests.support import bodies, statuses, yes
+
+pytestmark = on_each_database
+
+
+def edit(result, n=0, **fields):
+    return {result.pending[n].id: at.Edit(fields)}
+
+
+def let_time_pass(address):
+    with database(address) as connection:
+        connection.execute("UPDATE async_tools_requests SET expires_at = requested_at")
+
+
+async def test_an_edit_runs_as_edited_and_both_versions_are_kept(journal):
+    bank = Bank(journal)
+    runner = bank.runner([call("look"), refund("A"), refund("B")], "done")
+    paused = await bank.run(runner)
+    still = await bank.resume(runner, edit(paused, amount="20"), by="manager")
+    assert (still.pending, bank.paid) == (paused.pending[1:], [])
+    result = await bank.resume(runner, edit(paused, amount=30) | approve_all(still))
+    assert bank.paid == [("A", 20), ("B", 50)]
+    assert bodies(result)[1]["arguments_changed_by_approver"] == {"amount": "20"}
+    first, second = await journal.approvals()
+    assert (first.approved, first.by, first.changes) == (True, "manager", {"amount": "20"})
+    assert (first.arguments["amount"], first.edited) == (50, {"order": "A", "amount": 20})
+    assert (second.changes, second.edited) == (None, None)
+
+
+@pytest.mark.parametrize("write", [refund, credit])
+async def test_a_bad_edit_records_nothing(journal, write):
+    bank = Bank(journal)
+    runner = bank.runner([write("A"), write("B")], "done")
+    paused = await bank.run(runner)
+    for fields in ({"amount": -1}, {"amount": 5000}, {"order": "C"}, {"colour": "red"}):
+        decisions = approve_all(paused) | edit(paused, **fields)
+        assert await code_of(runner.resume("r", decisions, user="ada")) == "invalid_decision"
+    assert await code_of(runner.resume("r", {"x": at.Edit({})}, user="ada")) == "unknown_approval"
+    assert await code_of(runner.resume("r", edit(paused), user="bob")) == "unknown_run"
+    assert ([each.approved for each in await journal.approvals()], bank.paid) == ([None] * 2, [])
+    await bank.check(paused)
+
+
+async def test_an_edit_from_approve_is_recorded_and_counts_as_a_repeat(journal):
+    bank = Bank(journal)
+    runner = bank.runner([refund("CRASH")], [refund("CRASH", 20)], "done")
+    result = await bank.run(runner, approve=lambda ctx, call: at.Edit({"amount": 20}))
+    assert (statuses(result), bank.paid) == (["outcome_unknown", "skipped"], [("CRASH", 20)])
+    [unknown], [approval] = await journal.unknown_outcomes(), await journal.approvals()
+    assert unknown.arguments == approval.edited == {"order": "CRASH", "amount": 20}
+
+
+async def test_a_write_that_waits_runs_alone_later(journal):
+    bank = Bank(journal)
+    runner = bank.runner([credit("A"), credit("B")], [refund("A", 7), credit("B")], "asked")
+    result = await bank.run(runner)
+    assert (result.status, result.text, len(result.pending)) == ("completed", "asked", 2)
+    assert statuses(result) == ["awaiting_approval"] * 2 + ["skipped"] * 2
+    assert (await bank.run(runner), await journal.prune(0)) == (result, 0)
+
+    later = await bank.resume(runner, edit(result, 1, amount=20))
+    assert (statuses(later)[:2], later.pending) == (["awaiting_approval", "ok"], result.pending[:1])
+    assert (later.items, later.text, later.state) == (result.items, "asked", {"paid": 20})
+    last = await bank.resume(runner, dict.fromkeys(approve_all(result), "no"))
+    assert (statuses(last)[:2], last.pending) == (["denied", "ok"], [])
+    assert await bank.resume(runner, approve_all(result)) == last
+    assert (bank.paid, len(bank.model.requests)) == ([("B", 20)], 3)
+    assert await journal.prune(0) == 1
+
+
+@pytest.mark.parametrize("first", [0, 1])
+async def test_a_response_may_have_a_write_that_waits_and_one_that_pauses(journal, first):
+    bank = Bank(journal)
+    runner = bank.runner([credit("A"), refund("B")], "done")
+    paused = await bank.run(runner)
+    assert [each.name for each in paused.pending] == ["refund", "credit"]
+    await bank.resume(runner, {paused.pending[first].id: True})
+    result = await bank.resume(runner, approve_all(paused))
+    assert (result.text, statuses(result), result.pending) == ("done", ["ok", "ok"], [])
+    assert sorted(bank.paid) == [("A", 50), ("B", 50)]
+
+
+async def test_with_approve_no_write_waits(journal):
+    bank = Bank(journal)
+    result = await bank.run(bank.runner([credit()], "done"), approve=yes)
+    assert (statuses(result), result.pending) == (["ok"], [])
+
+
+async def test_an_abort_withdraws_what_waits(journal):
+    bank = Bank(journal)
+    runner = bank.runner([credit("A")], [refund("ABORT")])
+    paused = await bank.run(runner)
+    assert await code_of(runner.resume("r", {paused.pending[0].id: True}, user="ada")) == "aborted"
+    assert await code_of(runner.resume("r", approve_all(paused), user="ada")) == "aborted"
+    assert statuses(await journal.result("r", user="ada")) == ["cancelled", "outcome_unknown"]
+    assert [each.withdrawn for each in await journal.approvals()] == [True, False]
+    assert (await journal.paused(), bank.paid) == ([], [("ABORT", 50)])
+
+
+async def test_a_late_write_that_was_decided_and_has_not_run_is_kept(address, journal):
+    bank = Bank(journal)
+    runner = bank.runner([credit()], "asked")
+    result = await bank.run(runner)
+    with anyio.CancelScope() as scope:
+        await runner.resume(
+            "r",
+            approve_all(result),
+            user="ada",
+            on_event=lambda event: isinstance(event, CallStarted) and scope.cancel(),
+        )
+    let_time_pass(address)
+    assert (bank.paid, await journal.prune(0), len(await journal.interrupted())) == ([], 0, 1)
+    result = await bank.resume(runner)
+    assert (result.status, result.text, bank.paid) == ("completed", "asked", [("A", 50)])
+
+
+async def test_a_late_write_that_outlasts_the_runs_clock_leaves_its_ending_alone(journal):
+    class SlowBank(Bank):
+        async def pay(self, ctx: at.Context, order: str, amount: int):
+            await anyio.sleep(0.06)
+
+    class Answer(BaseModel):
+        asked: bool
+
+    bank, options = SlowBank(journal), {"user": "ada", "output": Answer}
+    runner = bank.runner([credit()], '{"asked": true}')
+    decisions = approve_all(await runner.run("hi", run_id="r", **options))
+    result = await runner.resume("r", decisions, limits=at.Limits(run_timeout=0.05), **options)
+    if result.status == "timeout":  # on a slow machine, before the write began
+        assert statuses(result) == ["awaiting_approval"]
+        result = await runner.resume("r", limits=at.Limits(), **options)
+    assert (result.status, statuses(result)) == ("completed", ["ok"])
+    assert result.output == Answer(asked=True)
+
+
+@pytest.mark.parametrize("write", [refund, credit])
+async def test_an_overdue_request_waits_nowhere_and_never_runs(address, journal, write):
+    bank = Bank(journal)
+    runner = bank.runner([write()], "done")
+    asked = await bank.run(runner)
+    let_time_pass(address)
+    stored = await journal.result("r", user="ada")
+    assert stored.pending == await journal.paused() == []
+    [before] = await journal.approvals()
+    assert (before.approved, before.lapsed, before.by) == (False, True, None)
+    stranded = [run.reason.split(":")[0] for run in await journal.interrupted()]
+    assert stranded == (["lapsed"] if write is refund else [])
+    result = await bank.resume(runner, edit(asked, amount=1))
+    assert (statuses(result), bank.paid, await journal.approvals()) == (["denied"], [], [before])
+    assert write is refund or result == stored
+
+
+async def test_prune_takes_a_finished_run_whose_request_is_overdue(address, journal):
+    bank = Bank(journal)
+    await bank.run(bank.runner([credit()], "done"))
+    let_time_pass(address)
+    assert await journal.prune(0) == 1
