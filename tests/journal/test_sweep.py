@@ -1,4 +1,4 @@
-"""Cancel a journalled run at each await in turn, retry it, and check the three guarantees.
+"""Cancel a journalled run at each await in turn, retry or end it, and check the three guarantees.
 
 Each test takes every nth await, and the tests of one scene take different ones. With
 `ASYNC_TOOLS_TEST_SWEEP=1` every test takes them all.
@@ -7,14 +7,16 @@ Each test takes every nth await, and the tests of one scene take different ones.
 import asyncio
 import itertools
 import os
+from collections import Counter
 from contextvars import ContextVar
+from functools import partial
 
 import anyio
 import pytest
 
 import async_tools as at
-from tests.journal.scenes import SCENES, World
-from tests.journal.world import open_journal
+from tests.journal.scenes import SCENES, World, agents, decisions
+from tests.journal.world import on_each_database, open_journal
 from tests.support import Stage, running_tasks
 
 WAYS = ("Task.cancel", "cancel scope", "run_timeout")
@@ -50,8 +52,8 @@ class Trap:
         monkeypatch.setattr(anyio, "move_on_after", noted)
         monkeypatch.setattr("async_tools._run.models._FIRST_DELAY", 0)
 
-    async def interrupt(self, work, way, step):
-        """Returns whether `work` had that many steps."""
+    async def interrupt(self, work, way, step, also=lambda: None):
+        """Returns whether `work` had that many steps. With no `way`, there is only `also`."""
 
         async def run():
             in_the_run.set(True)
@@ -61,7 +63,8 @@ class Trap:
         scope, self.clock = anyio.CancelScope(), None
         task = asyncio.create_task(run())
         springs = task.cancel, scope.cancel, lambda: self.clock and self.clock.cancel()
-        self.countdown, self.spring = step, springs[WAYS.index(way)]
+        spring = springs[WAYS.index(way)] if way else lambda: None
+        self.countdown, self.spring = step, lambda: (spring(), also())
         await asyncio.wait([task])
         sprang, self.countdown = self.countdown <= 0, -1
         assert task.cancelled() or task.result() is None
@@ -94,3 +97,45 @@ async def test_a_retry_finishes_what_any_cancellation_left(scene, address, wire,
                     break
         assert await journal.interrupted() == await journal.paused() == []
     assert running_tasks() <= before
+
+
+async def cancel_when_free(world, run_id):
+    """Returns the writes that had begun by then, or None if the run was not yet stored."""
+    while True:
+        try:
+            await world.journal.cancel(run_id, user="ada")
+            return world.began.copy()
+        except at.RunError as error:
+            if error.code == "unknown_run":
+                return None
+            assert error.code == "busy"
+        await anyio.sleep(0)
+
+
+@pytest.mark.timeout(120 if STRIDE > 3 else 0)
+@on_each_database
+@pytest.mark.parametrize("scene", [decisions, agents], ids=lambda scene: scene.__name__)
+async def test_cancel_races_the_decisions_from_any_await(scene, journal, monkeypatch):
+    """The client goes on deciding, or is cut off at that moment and tries again afterwards."""
+    trap, all_writes, wins = Trap(monkeypatch), Counter(SCENES[scene].split()), 0
+    async with Stage("http", **PACED) as stage:
+        for first, way in [(1, None), (1 + STRIDE // 2, "Task.cancel")]:
+            for step in itertools.count(first, STRIDE):
+                world, run_id, racing = World(stage, journal, LIMITS), f"{way} at step {step}", []
+                work = partial(world.drive, scene(world), run_id)
+
+                def race(world=world, run_id=run_id, racing=racing):
+                    racing.append(asyncio.create_task(cancel_when_free(world, run_id)))
+
+                if not await trap.interrupt(work, way, step, race):
+                    break
+                began = await racing[0]
+                world.check(result := await work())
+                assert world.began == (all_writes if began is None else began), run_id
+                assert result == await journal.result(run_id, user="ada")
+                for approval in await journal.approvals(run_id=run_id):
+                    is_in_force = bool(approval.approved) and not approval.withdrawn
+                    assert is_in_force == (approval.arguments["name"] in world.began), run_id
+                wins += world.began != all_writes
+    assert wins
+    assert await journal.interrupted() == await journal.paused() == []
