@@ -10,6 +10,8 @@ import anyio
 from .._base.errors import first_leaf
 from ._problems import Problem
 
+_CLOSING_SECONDS = 30
+
 
 def server_is_stopping() -> bool:
     """ASGI tells an app only after its requests have ended, so ask uvicorn's signal handler."""
@@ -65,7 +67,9 @@ class Traffic:
                         holding.shield = True
                         with running:
                             await run(value)
-                        holding.deadline = anyio.current_time() + self._drain_timeout
+                        holding.deadline = anyio.current_time() + _CLOSING_SECONDS
+                if holding.cancelled_caught:
+                    raise TimeoutError(f"deps were not closed within {_CLOSING_SECONDS} s")
         finally:
             self._free += 1
 

@@ -7,7 +7,7 @@ import anyio
 import pytest
 from fastapi import HTTPException
 
-from async_tools.asgi import create_app
+from async_tools.asgi import _traffic, create_app
 
 from .support import BOSS, SECRET, STREAM, code_of, decide, only_the_boss, start
 
@@ -78,9 +78,14 @@ async def test_a_failure_to_open_is_a_status_without_detail(serve, model, caplog
     assert SECRET not in failed.text
 
 
-async def test_a_failure_to_close_keeps_the_result_in_view(serve, desk):
+@pytest.mark.parametrize("hangs", [False, True])
+async def test_a_failure_to_close_keeps_the_result_in_view(serve, desk, monkeypatch, hangs):
+    monkeypatch.setattr(_traffic, "_CLOSING_SECONDS", 0.05)
+
     async def deps_for(request, user):
         yield desk
+        if hangs:
+            await desk.hold()
         raise RuntimeError(SECRET)
 
     failed = await start(await serve(deps_for=deps_for), "echo hi")
