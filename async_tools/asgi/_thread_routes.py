@@ -67,6 +67,8 @@ async def _past(service: Service, user: str, thread: str) -> Past:
         problem = Problem("unfinished", "this chat waits for a decision on a write")
         problem.beside["run_id"] = last.run_id
         raise problem
-    if last.status in ("interrupted", "running"):
-        await service.runs.cancel(user, last)  # its user stopped it, and has moved on; or `busy`
+    if last.status == "running":
+        raise Problem("busy")
+    if last.status == "interrupted":  # its user stopped it or saw it fail, and has moved on
+        await service.runs.cancel(user, last)
     return await past_of(service.runs, user, last.run_id)
