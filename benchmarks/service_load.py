@@ -45,6 +45,7 @@ Json = dict[str, Any]
 class Gate:
     opened: asyncio.Event = field(default_factory=asyncio.Event)
     waiting: int = 0
+    deps_open: int = 0
 
 
 @at.read_tool
@@ -72,6 +73,15 @@ async def be_service(model_url: str) -> None:
     logging.basicConfig(level=logging.ERROR)
     gate = Gate()
 
+    @asynccontextmanager
+    async def deps_for(request, user):
+        gate.deps_open += 1
+        try:
+            yield gate
+        finally:
+            await asyncio.sleep(0)  # as closing a session does; a cancellation would stop here
+            gate.deps_open -= 1
+
     async def show_gate(request):
         if request.method == "POST":
             gate.opened.set()
@@ -84,6 +94,7 @@ async def be_service(model_url: str) -> None:
         levels = {
             "tasks": len(asyncio.all_tasks()),
             "sockets": len(process.net_connections("tcp")),
+            "deps": gate.deps_open,
             "heap_blocks": sys.getallocatedblocks(),
             "resident_mb": round(process.memory_info().rss / 2**20),
         }
@@ -96,7 +107,7 @@ async def be_service(model_url: str) -> None:
         journal = SQLiteJournal(Path(folder, "journal.db"))
         async with client, journal:
             runner = at.Runner(client, executor, model="scripted", journal=journal)
-            app = create_app(runner, authenticate=lambda request: "load", deps=gate)
+            app = create_app(runner, authenticate=lambda request: "load", deps_for=deps_for)
             app.add_route("/gate", show_gate, methods=["GET", "POST"])
             app.add_route("/levels", show_levels)
             server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
@@ -168,6 +179,7 @@ def is_at_rest(levels: Json, rest: Json) -> bool:
     return (
         levels["tasks"] <= rest["tasks"]
         and levels["sockets"] <= rest["sockets"]
+        and levels["deps"] == 0
         and levels["heap_blocks"] <= rest["heap_blocks"] * HEAP_TOLERANCE
     )
 

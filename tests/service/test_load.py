@@ -6,6 +6,7 @@ async def test_a_small_load_is_answered_and_leaves_nothing_behind():
     for wave in waves:
         assert (wave["right"], wave["dropped"], wave["failed"]) == (20, 10, {})
         assert wave["peak"]["sockets"] >= rest["sockets"] + 30
+        assert (wave["peak"]["deps"], wave["after"]["deps"]) == (30, 0)
         assert wave["after"]["tasks"] == rest["tasks"]
         assert wave["after"]["sockets"] == rest["sockets"]
         assert wave["after"]["heap_blocks"] < rest["heap_blocks"] * 1.02
