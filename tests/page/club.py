@@ -101,9 +101,9 @@ class Club:
             self.cancelled.set()
             raise
 
-    async def open(self, lease=30, **options):
+    async def open(self, approval_timeout=3600, **options):
         journal = self.journal_path and await self._stack.enter_async_context(
-            SQLiteJournal(self.journal_path, lease=lease)
+            SQLiteJournal(self.journal_path, approval_timeout=approval_timeout)
         )
         executor = at.Executor([echo, slow_read, pay, stamp, refund, refund_later])
         client = self.model.client().with_options(max_retries=0)
@@ -134,7 +134,7 @@ class Club:
 
 async def main(journal_path, port):
     club = Club(journal_path, int(port))
-    await club.open(lease=3)
+    await club.open()
     print(f"on {club.url}", file=sys.stderr, flush=True)
     await asyncio.Event().wait()
 

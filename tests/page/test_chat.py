@@ -29,7 +29,7 @@ async def test_the_demo_works_by_keyboard_alone(visit):
         page = await visit(url)
         await expect(page.locator("#notice")).to_contain_text("The model is scripted")
         await tab_to(page, page.get_by_role("button", name="A write to approve"), "Shift+Tab")
-        await expect(page.locator(".approval").first).to_be_focused()
+        await expect(page.locator("#turns .approval")).to_be_focused()
         await tab_to(page, button(page, "Approve"))
         await expect(page.get_by_role("status")).to_contain_text("BOOK-001 has 14 in stock")
         await tab_to(page, page.locator("summary").first)

@@ -1,5 +1,7 @@
 """Double clicks, held keys and scrolling."""
 
+import time
+
 from playwright.async_api import expect
 
 from .conftest import SCREENS
@@ -16,8 +18,12 @@ async def hit_twice(page, screen, target):
     box = await target.bounding_box()
     spot = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
     if SCREENS[screen].get("has_touch"):
-        await page.touchscreen.tap(*spot)
-        await page.touchscreen.tap(*spot)
+        # Stamped, so that a busy machine cannot turn them into two single taps.
+        browser, now = await page.context.new_cdp_session(page), time.time()
+        finger = [{"x": spot[0], "y": spot[1]}]
+        for step, points in enumerate([finger, [], finger, []]):
+            touch = {"type": "touchStart" if points else "touchEnd", "touchPoints": points}
+            await browser.send("Input.dispatchTouchEvent", touch | {"timestamp": now + step / 20})
     else:
         await page.mouse.dblclick(*spot, delay=60)
 

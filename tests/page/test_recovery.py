@@ -1,7 +1,9 @@
 """The page's state comes back from the service."""
 
 import re
+import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
 
 from playwright.async_api import expect
@@ -125,8 +127,24 @@ async def test_after_a_crash_it_says_how_long_to_wait_and_goes_on(visit, club):
         await process.wait()
     club.released.set()
     await club.open()
-    await expect(page.locator(".note")).to_contain_text(re.compile(r"by itself within [1-3] s"))
+    await expect(page.locator(".note")).to_contain_text(re.compile(r"by itself within [1-3]?\d s"))
+    with closing(sqlite3.connect(club.journal_path)) as journal, journal:
+        journal.execute("UPDATE async_tools_runs SET lease_until = 1")  # those seconds pass
     await answers_are(page, "read")
+
+
+async def test_a_request_that_has_lapsed_is_no_dead_end(visit, club):
+    await club.close()
+    await club.open(approval_timeout=0.001)
+    page = await visit()
+    await ask(page, "pay 5")
+    await expect(page.locator("summary .state")).to_have_text("waiting")
+    await page.reload()
+    await expect(page.locator(".note")).to_have_text("Nobody decided in time.")
+    await expect(page.locator("#turns .approval, .write")).to_have_count(0)
+    await press(page, "Continue")
+    await answers_are(page, "denied")
+    assert club.writes == []
 
 
 async def test_a_failed_request_draws_no_timeline_and_can_be_tried_again(page, club):

@@ -13,6 +13,8 @@ export class Chats {
   #cursor = null;
   #hasPaged = false;
   #shownRunId = null;
+  #reads = 0;
+  #latestRead = 0;
 
   constructor(service) {
     this.#service = service;
@@ -40,7 +42,10 @@ export class Chats {
 
   async #read(cursor) {
     const query = new URLSearchParams({ limit: 100, ...(cursor && { cursor }) });
+    const read = ++this.#reads;
     const { runs, next } = await this.#service.get(`runs?${query}`);
+    if (!cursor && read < this.#latestRead) return; // it was overtaken
+    if (!cursor) this.#latestRead = read;
     if (!cursor && !next) this.#newest.clear(); // this is all that the service has
     this.#hasPaged ||= Boolean(cursor);
     if (cursor || !this.#hasPaged) this.#cursor = next;

@@ -31,6 +31,9 @@ export function endingOf(run) {
   }
   if (result?.status === "running") return { note: "Under way…", tone: "waiting" };
   if (result?.status === "interrupted") return { note: "This was interrupted.", offer: "continue" };
+  if (result?.status === "paused" && !result.pending.length) {
+    return { note: "Nobody decided in time.", offer: "continue" };
+  }
   const note = STATUSES[result?.status] ?? "";
   const reason = result?.status === "stopped" && result.reason;
   return { note: reason ? `${note} ${reason}` : note };
@@ -40,7 +43,7 @@ function delayOf({ code, message, retryAfter }) {
   if (code === "unreachable") return "The connection was lost. Trying again…";
   if (code !== "busy") return `Trying again: ${message}.`;
   const when = retryAfter ? `within ${retryAfter} s` : "shortly";
-  return `A server still holds this run. If it has crashed, the run goes on by itself ${when}.`;
+  return `The run is still held by a server. If that has crashed, this goes on by itself ${when}.`;
 }
 
 function riskOf(run) {

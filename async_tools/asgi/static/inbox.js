@@ -30,6 +30,7 @@ export class Inbox {
 
   /** Out of sight, the first page is enough for the count. */
   async refresh() {
+    const known = [...this.#entries]; // an answer says nothing of what came after its request
     const waiting = new Map();
     let cursor = null;
     do {
@@ -39,7 +40,7 @@ export class Inbox {
       cursor = next;
     } while (cursor && waiting.size < MOST_SHOWN && !byId("inbox").hidden);
     for (const request of waiting.values()) if (!this.#entries.has(request.id)) this.#add(request);
-    for (const [id, entry] of this.#entries) {
+    for (const [id, entry] of known) {
       if (entry.state === "open" && !waiting.has(id) && !cursor) {
         this.#close(entry, "No longer waiting: it was decided or withdrawn, or it lapsed.");
       }

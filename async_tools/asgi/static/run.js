@@ -42,7 +42,7 @@ export class Run {
     const request = { path: "runs", body };
     if (this.me.journal) {
       if (previous) body.previous_run_id = previous.id;
-      if (previous?.isOpen) request.first = () => previous.#cancel();
+      if (previous?.isOpen) request.first = () => previous.#giveUp();
       request.headers = { "Idempotency-Key": crypto.getRandomValues(new Uint32Array(4)).join("-") };
     }
     this.#play(request);
@@ -82,6 +82,12 @@ export class Run {
 
   async #cancel() {
     this.#accept(await this.service.post(runPath(this.id, "/cancel"), {}));
+  }
+
+  /** If it has ended meanwhile, a cancel would withdraw the writes that it left waiting. */
+  async #giveUp() {
+    await this.#refresh();
+    if (this.isOpen) await this.#cancel();
   }
 
   async #play(request) {

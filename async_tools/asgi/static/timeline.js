@@ -63,7 +63,7 @@ export class Timeline {
     const step = tickStep(span);
     this.#root.style.setProperty("--step", percent(step));
     const ticks = [];
-    for (let start = 0; start <= span * 0.96; start += step) {
+    for (let start = 0; start < span; start += step) {
       ticks.push({ kind: "tick", start, label: start ? text.showTime(start) : "0" });
     }
     place(this.#root.querySelector(".ticks"), ticks);

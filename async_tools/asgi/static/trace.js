@@ -78,6 +78,7 @@ export class Trace {
       const kept = new Set(result.calls.map(keyOf));
       for (const key of this.calls.keys()) if (!kept.has(key)) this.calls.delete(key);
       this.text = result.text;
+      this.reasoning ||= reasoningOf(result);
     }
     for (const call of result.calls) {
       const isCutOff = isOpen && ["pending", "started"].includes(call.status);
@@ -101,7 +102,7 @@ export class Trace {
     }
   }
 
-  /** A stored response has a length but no start: it is taken to end as its last read begins. */
+  /** A stored response has a length but no start, so it is placed by when its calls began. */
   #layOut(responses, calls) {
     this.responses = [];
     this.pauses = [];
@@ -120,7 +121,11 @@ export class Trace {
       const own = started.filter((call) => call.round === round);
       if (!own.length) continue;
       const anchor = own.findLast((call) => call.kind !== "write") ?? own[0];
-      let zero = Math.min(anchor.started_at * 1000 - end, own[0].started_at * 1000 - begin);
+      // A read begins once the model has written it, and a write once the response has ended.
+      const written = calls.filter((call) => call.round === round).length;
+      const unwritten = anchor.kind === "write" ? 0 : 1 - (anchor.index + 1) / written;
+      const anchorAt = end - unwritten * (end - begin - (response?.first_token_ms ?? 0));
+      let zero = Math.min(anchor.started_at * 1000 - anchorAt, own[0].started_at * 1000 - begin);
       for (const call of own) {
         if (call.started_at * 1000 - zero > end + PAUSE_MS) {
           zero = call.started_at * 1000 - end;
@@ -133,6 +138,12 @@ export class Trace {
     }
     this.#latest = end;
   }
+}
+
+function reasoningOf({ items }) {
+  const last = items.findLast((item) => item.type === "reasoning" || item.role === "user");
+  if (last?.type !== "reasoning") return "";
+  return [...(last.summary ?? []), ...(last.content ?? [])].map((part) => part.text).join("\n");
 }
 
 /** Not the call_id, which a server may repeat. */

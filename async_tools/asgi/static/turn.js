@@ -53,7 +53,7 @@ export class Turn {
 
   #drawWrites() {
     const hasCard = (call) => this.#pending.some(({ call_id }) => call_id === call.call_id);
-    const isPaused = this.run.result?.status === "paused";
+    const isPaused = this.run.result?.status === "paused" && this.#pending.length;
     const writes = [...this.run.trace.calls.values()]
       .filter((call) => call.kind === "write" && !UNENDED.includes(call.status))
       .filter((call) => call.status !== "pending" || (isPaused && !hasCard(call)))

@@ -37,7 +37,7 @@ export class Workspace {
 
   /** With no address to go by, it opens what waits. */
   async open() {
-    await this.#refresh();
+    if (!location.hash) await this.#refresh();
     if (this.#service.signal.aborted) return;
     if (!location.hash) {
       const [latest] = this.#chats.all;
@@ -75,12 +75,14 @@ export class Workspace {
   }
 
   async #showChat(runId, view) {
+    let listed = runId;
     const onChange = () => {
       this.#composer.draw();
       if (!(chat.head && this.#me.journal)) return;
       history.replaceState(null, "", linkTo(chat.head.id));
       this.#chats.markShown(chat.head.id);
-      this.#refresh();
+      if (!(chat.last.isPlaying && listed === chat.head.id)) this.#refresh();
+      listed = chat.head.id;
     };
     const onRestart = (question) => {
       this.go("#new");
