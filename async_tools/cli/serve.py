@@ -64,13 +64,11 @@ async def _serve(args: argparse.Namespace, app: Application, people: People) -> 
             endpoint.open_wire(args.wire, client) as wire,
         ):
             await people.check()
-            notice = (
-                _slow_down(args, app)
-                if args.demo
-                else f"The model is {model}. No delays are added."
-            )
-            site = create_site(app.runner(wire, model, journal), app, people, notice)
+            notice = _slow_down(args, app) if args.demo else f"The model is {model}."
             report.note(notice)
+            if deciders := " or ".join(people.made_tokens):
+                notice += f" To decide as {deciders}, open the link in the server's terminal."
+            site = create_site(app.runner(wire, model, journal), app, people, notice)
 
             def announce() -> None:
                 report.note(f"Serving on {_url(listener)} (Ctrl-C stops it)", "bold")

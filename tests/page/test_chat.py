@@ -28,6 +28,7 @@ async def test_the_demo_works_by_keyboard_alone(visit):
     async with launched(COMMAND, "serve", "--demo", "--no-delay", "--port", "0") as (_, url):
         page = await visit(url)
         await expect(page.locator("#notice")).to_contain_text("The model is scripted")
+        await expect(page.locator("#notice")).to_contain_text("To decide as manager")
         await tab_to(page, page.get_by_role("button", name="A write to approve"), "Shift+Tab")
         await expect(page.locator("#turns .approval")).to_be_focused()
         await tab_to(page, button(page, "Approve"))
@@ -81,7 +82,7 @@ async def test_markup_stays_text_and_fits_a_phone(page, club):
     await expect(page.locator("#turns .approval")).to_have_count(1)
     await press(page, "Approve")
     await answers_are(page, f"{MARKUP}{'w' * 200}, denied, paid")
-    await expect(page.locator(".write").first).to_contain_text("Nothing was changed.")
+    await expect(page.locator(".why").first).to_have_text("Nothing was changed.")
     await expect(page.locator(".write b")).to_have_text(["Denied", "Done"])
     await expect(page.locator("#chats")).to_contain_text("<img")
     assert await page.locator("main img, nav img").count() == 0
@@ -137,7 +138,12 @@ async def test_a_member_sees_what_the_treasurer_decides(page, visit, club):
 
     await come_back_to(page)
     await expect(page.locator(".write b")).to_have_text(["Done", "Denied"])
-    await expect(page.locator(".write").last).to_contain_text("Too late.")
+    await expect(page.locator(".why")).to_have_text(
+        ["This was settled after the answer above.", "Nothing was changed. Reason: Too late."]
+    )
+    bars = await page.locator("article").first.locator(".bar").all()
+    first_response, last_response, write = [(await bar.bounding_box())["x"] for bar in bars]
+    assert first_response < last_response < write
     await answers_are(page, "awaiting_approval", "denied")
     assert club.writes == [("ada", "1")]
 

@@ -64,7 +64,8 @@ export class Timeline {
     this.#root.style.setProperty("--step", percent(step));
     const ticks = [];
     for (let start = 0; start < span; start += step) {
-      ticks.push({ kind: "tick", start, label: start ? text.showTime(start) : "0" });
+      const kind = start > span * 0.94 ? "tick edge" : "tick";
+      ticks.push({ kind, start, label: start ? text.showTime(start) : "0" });
     }
     place(this.#root.querySelector(".ticks"), ticks);
     cancelAnimationFrame(this.#frame);

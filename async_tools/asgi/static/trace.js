@@ -1,6 +1,8 @@
 // What a run did and when: from its events as they come, or from its stored result.
 // Times are in milliseconds from its start, without the waits between its requests.
 
+import { readOutput } from "./text.js";
+
 const KEPT_REPORTS = 100;
 const PAUSE_MS = 250;
 
@@ -80,11 +82,13 @@ export class Trace {
       this.text = result.text;
       this.reasoning ||= reasoningOf(result);
     }
+    const leftWaiting = leftWaitingIn(result);
     for (const call of result.calls) {
       const isCutOff = isOpen && ["pending", "started"].includes(call.status);
-      this.#update(call, isCutOff ? { status: "stopped" } : {});
+      const isLate = call.kind === "write" && leftWaiting.has(call.call_id);
+      this.#update(call, { isLate, ...(isCutOff && { status: "stopped" }) });
     }
-    if (isPartial) this.#layOut(responses, result.calls);
+    if (isPartial) this.#layOut(responses, [...this.calls.values()]);
   }
 
   #update(told, more = {}) {
@@ -118,7 +122,7 @@ export class Trace {
         end += response.duration_ms;
         this.responses.push({ round, start: begin, end, isWhole: true });
       }
-      const own = started.filter((call) => call.round === round);
+      const own = started.filter((call) => call.round === round && !call.isLate);
       if (!own.length) continue;
       const anchor = own.findLast((call) => call.kind !== "write") ?? own[0];
       // A read begins once the model has written it, and a write once the response has ended.
@@ -136,8 +140,19 @@ export class Trace {
         end = Math.max(end, start + call.duration_ms);
       }
     }
+    for (const call of started.filter((each) => each.isLate)) {
+      this.pauses.push(end);
+      Object.assign(call, { start: end, end: (end += call.duration_ms) });
+    }
     this.#latest = end;
   }
+}
+
+/** The writes that the run went on without. Its items keep what the model was told of them. */
+function leftWaitingIn({ items }) {
+  const own = items.slice(items.findLastIndex((item) => item.role === "user"));
+  const waited = own.filter((item) => readOutput(item.output)?.code === "awaiting_approval");
+  return new Set(waited.map((item) => item.call_id));
 }
 
 function reasoningOf({ items }) {

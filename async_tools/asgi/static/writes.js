@@ -3,6 +3,7 @@
 import { fromTemplate, readOutput, showHint, visible } from "./text.js";
 
 const UNCHANGED = "Nothing was changed.";
+const DECLINED = "This call was declined";
 const OUTCOMES = {
   ok: ["good", "Done"],
   denied: ["quiet", "Denied", UNCHANGED],
@@ -16,7 +17,8 @@ export function describeWrite({ status, output }) {
   const [tone, verdict, meaning = ""] = OUTCOMES[status] ?? ["bad", "Not done", UNCHANGED];
   const told = readOutput(output);
   const hasMore = status === "denied" || !(status in OUTCOMES);
-  const more = (hasMore && told?.error) || "";
+  const error = (hasMore && told?.error) || "";
+  const more = error === `${DECLINED}.` ? "" : error.replace(`${DECLINED}:`, "Reason:");
   return { tone, verdict, why: [meaning, more].filter(Boolean).join(" ") };
 }
 
@@ -27,6 +29,7 @@ export function drawWrite(call) {
   element.querySelector("b").textContent = verdict;
   const what = `${visible(call.name)} ${showHint(call.arguments).slice(0, 200)}`;
   element.querySelector(".what").textContent = what;
-  element.querySelector(".why").textContent = why;
+  const when = call.isLate ? "This was settled after the answer above." : "";
+  element.querySelector(".why").textContent = `${why} ${when}`.trim();
   return element;
 }
