@@ -1,21 +1,27 @@
-"""The example in docs/service.md, run as the page says to."""
+"""The examples in the service's pages, run as they say to."""
 
 import asyncio
 import json
 import re
 import shutil
+import sqlite3
 import sys
+from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
+from starlette.applications import Starlette
+from starlette.routing import Mount
 
 from async_tools.testing import ScriptedModel, call
 
-from ..examples import examples
+from ..examples import examples, run_examples
 from ..support import ROOT
-from .support import launched
+from .support import CLIENTS, client_for, decide, launched, needs_clients, serving, start
 
 PAGE = (ROOT / "docs" / "service.md").read_text("utf-8")
-[EXAMPLE] = examples("docs/service.md")
+EXAMPLE, WITH_A_MANAGER = examples("docs/service.md")
+REFUND = [call("refund", order_id="A100"), lambda turn: turn.outputs[0]["data"]]
 
 
 def test_the_example_takes_under_15_lines_besides_its_tool():
@@ -27,7 +33,7 @@ def test_the_example_takes_under_15_lines_besides_its_tool():
 async def test_the_example_authenticates_streams_and_waits_for_approval(tmp_path):
     ask, approve = re.findall(r"```sh\n(curl .*?)```", PAGE, re.DOTALL)
     (tmp_path / "app.py").write_text(EXAMPLE)
-    model = ScriptedModel([call("refund", order_id="A100"), lambda turn: turn.outputs[0]["data"]])
+    model = ScriptedModel(REFUND)
     command = [sys.executable, "-m", "uvicorn", "app:app", "--port", "0"]
     settings = {"OPENAI_API_KEY": "scripted", "TOKEN": "right"}
 
@@ -47,3 +53,98 @@ async def test_the_example_authenticates_streams_and_waits_for_approval(tmp_path
         approve = approve.replace("RUN_ID", paused["run_id"])
         approve = approve.replace("PENDING_ID", paused["pending"][0]["id"])
         assert json.loads(await run(approve, "right"))["text"] == "refunded A100"
+
+
+def test_the_service_with_a_manager_takes_under_30_lines():
+    assert len(WITH_A_MANAGER.splitlines()) < 30
+
+
+async def test_the_parts_on_the_http_page_are_taken(http, model):
+    [parts] = blocks("http", "json")
+    assert (await start(http, json.loads(parts))).status_code == 200
+    assert model.requests[0]["input"][0]["content"] == json.loads(parts)
+
+
+def blocks(page, language):
+    text = (ROOT / "docs" / f"{page}.md").read_text("utf-8")
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def bearer(request):
+    return request.headers["authorization"].removeprefix("Bearer ")
+
+
+def refunds():
+    with closing(sqlite3.connect("shop.db")) as shop:
+        shop.execute("CREATE TABLE IF NOT EXISTS refunds (customer, order_id)")
+        return shop.execute("SELECT * FROM refunds").fetchall()
+
+
+@pytest.fixture
+async def shop(tmp_path, monkeypatch):
+    """The example with a manager, and a client that is signed in as her."""
+    monkeypatch.chdir(tmp_path)
+    accounts = SimpleNamespace(MANAGERS={"grace"}, authenticate=bearer)
+    monkeypatch.setitem(sys.modules, "accounts", accounts)
+    assert refunds() == []
+    async with ScriptedModel(REFUND).serve() as endpoint:
+        monkeypatch.setenv("OPENAI_BASE_URL", endpoint)
+        monkeypatch.setenv("OPENAI_API_KEY", "scripted")
+        app = (await run_examples(WITH_A_MANAGER))["app"]
+        async with (
+            app.router.lifespan_context(app),
+            serving(app) as url,
+            client_for(f"{url}/assistant", authorization="Bearer grace") as http,
+        ):
+            yield http
+
+
+async def test_a_manager_approves_a_customers_refund_and_not_her_own(shop):
+    customer = {"authorization": "Bearer ada"}
+    for headers in (customer, None):
+        id = (await start(shop, "Refund A100", headers)).json()["pending"][0]["id"]
+        assert (await decide(shop, id, True, headers)).status_code == 403
+    [waiting] = (await shop.get("/approvals")).json()["approvals"]
+    assert (await decide(shop, waiting["id"], True)).json()["status"] == "ok"
+    assert refunds() == [("ada", "A100")]
+
+
+async def run_in_node(source, url, *actions, meanwhile=None):
+    """What is on screen, or printed, in the end."""
+    source = source.replace('"/assistant', f'"{url.join("/assistant")}')
+    pipe = asyncio.subprocess.PIPE
+    node = await asyncio.create_subprocess_exec(
+        "node", "example.js", source, *actions, cwd=CLIENTS, stdin=pipe, stdout=pipe
+    )
+    if meanwhile:
+        await node.stdout.readline()
+        await meanwhile()
+    printed, _ = await node.communicate(b"\n")
+    assert node.returncode == 0
+    return printed.decode()
+
+
+@needs_clients
+async def test_the_use_chat_client_waits_for_the_manager(shop):
+    async def approve():
+        [waiting] = (await shop.get("/approvals")).json()["approvals"]
+        await decide(shop, waiting["id"], True)
+
+    [source] = blocks("service", "jsx")
+    actions = ["say Refund A100", "see Check", "wait", "press Check", "see refunded A100"]
+    screen = await run_in_node(source, shop.base_url, *actions, meanwhile=approve)
+    assert (screen.count("refunded A100"), refunds()) == (1, [("ada", "A100")])
+    assert not re.search("Approve|Check", screen)
+
+
+@needs_clients
+async def test_both_clients_decide_where_their_user_may(serve, desk):
+    def mounted(app):
+        return Starlette(routes=[Mount("/assistant", app)])
+
+    url = (await serve(authenticate=bearer, wrap=mounted)).base_url
+    [component], [script] = blocks("service", "jsx"), blocks("front-ends", "js")
+    actions = ["say pay 5", "press Approve", "see paid", "say pay 6", "press Deny", "see denied"]
+    await run_in_node(component, url, *actions)
+    assert await run_in_node(script.replace("Refund A100", "pay 7"), url) == "paid\n"
+    assert desk.payments == [("ada", "5"), ("ada", "7")]
