@@ -2,6 +2,7 @@
 
 import itertools
 import signal
+from functools import partial
 
 import anyio
 import pytest
@@ -15,6 +16,7 @@ from tests.journal.world import (
     database,
     die,
     exit_code,
+    nothing,
     on_each_database,
     open_journal,
     processes,
@@ -68,8 +70,10 @@ async def die_at_step(address, ledger, run_id, fatal, cancelling=False, start=No
             await LedgerBank(journal, ledger, step).to_the_end(run_id)
 
 
-async def was_killed(address, *arguments):
-    code = await exit_code(spawn(die_at_step, address, *arguments))
+async def was_killed(address, *arguments, meanwhile=nothing):
+    process = spawn(die_at_step, address, *arguments)
+    await meanwhile()
+    code = await exit_code(process)
     assert code in (0, -signal.SIGKILL)
     with database(address) as connection:  # in place of waiting for it
         connection.execute("UPDATE async_tools_runs SET lease_until = 0")
@@ -144,9 +148,8 @@ async def test_cancel_races_a_decision_whose_process_is_killed(address, journal,
         run_id, start, when_cancelled = f"r{fatal}", processes.Barrier(2), []
         bank = LedgerBank(journal, Ledger(tmp_path / f"ledger{fatal}"))
         paused = await bank.run(bank.main, run_id=run_id)
-        async with anyio.create_task_group() as group:
-            group.start_soon(cancel, run_id, start, 0.03 * turn)
-            await was_killed(address, bank.ledger, run_id, fatal, False, start)
+        race = partial(cancel, run_id, start, 0.03 * (turn % 3))
+        await was_killed(address, bank.ledger, run_id, fatal, False, start, meanwhile=race)
         await journal.cancel(run_id, user="ada")
         when_cancelled.append(bank.effects())
         result = await bank.main.resume(run_id, approve_all(paused), user="ada")
