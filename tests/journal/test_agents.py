@@ -7,10 +7,8 @@ from async_tools.events import CallEmitted, CallEnded
 from async_tools.journal._desk import Desk
 from async_tools.testing import call
 from tests.journal.bank import Bank, credit, delegate, refund
-from tests.journal.world import approve_all, code_of, on_each_database
+from tests.journal.world import approve_all, code_of
 from tests.support import data, statuses
-
-pytestmark = on_each_database
 
 
 def two_deep(bank, *script):

@@ -6,7 +6,7 @@ import pytest
 import async_tools as at
 from async_tools.testing import call, error
 from tests.journal.bank import Bank, credit, refund
-from tests.journal.world import approve_all, code_of, on_each_database
+from tests.journal.world import approve_all, code_of
 from tests.support import statuses, yes
 
 
@@ -31,7 +31,6 @@ async def test_cancelling_a_paused_run_withdraws_all_and_leaves_a_chat_that_goes
     assert await journal.prune(0) == 2
 
 
-@on_each_database
 async def test_a_finished_run_keeps_its_ending_and_loses_what_waits(journal):
     bank = Bank(journal)
     runner = bank.runner([credit("A"), credit("B")], "asked")
@@ -44,7 +43,6 @@ async def test_a_finished_run_keeps_its_ending_and_loses_what_waits(journal):
     assert (await bank.resume(runner, approve_all(asked)), bank.paid) == (result, [("A", 50)])
 
 
-@on_each_database
 async def test_only_its_owner_cancels_a_run_and_only_while_nobody_runs_it(journal):
     async def try_it():
         with pytest.raises(at.RunError) as raised:
@@ -61,7 +59,6 @@ async def test_only_its_owner_cancels_a_run_and_only_while_nobody_runs_it(journa
     assert await bank.cancel() == result
 
 
-@on_each_database
 async def test_a_run_that_fails_for_good_says_why_and_can_be_ended(journal):
     bank = Bank(journal)
     refusal = error("context_length_exceeded", "too long for sk-abcdefghijklmnop", status=400)
@@ -75,7 +72,6 @@ async def test_a_run_that_fails_for_good_says_why_and_can_be_ended(journal):
     assert await journal.interrupted() == []
 
 
-@on_each_database
 async def test_a_run_whose_task_was_cancelled_says_so(journal):
     bank = Bank(journal)
     with anyio.CancelScope() as scope:

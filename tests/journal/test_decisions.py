@@ -8,10 +8,8 @@ import async_tools as at
 from async_tools.events import CallStarted
 from async_tools.testing import call
 from tests.journal.bank import Bank, credit, refund
-from tests.journal.world import approve_all, code_of, database, on_each_database
+from tests.journal.world import approve_all, code_of, database
 from tests.support import bodies, statuses, yes
-
-pytestmark = on_each_database
 
 
 def edit(result, n=0, **fields):

@@ -4,9 +4,7 @@ import pytest
 
 from async_tools.journal._desk import Desk, labelled
 from tests.journal.bank import Bank, credit, refund
-from tests.journal.world import code_of, on_each_database
-
-pytestmark = on_each_database
+from tests.journal.world import code_of
 
 
 async def pages(listing):

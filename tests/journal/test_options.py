@@ -13,7 +13,7 @@ from async_tools._base.reply import Reply
 from async_tools.journal import _format
 from async_tools.testing import call, custom_call
 from tests.journal.bank import Bank, credit, delegate, refund
-from tests.journal.world import approve_all, code_of, everything_in, on_each_database
+from tests.journal.world import approve_all, code_of, everything_in
 from tests.support import statuses, yes
 
 
@@ -32,7 +32,6 @@ def test_the_format_has_a_place_for_every_field():
     }
 
 
-@on_each_database
 @pytest.mark.parametrize("write", [refund, credit, delegate])
 @pytest.mark.parametrize("decided", [False, True])
 async def test_a_tool_that_is_forbidden_now_does_not_run(journal, write, decided):
@@ -47,7 +46,6 @@ async def test_a_tool_that_is_forbidden_now_does_not_run(journal, write, decided
     assert (statuses(result), result.pending, bank.paid) == (["unknown_tool"], [], [])
 
 
-@on_each_database
 async def test_a_run_interrupted_before_its_approval_obeys_the_retrys_tools(journal):
     async def never_answer(ctx, call):
         scope.cancel()
@@ -62,7 +60,6 @@ async def test_a_run_interrupted_before_its_approval_obeys_the_retrys_tools(jour
     assert not bank.model.requests[-1].get("tools")
 
 
-@on_each_database
 async def test_a_resume_replaces_fields_and_narrows_tools_for_good(journal):
     bank = Bank(journal)
     runner = bank.runner([refund("A")], [refund("B")], "done")
@@ -75,7 +72,6 @@ async def test_a_resume_replaces_fields_and_narrows_tools_for_good(journal):
         assert (sent["instructions"], sent["temperature"], names) == ("New.", 0.5, ["refund"])
 
 
-@on_each_database
 @pytest.mark.parametrize("write", [refund, delegate])
 async def test_a_secret_is_never_stored_and_is_asked_for_before_any_write(address, journal, write):
     server = {"type": "mcp", "server_label": "crm", "server_url": "https://crm.invalid"}
@@ -92,7 +88,6 @@ async def test_a_secret_is_never_stored_and_is_asked_for_before_any_write(addres
     assert "crm.invalid" in everything_in(address) and "hunter2" not in everything_in(address)
 
 
-@on_each_database
 async def test_state_limits_and_a_hooks_choice_of_tools_outlive_a_pause(journal):
     def no_credit_at_first(ctx, round):
         if round.number == 1:
@@ -110,7 +105,6 @@ async def test_state_limits_and_a_hooks_choice_of_tools_outlive_a_pause(journal)
     assert [each.round for each in result.responses] == [1, 2, 3]
 
 
-@on_each_database
 async def test_every_kind_of_call_and_ending_is_stored_as_it_was_returned(journal):
     class Total(BaseModel):
         total: int

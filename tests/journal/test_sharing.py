@@ -16,7 +16,6 @@ from tests.journal.world import (
     code_of,
     database,
     everything_in,
-    on_each_database,
     open_journal,
     tables_of,
 )
@@ -47,7 +46,6 @@ def count_what_is_sent(journal):
     return sizes
 
 
-@on_each_database
 async def test_a_chat_and_its_branches_are_stored_once_for_each_user(address, journal):
     async def look(what: str):
         return "an output"
@@ -66,7 +64,6 @@ async def test_a_chat_and_its_branches_are_stored_once_for_each_user(address, jo
             assert everything_in(address).count(text) == copies
 
 
-@on_each_database
 async def test_a_turn_a_round_and_a_write_send_only_what_is_new(journal):
     async def put(text: str): ...
 
@@ -99,7 +96,6 @@ def reachable(address):
     return needed, set(parents)
 
 
-@on_each_database
 @pytest.mark.parametrize("seed", range(3))
 async def test_pruning_any_set_of_runs_frees_just_what_the_others_do_not_need(
     address, journal, seed
