@@ -51,6 +51,14 @@ async def test_a_double_click_does_one_thing(page, club, screen):
     assert "#chat=" in page.url
 
 
+async def test_two_links_by_key_are_no_double_click(page):
+    await expect(page.locator("#user")).to_have_text("ada")
+    await page.locator("#new-chat").focus()
+    await page.keyboard.press("Enter")
+    await page.locator("#open-inbox").press("Enter")
+    await expect(page.locator("#inbox-title")).to_be_focused()
+
+
 async def test_a_held_enter_approves_nothing(page, club):
     await page.get_by_role("button", name="Pay the fee").focus()
     await page.keyboard.down("Enter")

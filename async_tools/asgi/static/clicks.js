@@ -4,11 +4,14 @@ const DOUBLE_MS = 500;
 const DOUBLE_PIXELS = 32;
 const CONTROLS = "button, a";
 
+/** Such a click has no place. Firefox counts one on a link as it does the mouse's. */
+const isByKey = (event) => event.detail === 0 || event.pointerType === "";
+
 export function ignoreRepeats() {
   let last = null;
   const isRepeat = (event) =>
     last &&
-    event.detail > 0 && // a key's click has no place
+    !isByKey(event) &&
     (event.detail > 1 || event.timeStamp - last.timeStamp < DOUBLE_MS) &&
     Math.hypot(event.clientX - last.clientX, event.clientY - last.clientY) < DOUBLE_PIXELS;
   const swallow = (event) => {
@@ -20,7 +23,7 @@ export function ignoreRepeats() {
   listen("mousedown", (event) => isRepeat(event) && swallow(event)); // it would move the focus
   listen("click", (event) => {
     if (isRepeat(event)) swallow(event);
-    else if (event.detail) last = event.target.closest(CONTROLS) ? event : null;
+    else if (!isByKey(event)) last = event.target.closest(CONTROLS) ? event : null;
   });
   listen("keydown", (event) => event.repeat && event.key === "Enter" && swallow(event));
 }
