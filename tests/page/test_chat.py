@@ -3,9 +3,12 @@
 import pytest
 from playwright.async_api import expect
 
+import async_tools as at
 from async_tools.asgi import Page
-from tests.service.support import COMMAND, client_for, launched, until
+from tests.examples import examples, run_examples
+from tests.service.support import COMMAND, client_for, launched, serving, until
 
+from .club import echo
 from .steps import (
     answers_are,
     ask,
@@ -20,6 +23,7 @@ from .steps import (
 )
 
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
+OVERFLOW = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
 
 pytestmark = in_one_browser
 
@@ -77,7 +81,7 @@ async def test_markup_stays_text_and_fits_a_phone(page, club):
     await expect(page.locator("#turns code").first).to_contain_text(r"<b>bold</b>\u202e")
     await page.locator("summary").first.click()
     await expect(page.locator(".output").first).to_contain_text("<b>bold</b>")
-    assert await page.evaluate("document.documentElement.scrollWidth") == 320
+    assert await page.evaluate(OVERFLOW) == 0
     await press(page, "Deny")
     await expect(page.locator("#turns .approval")).to_have_count(1)
     await press(page, "Approve")
@@ -86,7 +90,7 @@ async def test_markup_stays_text_and_fits_a_phone(page, club):
     await expect(page.locator(".write b")).to_have_text(["Denied", "Done"])
     await expect(page.locator("#chats")).to_contain_text("<img")
     assert await page.locator("main img, nav img").count() == 0
-    assert await page.evaluate("document.documentElement.scrollWidth") == 320
+    assert await page.evaluate(OVERFLOW) == 0
     assert club.writes == [("ada", "2", 1)]
 
 
@@ -176,6 +180,15 @@ async def test_without_a_journal_each_question_stands_alone(visit, club):
     await ask(page, "echo hi")
     await answers_are(page, "approval_required", "", "hi")
     assert club.writes == [("ada", "once")]
+
+
+async def test_the_example_in_the_manual(club):
+    runner = at.Runner(club.model.client(), at.Executor([echo]), model="scripted")
+    given = {"runner": runner, "authenticate": lambda request: None}
+    app = (await run_examples(*examples("docs/page.md"), **given))["app"]
+    async with serving(app) as url, client_for(url) as http:
+        about = (await http.get("/about")).json()
+    assert (about["title"], about["examples"][0][0]) == ("The club", "Pay the fee")
 
 
 async def test_only_the_pages_files_are_served_and_with_strict_headers(club):
