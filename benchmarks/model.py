@@ -1,18 +1,22 @@
 """Starts the scripted server and makes clients for it."""
 
 import dataclasses
+import ssl
 import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import httpx2
 from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
-from benchmarks.script import Script
+from benchmarks.script import Json, Script
 
 ROOT = Path(__file__).parent.parent
+# No proxy, and no certificates to load for each client: the server is plain HTTP on loopback.
+PLAIN: Json = {"trust_env": False, "verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}
 
 
 class ScriptedModel:
@@ -21,10 +25,16 @@ class ScriptedModel:
 
     def serve(self, script: Script) -> str:
         """Returns the base URL at which the model follows this script."""
-        stored = httpx2.post(
-            f"{self.origin}/scripts", json=dataclasses.asdict(script), timeout=60, trust_env=False
-        )
-        return f"{self.origin}{stored.raise_for_status().json()['path']}"
+        return self.origin + _post(f"{self.origin}/scripts", dataclasses.asdict(script))["path"]
+
+
+def traffic(base_url: str) -> Json:
+    """What the server has had at this URL: its `wires`, `bytes` and most `sockets` at once."""
+    return _post(f"{base_url}/traffic", {})
+
+
+def _post(url: str, body: Json) -> Any:
+    return httpx2.post(url, json=body, timeout=60, **PLAIN).raise_for_status().json()
 
 
 @contextmanager
@@ -50,5 +60,5 @@ def connect(base_url: str) -> AsyncOpenAI:
         api_key="unused",
         max_retries=0,
         timeout=120,  # a burst of a thousand can keep the loop busy past the default 5 s to connect
-        http_client=DefaultAsyncHttpxClient(limits=limits, trust_env=False),
+        http_client=DefaultAsyncHttpxClient(limits=limits, **PLAIN),
     )

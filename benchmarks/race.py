@@ -7,19 +7,30 @@ import statistics
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 from benchmarks.contenders import CONTENDERS, Converse, Setup
-from benchmarks.model import ScriptedModel, connect
+from benchmarks.model import ScriptedModel, connect, traffic
 from benchmarks.script import ANSWER
 from benchmarks.workloads import Workload
-
-Run = Callable[[], Awaitable[None]]
 
 
 class WrongAnswer(Exception):
     pass
+
+
+@dataclass(frozen=True)
+class Run:
+    """One contender's pass over a workload, with its answers checked."""
+
+    name: str
+    converse: Converse
+    conversations: int
+    base_url: str
+
+    def __call__(self) -> Awaitable[None]:
+        return run_checked(self.name, self.converse, self.conversations)
 
 
 async def run_checked(name: str, converse: Converse, conversations: int) -> None:
@@ -40,21 +51,26 @@ async def line_up(model: ScriptedModel, workload: Workload) -> AsyncIterator[dic
         tools = await stack.enter_async_context(workload.open_tools())
         runs: dict[str, Run] = {}
         for name in workload.contenders:
-            client = await stack.enter_async_context(connect(base_url))
-            setup = Setup(client, tools, workload.script, workload.conversations)
-            converse = await stack.enter_async_context(CONTENDERS[name].build(setup))
-            runs[name] = partial(run_checked, name, converse, workload.conversations)
+            contender, own_url = CONTENDERS[name], f"{base_url}/{name}"
+            client = await stack.enter_async_context(connect(own_url))
+            setup = Setup(client, tools, workload.script, workload.conversations, contender.wire)
+            converse = await stack.enter_async_context(contender.build(setup))
+            runs[name] = Run(name, converse, workload.conversations, own_url)
         yield runs
+        for name, run in runs.items():  # several fall back to HTTP without a word
+            if others := set(traffic(run.base_url)["wires"]) - {CONTENDERS[name].wire}:
+                raise WrongAnswer(f"{name} went over another wire: {', '.join(others)}")
 
 
 async def race(
     model: ScriptedModel, workload: Workload, on_turn: Callable[[], None] = lambda: None
 ) -> dict[str, Any]:
-    """Milliseconds a run, on both clocks, for each contender."""
+    """Milliseconds a run, on both clocks, and the bytes that it sends, for each contender."""
     turns: dict[str, list[tuple[float, float]]] = {name: [] for name in workload.contenders}
     async with line_up(model, workload) as runs:
         for run in runs.values():
             await take_turn(run, workload.runs_per_turn)  # warm-up
+        warm = {name: traffic(run.base_url)["bytes"] for name, run in runs.items()}
         order, shuffler = list(runs), random.Random(0)
         with frozen_heap():
             for _ in range(workload.turns):
@@ -63,10 +79,12 @@ async def race(
                     turns[name].append(await take_turn(runs[name], workload.runs_per_turn))
                     on_turn()
                 shuffler.shuffle(order)  # nobody always inherits the same contender's CPU caches
+        sent = {name: traffic(run.base_url)["bytes"] - warm[name] for name, run in runs.items()}
     return {
         name: {
             "cpu": summary([cpu for cpu, _ in times]),
             "wall": summary([wall for _, wall in times]),
+            "bytes_sent": round(sent[name] / workload.turns / workload.runs_per_turn),
         }
         for name, times in turns.items()
     }

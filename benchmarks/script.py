@@ -1,7 +1,11 @@
 """What the scripted model says in a conversation, and what it must hear back."""
 
+import json
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
+
+Json = dict[str, Any]
+Wire = Literal["http", "websocket", "chat"]
 
 MODEL = "scripted"
 QUESTION = "Please look these up."
@@ -27,6 +31,30 @@ class Script:
     done_last: bool = False
     coalesced: bool = False  # events due together share an HTTP chunk, as behind a buffering proxy
 
+    def seconds_for(self, round_number: int) -> float:
+        calls = len(self.rounds[round_number]) if round_number < len(self.rounds) else 0
+        return self.first_token_seconds + self.seconds_per_call * calls
+
+    def deltas(self, index: int, arguments: str) -> list[tuple[float, str]]:
+        """The pieces of a response's `index`th call, and when each is due."""
+        pieces = split(arguments, self.delta_characters)
+        return [
+            (self.first_token_seconds + self.seconds_per_call * (index + n / len(pieces)), piece)
+            for n, piece in enumerate(pieces, 1)
+        ]
+
 
 def call_id(round_number: int, index: int) -> str:
     return f"call_{round_number:04}_{index:019}"
+
+
+def response_id(round_number: int) -> str:
+    return f"resp_{round_number:048}"
+
+
+def split(text: str, size: int) -> list[str]:
+    return [text[start : start + size] for start in range(0, len(text), size)]
+
+
+def compact(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))

@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from benchmarks.contenders import STANDARD
+from benchmarks.contenders import CONTENDERS, EVERY_WIRE, STANDARD
 from benchmarks.script import Call, Script
 from benchmarks.tools import TABLE_ROWS, Tools, double, stock_row, stock_tools, wait
 
@@ -23,7 +23,8 @@ class Workload:
     contenders: tuple[str, ...] = STANDARD
     turns: int = 21
     runs_per_turn: int = 5
-    # At most this many times: the "best peer", a contender by name, or the "limit".
+    # On HTTP, at most this many times the "best peer", a contender by name, or the "limit".
+    # By the name of another of our contenders: at most this many times its own best peer.
     targets: tuple[tuple[str, float], ...] = ()
     limit_ms: float | None = None  # the least time that the script and the tools allow
 
@@ -50,6 +51,7 @@ def coalesced(workload: Workload) -> Workload:
         name=f"{workload.name}-coalesced",
         title=f"{workload.title}, coalesced",
         script=replace(workload.script, coalesced=True),
+        contenders=tuple(name for name in workload.contenders if CONTENDERS[name].wire == "http"),
     )
 
 
@@ -63,12 +65,22 @@ STREAMED = Workload(
     "8 calls, streamed",
     Script([doublings(8)], stream=True),
     INSTANT,
+    contenders=EVERY_WIRE,
     runs_per_turn=3,
-    targets=(("best peer", 0.55), NEAR_FLOOR),
+    targets=(("best peer", 0.55), NEAR_FLOOR, ("ours-websocket", 0.20), ("ours-chat", 0.35)),
+)
+LONG_STREAM = replace(STREAMED, turns=3, runs_per_turn=1)
+HOOKS = Workload(
+    "hooks-8",
+    "8 calls",
+    Script([doublings(8)]),
+    INSTANT,
+    contenders=("ours", "ours-hooks"),
+    turns=101,
 )
 CONVERSATIONS = Workload(
     "conversations-50",
-    "50 streamed conversations",
+    "50 conversations of look-ups",
     Script([look_ups(8)], stream=True),
     stock_tools,
     clock="wall",
@@ -89,6 +101,7 @@ PACED = Workload(
     ),
     given(Tools([wait])),
     clock="wall",
+    contenders=(*STANDARD, "ours-websocket", "ours-chat"),
     turns=3,
     runs_per_turn=1,
     targets=(("limit", 1.05),),
@@ -121,15 +134,13 @@ WORKLOADS = {
             contenders=(*STANDARD, "ours-logging"),
             targets=(("best peer", 0.85), NEAR_GATHER, NEAR_FLOOR),
         ),
-        STREAMED,
-        coalesced(STREAMED),
         Workload(
             "calls-64",
             "64 calls",
             Script([doublings(64)]),
             INSTANT,
             runs_per_turn=3,
-            targets=(("best peer", 0.65), NEAR_GATHER, NEAR_FLOOR),
+            targets=(("best peer", 0.65), NEAR_GATHER, ("floor", 1.2)),
         ),
         Workload(
             "rounds-10",
@@ -146,7 +157,38 @@ WORKLOADS = {
             stock_tools,
             contenders=(*STANDARD, "ours-unbatched"),
             runs_per_turn=3,
-            targets=(("best peer", 0.40), NEAR_FLOOR),
+            targets=(("best peer", 0.40), NEAR_FLOOR, ("ours-unbatched", 0.70)),
+        ),
+        replace(
+            STREAMED,
+            name="streamed-2",
+            title="2 calls, streamed",
+            script=Script([doublings(2)], stream=True),
+            targets=(("ours-websocket", 0.20), ("ours-chat", 0.45)),
+        ),
+        STREAMED,
+        coalesced(STREAMED),
+        replace(
+            LONG_STREAM,
+            name="streamed-rounds-10",
+            title="10 rounds of 8, streamed",
+            script=Script([doublings(8)] * 10, stream=True),
+            turns=7,
+            targets=(("ours-websocket", 0.16), ("ours-chat", 0.22)),
+        ),
+        replace(
+            LONG_STREAM,
+            name="streamed-rounds-50",
+            title="50 rounds of 2, streamed",
+            script=Script([doublings(2)] * 50, stream=True),
+            targets=(("ours-websocket", 0.15),),
+        ),
+        replace(
+            LONG_STREAM,
+            name="streamed-at-once-50",
+            title="50 at once, streamed",
+            conversations=50,
+            targets=(("ours-websocket", 0.18),),
         ),
         CONVERSATIONS,
         coalesced(CONVERSATIONS),
@@ -156,6 +198,15 @@ WORKLOADS = {
             name="paced-done-last",
             title="paced stream, done events last",
             script=replace(PACED.script, done_last=True),
+            contenders=(*STANDARD, "ours-websocket"),
+        ),
+        HOOKS,
+        replace(
+            HOOKS,
+            name="hooks-streamed-8",
+            title=STREAMED.title,
+            script=STREAMED.script,
+            contenders=(*HOOKS.contenders, "ours-websocket", "ours-websocket-hooks"),
         ),
         JOURNAL_READS,
         replace(

@@ -4,13 +4,13 @@ import os
 import pkgutil
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Literal, cast
 
 from openai import AsyncOpenAI
 
-from benchmarks.script import Script
+from benchmarks.script import Script, Wire
 from benchmarks.tools import Tools
 
 # Set before any peer is imported, so that none of them contacts a host.
@@ -23,6 +23,9 @@ os.environ.update(
     LANGCHAIN_TRACING_V2="false",
 )
 
+WIRES: dict[Wire, str] = {"http": "HTTP", "websocket": "WebSocket", "chat": "Chat"}
+LANES = 16  # what OpenAI's host allows on a socket, and so the scripted server
+
 Converse = Callable[[], Awaitable[str]]
 
 
@@ -32,6 +35,7 @@ class Setup:
     tools: Tools
     script: Script
     conversations: int = 1
+    wire: Wire = "http"
 
     @property
     def requests(self) -> int:
@@ -51,6 +55,12 @@ class Contender:
     kind: Literal["ours", "peer", "baseline"]
     builder: str  # imported on use: the peers are optional, and slow to import
     needs: tuple[str, ...] = ()
+    wire: Wire = "http"
+    varies: str | None = None  # the contender that it is, but for one setting
+
+    @property
+    def title(self) -> str:
+        return f"{self.label}, {WIRES[self.wire]}"
 
     @property
     def missing_modules(self) -> list[str]:
@@ -62,9 +72,6 @@ class Contender:
 
 CONTENDERS = {
     "ours": Contender("async-tools", "ours", "ours:default"),
-    "ours-unbatched": Contender("async-tools, plain read tool", "ours", "ours:unbatched"),
-    "ours-logging": Contender("async-tools, JSON logs on", "ours", "ours:with_json_logs"),
-    "ours-journal": Contender("async-tools, journal", "ours", "ours:with_journal"),
     "sdk-runner": Contender("SDK runner", "peer", "sdk_runner:build"),
     "openai-agents": Contender("openai-agents", "peer", "openai_agents:build", ("agents",)),
     "pydantic-ai": Contender("pydantic-ai", "peer", "pydantic_ai:build", ("pydantic_ai",)),
@@ -75,4 +82,26 @@ CONTENDERS = {
     "gather": Contender("bare gather", "baseline", "typed_loops:gather"),
     "floor": Contender("floor", "baseline", "floor:build"),
 }
-STANDARD = ("ours", *(name for name, each in CONTENDERS.items() if each.kind != "ours"))
+STANDARD = tuple(CONTENDERS)
+_OTHER_WIRES: dict[Wire, list[str]] = {
+    "websocket": ["ours", "openai-agents", "pydantic-ai", "floor"],
+    "chat": ["ours", "openai-agents", "pydantic-ai", "langchain", "floor"],
+}
+CONTENDERS |= {
+    f"{name}-{wire}": replace(CONTENDERS[name], wire=wire)
+    for wire, names in _OTHER_WIRES.items()
+    for name in names
+}
+EVERY_WIRE = tuple(CONTENDERS)
+CONTENDERS |= {
+    f"{base}-{name}": replace(
+        CONTENDERS[base], label=f"async-tools, {setting}", builder=f"ours:{builder}", varies=base
+    )
+    for base, name, setting, builder in [
+        ("ours", "unbatched", "plain read tool", "unbatched"),
+        ("ours", "logging", "JSON logs on", "with_json_logs"),
+        ("ours", "journal", "journal", "with_journal"),
+        ("ours", "hooks", "empty hooks", "with_hooks"),
+        ("ours-websocket", "hooks", "empty hooks", "with_hooks"),
+    ]
+}

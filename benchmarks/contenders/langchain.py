@@ -36,7 +36,7 @@ async def build(setup: Setup) -> AsyncIterator[Converse]:
         base_url=str(setup.client.base_url),
         root_async_client=setup.client,
         async_client=setup.client.chat.completions,
-        use_responses_api=True,
+        use_responses_api=setup.wire == "http",
         streaming=setup.script.stream,
         stream_chunk_timeout=None,
     )

@@ -3,11 +3,14 @@
 import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Any
 
 from agents import (
     Agent,
     FunctionTool,
+    OpenAIChatCompletionsModel,
     OpenAIResponsesModel,
+    OpenAIResponsesWSModel,
     RunConfig,
     Runner,
     set_tracing_disabled,
@@ -17,6 +20,12 @@ from benchmarks.contenders import Converse, Setup
 from benchmarks.contenders.bare import call_for_json, declaration
 from benchmarks.script import MODEL, QUESTION
 from benchmarks.tools import Function
+
+MODELS = {
+    "http": OpenAIResponsesModel,
+    "websocket": OpenAIResponsesWSModel,
+    "chat": OpenAIChatCompletionsModel,
+}
 
 
 def as_tool(function: Function) -> FunctionTool:
@@ -30,21 +39,29 @@ def as_tool(function: Function) -> FunctionTool:
 @asynccontextmanager
 async def build(setup: Setup) -> AsyncIterator[Converse]:
     set_tracing_disabled(True)
-    config = RunConfig(tracing_disabled=True)
-    agent = Agent(
-        name="benchmark",
-        model=OpenAIResponsesModel(MODEL, setup.client),
-        tools=[as_tool(function) for function in setup.tools.functions],
-    )
+    options: dict[str, Any] = {
+        "max_turns": setup.requests,
+        "run_config": RunConfig(tracing_disabled=True),
+        "auto_previous_response_id": setup.wire == "websocket",
+    }
+    tools = [as_tool(function) for function in setup.tools.functions]
+    # A model's socket carries one response at a time, so each conversation gets a model.
+    models = [MODELS[setup.wire](MODEL, setup.client) for _ in range(setup.conversations)]
+    idle = [Agent(name="benchmark", model=model, tools=tools) for model in models]
 
-    async def whole() -> str:
-        result = await Runner.run(agent, QUESTION, max_turns=setup.requests, run_config=config)
+    async def converse() -> str:
+        agent = idle.pop()
+        if setup.script.stream:
+            result = Runner.run_streamed(agent, QUESTION, **options)
+            async for _ in result.stream_events():
+                pass
+        else:
+            result = await Runner.run(agent, QUESTION, **options)
+        idle.append(agent)
         return str(result.final_output)
 
-    async def streamed() -> str:
-        result = Runner.run_streamed(agent, QUESTION, max_turns=setup.requests, run_config=config)
-        async for _ in result.stream_events():
-            pass
-        return str(result.final_output)
-
-    yield streamed if setup.script.stream else whole
+    try:
+        yield converse
+    finally:
+        for model in models:
+            await model.close()

@@ -3,7 +3,7 @@
 import logging
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,8 @@ import structlog
 
 import async_tools as at
 from async_tools.journal import SQLiteJournal
-from benchmarks.contenders import Converse, Setup
-from benchmarks.script import MODEL, QUESTION
+from benchmarks.contenders import LANES, Converse, Setup
+from benchmarks.script import MODEL, QUESTION, Json
 from benchmarks.tools import Tools
 
 
@@ -25,40 +25,58 @@ def declare(tools: Tools) -> list[Any]:
     return [at.read_tool(function) for function in tools.functions]
 
 
-def conversation(setup: Setup, **runner_options: Any) -> Converse:
-    # Only the growth measure has responses wider than the default limit.
-    limits = at.Limits(max_calls=max(at.Limits().max_calls, setup.widest_round))
-    executor = at.Executor(declare(setup.tools), limits=limits)
-    runner = at.Runner(
-        setup.client, executor, model=MODEL, stream=setup.script.stream, **runner_options
+def open_wire(setup: Setup) -> AbstractAsyncContextManager[Any]:
+    if setup.wire == "http":
+        return nullcontext(setup.client)
+    from async_tools import wires  # only here, since `against` runs revisions that have none
+
+    if setup.wire == "chat":
+        return nullcontext(wires.Chat(setup.client))
+    return wires.WebSocket(setup.client, lanes=LANES)
+
+
+@asynccontextmanager
+async def default(
+    setup: Setup, executor_options: Json | None = None, **runner_options: Any
+) -> AsyncIterator[Converse]:
+    limits = at.Limits(
+        max_calls=max(at.Limits().max_calls, setup.widest_round),
+        max_rounds=max(at.Limits().max_rounds, len(setup.script.rounds)),
     )
+    executor = at.Executor(declare(setup.tools), limits=limits, **executor_options or {})
 
     async def converse() -> str:
         return (await runner.run(QUESTION, user="ada", approve=lambda ctx, call: True)).text
 
-    return converse
+    async with open_wire(setup) as wire:
+        stream = setup.script.stream
+        runner = at.Runner(wire, executor, model=MODEL, stream=stream, **runner_options)
+        yield converse
 
 
-@asynccontextmanager
-async def default(setup: Setup) -> AsyncIterator[Converse]:
-    yield conversation(setup)
+def unbatched(setup: Setup) -> AbstractAsyncContextManager[Converse]:
+    return default(replace(setup, tools=replace(setup.tools, batched=())))
 
 
-@asynccontextmanager
-async def unbatched(setup: Setup) -> AsyncIterator[Converse]:
-    yield conversation(replace(setup, tools=replace(setup.tools, batched=())))
+def with_hooks(setup: Setup) -> AbstractAsyncContextManager[Converse]:
+    async def around_call(ctx: Any, call: Any, proceed: Any) -> Any:
+        return await proceed()
+
+    return default(setup, {"around_call": around_call}, before_round=lambda ctx, round: None)
 
 
 @asynccontextmanager
 async def with_journal(setup: Setup) -> AsyncIterator[Converse]:
     with tempfile.TemporaryDirectory() as folder:
-        async with SQLiteJournal(Path(folder) / "journal.db") as journal:
-            yield conversation(setup, journal=journal)
+        async with (
+            SQLiteJournal(Path(folder) / "journal.db") as journal,
+            default(setup, journal=journal) as converse,
+        ):
+            yield converse
 
 
 @asynccontextmanager
 async def with_json_logs(setup: Setup) -> AsyncIterator[Converse]:
-    converse = conversation(setup)
     with tempfile.TemporaryFile("w") as log:
         settings: dict[str, Any] = {
             "processors": [
@@ -79,6 +97,7 @@ async def with_json_logs(setup: Setup) -> AsyncIterator[Converse]:
             finally:
                 structlog.reset_defaults()
 
-        yield converse_and_log
+        async with default(setup) as converse:
+            yield converse_and_log
         if not log.tell():
             raise RuntimeError("JSON logging was on, but nothing was logged")

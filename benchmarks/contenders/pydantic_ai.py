@@ -1,28 +1,51 @@
 """pydantic-ai."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
-from pydantic_ai import Agent
-from pydantic_ai.models.openai import OpenAIResponsesModel
+from pydantic_ai import Agent, UsageLimits
+from pydantic_ai.models import Model
+from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from benchmarks.contenders import Converse, Setup
+from benchmarks.contenders import LANES, Converse, Setup
 from benchmarks.script import MODEL, QUESTION
+
+
+def model_for(setup: Setup) -> Model:
+    provider = OpenAIProvider(openai_client=setup.client)
+    if setup.wire == "chat":
+        return OpenAIChatModel(MODEL, provider=provider)
+    if setup.wire == "http":
+        return OpenAIResponsesModel(MODEL, provider=provider)
+    return OpenAIResponsesModel(
+        MODEL,
+        provider=provider,
+        profile={"openai_responses_supports_websocket_stream_id": True},
+        settings={"openai_transport": "websocket"},
+    )
 
 
 @asynccontextmanager
 async def build(setup: Setup) -> AsyncIterator[Converse]:
-    model = OpenAIResponsesModel(MODEL, provider=OpenAIProvider(openai_client=setup.client))
-    agent = Agent(model, name="benchmark", tools=setup.tools.functions)
-    agent.instrument = False
+    limits = UsageLimits(request_limit=None)
+    # A model has one socket, and goes over HTTP when its lanes are taken.
+    places = LANES if setup.wire == "websocket" else setup.conversations
+    idle: list[Agent] = []
 
-    async def whole() -> str:
-        return (await agent.run(QUESTION)).output
+    async def converse() -> str:
+        agent = idle.pop()
+        if setup.script.stream:
+            async with agent.run_stream(QUESTION, usage_limits=limits) as result:
+                answer = await result.get_output()
+        else:
+            answer = (await agent.run(QUESTION, usage_limits=limits)).output
+        idle.append(agent)
+        return answer
 
-    async def streamed() -> str:
-        async with agent.run_stream(QUESTION) as result:
-            return await result.get_output()
-
-    async with agent:
-        yield streamed if setup.script.stream else whole
+    async with AsyncExitStack() as stack:
+        while len(idle) < setup.conversations:
+            agent = Agent(model_for(setup), name="benchmark", tools=setup.tools.functions)
+            agent.instrument = False
+            idle += [await stack.enter_async_context(agent)] * places
+        yield converse

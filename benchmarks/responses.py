@@ -1,18 +1,10 @@
-"""Renders a script's responses to HTTP bytes ahead of time, so that serving is only copying."""
+"""What the scripted model says in the Responses API: whole, or as events and their times."""
 
 import itertools
-import json
 from collections.abc import Iterator
-from typing import Any
 
-from benchmarks.script import ANSWER, MODEL, Script, call_id
+from benchmarks.script import ANSWER, MODEL, Json, Script, call_id, compact, response_id, split
 
-Json = dict[str, Any]
-Reply = list[tuple[float, bytes]]  # what to send, and how many seconds after the request
-
-STREAM_HEAD = (
-    b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
-)
 USAGE = {
     "input_tokens": 100,
     "input_tokens_details": {"cached_tokens": 0},
@@ -22,59 +14,32 @@ USAGE = {
 }
 
 
-def render(script: Script, round_number: int) -> Reply:
-    """The reply that opens a round; the round after the last one is the answer."""
+def whole(script: Script, round_number: int) -> Json:
+    """The response that opens a round; the round after the last one is the answer."""
+    is_answer = round_number == len(script.rounds)
+    items = [message_item()] if is_answer else call_items(script, round_number)
+    return response(round_number, "completed", items, USAGE)
+
+
+def events(script: Script, round_number: int) -> list[tuple[float, Json]]:
+    started, finished = response(round_number, "in_progress", [], None), whole(script, round_number)
+    end, items = script.seconds_for(round_number), finished["output"]
     if round_number < len(script.rounds):
-        items = call_items(script, round_number)
-        events = call_events(script, items)
-        end = script.first_token_seconds + script.seconds_per_call * len(items)
+        middle = call_events(script, items)
     else:
-        items = [message_item()]
-        end = script.first_token_seconds
-        events = ((end, event) for event in message_events(script, items[0]))
-
-    finished = response(round_number, "completed", items, USAGE)
-    if not script.stream:
-        return [(end, json_reply("200 OK", finished))]
-    started = response(round_number, "in_progress", [], None)
-    return stream_reply(
-        [
-            (0, {"type": "response.created", "response": started}),
-            (0, {"type": "response.in_progress", "response": started}),
-            *events,
-            (end, {"type": "response.completed", "response": finished}),
-        ],
-        script.coalesced,
-    )
-
-
-def json_reply(status: str, body: Json) -> bytes:
-    content = compact(body).encode()
-    head = f"HTTP/1.1 {status}\r\ncontent-type: application/json\r\ncontent-length: {len(content)}"
-    return head.encode() + b"\r\n\r\n" + content
-
-
-def stream_reply(events: list[tuple[float, Json]], coalesced: bool) -> Reply:
-    frames: dict[float, list[bytes]] = {}
-    for number, (due, event) in enumerate(events):
-        data = compact({**event, "sequence_number": number})
-        frames.setdefault(due, []).append(f"event: {event['type']}\ndata: {data}\n\n".encode())
-    parts = {
-        due: chunk(b"".join(together)) if coalesced else b"".join(map(chunk, together))
-        for due, together in frames.items()
-    }
-    parts[0] = STREAM_HEAD + parts[0]
-    parts[max(parts)] += chunk(b"")
-    return list(parts.items())
-
-
-def chunk(data: bytes) -> bytes:
-    return b"%x\r\n%b\r\n" % (len(data), data)
+        middle = ((end, event) for event in message_events(script, items[0]))
+    timed = [
+        (0, {"type": "response.created", "response": started}),
+        (0, {"type": "response.in_progress", "response": started}),
+        *middle,
+        (end, {"type": "response.completed", "response": finished}),
+    ]
+    return [(due, {**event, "sequence_number": n}) for n, (due, event) in enumerate(timed)]
 
 
 def response(round_number: int, status: str, output: list[Json], usage: Json | None) -> Json:
     return {
-        "id": f"resp_{round_number:048}",
+        "id": response_id(round_number),
         "object": "response",
         "created_at": 1_790_000_000,
         "status": status,
@@ -123,10 +88,7 @@ def call_events(script: Script, items: list[Json]) -> Iterator[tuple[float, Json
         yield due, {"type": "response.output_item.added", "output_index": index, "item": begun}
 
         place = {"item_id": item["id"], "output_index": index}
-        deltas = split(item["arguments"], script.delta_characters)
-        for count, delta in enumerate(deltas, 1):
-            calls_written = index + count / len(deltas)
-            due = script.first_token_seconds + script.seconds_per_call * calls_written
+        for due, delta in script.deltas(index, item["arguments"]):
             yield due, {"type": "response.function_call_arguments.delta", **place, "delta": delta}
 
         whole = {**place, "name": item["name"], "arguments": item["arguments"]}
@@ -158,11 +120,3 @@ def message_events(script: Script, item: Json) -> Iterator[Json]:
     yield {"type": "response.output_text.done", **place, "text": ANSWER, "logprobs": []}
     yield {"type": "response.content_part.done", **place, "part": part}
     yield {"type": "response.output_item.done", "output_index": 0, "item": item}
-
-
-def split(text: str, size: int) -> list[str]:
-    return [text[start : start + size] for start in range(0, len(text), size)]
-
-
-def compact(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
