@@ -35,7 +35,8 @@ class Context(Generic[Deps]):
     """A copy of this call's record; in a batch, of the first. None outside a call."""
     state: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
     """One dict of JSON for the whole run."""
-    _origin: Origin | None = field(default=None, repr=False, compare=False)
+    _origin: Any = field(default=None, repr=False, compare=False)
+    """An `Origin`, which pydantic must not look into before it reaches the refusal below."""
 
     def emit(self, data: object) -> None:
         """Send `data` to the run's listener as a `CallEmitted`. Never blocks, in any thread."""

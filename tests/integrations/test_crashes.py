@@ -73,14 +73,14 @@ async def test_a_resumed_write_attaches_to_its_earlier_attempt(
             fleet.let_calls_end()
         if earlier == "completed":
             await activity.result()
-        start = client.start_activity
+        start = type(client).start_activity
 
         async def start_then_let_it_end(*arguments, **options):
             handle = await start(*arguments, **options)
             fleet.let_calls_end()
             return handle
 
-        monkeypatch.setattr(client, "start_activity", start_then_let_it_end)
+        monkeypatch.setattr(type(client), "start_activity", start_then_let_it_end)
         async with SQLiteJournal(tmp_path / "journal.db") as journal:
             result = await resume_once_the_lease_lapses(storing_runner(client, queue, journal))
     assert (result.text, statuses(result)) == ("done", ["ok"])
