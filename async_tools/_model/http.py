@@ -46,12 +46,13 @@ class Http(Wire):
 
 async def post(client: AsyncOpenAI, path: str, content: bytes) -> httpx2.Response:
     """With the client's auth and retries. The response's body is unread."""
+    # The SDK is slow to join a URL, and to copy the default of each option that it is not given.
+    if type(client) is AsyncOpenAI and not (client.base_url.query or client.base_url.fragment):
+        path = str(client.base_url).removesuffix("/") + path
+    options: Any = {"params": {}, "headers": {}, "security": {"bearer_auth": True}}
+    options.update(max_retries=client.max_retries, timeout=client.timeout)
     response: Any = await client.post(  # type: ignore[call-overload, unused-ignore]
-        path,
-        cast_to=httpx2.Response,
-        content=content,
-        options={"security": {"bearer_auth": True}},
-        stream=True,
+        path, cast_to=httpx2.Response, content=content, options=options, stream=True
     )
     return response  # type: ignore[no-any-return]
 

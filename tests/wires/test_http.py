@@ -296,3 +296,28 @@ def test_the_encoder_notices_any_change_to_the_past():
     ]  # fmt: skip
     a["n"] = 3
     assert take([a, b, b]) == 0
+
+
+@pytest.mark.parametrize(
+    "base_url",
+    ["http://m.test", "http://m.test/", "http://a:b@m.test:81/v 1/é", "http://m.test/v1//#part"],
+)
+async def test_a_request_is_addressed_and_timed_as_the_sdk_would(base_url):
+    seen = []
+
+    def handler(request):
+        headers = {k: v for k, v in request.headers.items() if k != "content-length"}
+        seen.append((request.url, headers, request.extensions["timeout"]))
+        return httpx2.Response(200, json={"output": [message("hi")]})
+
+    client = openai.AsyncOpenAI(
+        api_key="key",
+        base_url=base_url,
+        timeout=7,
+        default_query={"tenant": "x"},
+        default_headers={"x-team": "y"},
+        http_client=httpx2.AsyncClient(transport=httpx2.MockTransport(handler)),
+    )
+    await at.Runner(client, at.Executor([]), model="m", stream=False).run("hi")
+    await client.responses.create(model="m", input="hi")
+    assert seen[0] == seen[1]
