@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import anyio.lowlevel
@@ -11,6 +12,10 @@ from .log import Log
 
 def require_callback(role: str, callback: Any, *parameters: str) -> None:
     """Refuse at once a callback that could only fail later, where failures are just logged."""
+    if type(callback) is FunctionType:  # the usual case, without the cost of a signature
+        code = callback.__code__
+        if code.co_argcount == len(parameters) and not code.co_kwonlyargcount:
+            return
     try:
         if callback is not None:
             inspect.signature(callback, follow_wrapped=False).bind(*parameters)

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -11,6 +12,8 @@ from pydantic import BaseModel, RootModel
 from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
 Json = dict[str, Any]
+
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 def scrub(value: Any) -> Any:
@@ -74,6 +77,11 @@ def copied(value: Any) -> Any:
     if type(value) is dict:
         return {key: copied(each) for key, each in value.items()}
     return [copied(each) for each in value] if type(value) is list else value
+
+
+def arguments_copy(arguments: Json) -> Json:
+    """As `deepcopy`, which is slow to find that a string or a number needs no copy."""
+    return {k: v if type(v) in _SCALARS else deepcopy(v) for k, v in arguments.items()}
 
 
 def state_copy(state: object, name: str = "state") -> Json:

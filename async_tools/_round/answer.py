@@ -33,7 +33,6 @@ class _Early(NamedTuple):
 
     checked: Checked
     draft: Json
-    task: anyio.TaskHandle[None] | None
 
     def is_still(self, item: Json) -> bool:
         schema, parts = self.checked.tool.schema, ("name", "arguments", "input")
@@ -50,6 +49,8 @@ class Answer:
         self._calls: list[Checked] = []
         self._excess: list[Call] = []
         self._early: dict[int, _Early] = {}
+        self._reads: deque[Checked] = deque()
+        self._cancels: dict[Checked, Callable[[], None]] = {}
         self._gathering: dict[Tool, list[Checked]] = {}
         self._batches_in_flight: set[Tool] = set()
         self._room = anyio.Semaphore(run.limits.max_concurrency, fast_acquire=True)
@@ -99,13 +100,12 @@ class Answer:
         checked = check(draft, run.round, index, run.tools, run.limits)
         if run.must_answer or checked.refusal or checked.is_write:
             return
-        task = None
         if checked.tool.kind == "batch":
             self._gathering.setdefault(checked.tool, []).append(checked)
             self._send_unless_busy(checked.tool)
         else:
-            task = self._group.start_soon(perform, run, self._room, [checked])
-        self._early[index] = _Early(checked, draft, task)
+            self._start_read(checked)
+        self._early[index] = _Early(checked, draft)
 
     def _adopt(self, reply: Reply) -> list[Checked]:
         """Check each call, and keep the early ones that were right. Returns the others."""
@@ -122,9 +122,9 @@ class Answer:
                 checked.call = run.earlier.ended.get((run.round, index), checked.call)
                 past_a_write = past_a_write or checked.is_write
             self._calls.append(checked)
-        for checked, _, task in self._early.values():
-            if task:
-                task.cancel()
+        for checked, _ in self._early.values():
+            if checked in self._cancels and not checked.done:
+                self._cancels[checked]()
             run.settle(checked, failure("cancelled", "The call changed after it had started."))
             run.finals.pop(place_of(checked.call), None)
         self._early.clear()
@@ -160,29 +160,34 @@ class Answer:
         return [checked for checked in calls if not checked.done]
 
     def _start_reads(self, step: list[Checked]) -> None:
-        reads: deque[Checked] = deque()
         for checked in step:
             if checked.tool.kind == "batch":
                 self._gathering.setdefault(checked.tool, []).append(checked)
             else:
-                reads.append(checked)
-        if reads:
-            self._group.start_soon(self._read_in_turn, reads)
-        if len(reads) > 1:
-            self._group.start_soon(self._fan_out, reads)
+                self._start_read(checked)
         for tool in self._gathering:
             self._group.start_soon(self._send_batch, tool)
 
-    async def _read_in_turn(self, reads: deque[Checked]) -> None:
-        """A task costs more than a read that never waits, so such reads share one."""
-        context = copy_context()
-        while reads and copy_context() == context:  # no call may see another's context variables
-            await perform(self._run, self._room, [reads.popleft()])
+    def _start_read(self, checked: Checked) -> None:
+        """A task costs more than a read that never waits, so those that come together share one."""
+        self._reads.append(checked)
+        if len(self._reads) <= 2:
+            self._group.start_soon(self._fan_out if len(self._reads) == 2 else self._read_in_turn)
 
-    async def _fan_out(self, reads: deque[Checked]) -> None:
+    async def _read_in_turn(self) -> None:
+        reads, context = self._reads, copy_context()
+        with anyio.CancelScope() as scope:
+            # No call may see another's context variables.
+            while reads and copy_context() == context and not scope.cancel_called:
+                self._cancels[checked := reads.popleft()] = scope.cancel
+                await perform(self._run, self._room, [checked])
+
+    async def _fan_out(self) -> None:
         """Gets its turn when a read waits, and gives each of the others a task."""
-        while reads:
-            self._group.start_soon(perform, self._run, self._room, [reads.popleft()])
+        while self._reads:
+            checked = self._reads.popleft()
+            task = self._group.start_soon(perform, self._run, self._room, [checked])
+            self._cancels[checked] = task.cancel
 
     def _send_unless_busy(self, tool: Tool) -> None:
         if tool in self._gathering and tool not in self._batches_in_flight:

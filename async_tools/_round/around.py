@@ -3,7 +3,6 @@
 import inspect
 import math
 from collections.abc import Awaitable, Callable
-from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -12,6 +11,7 @@ import anyio.abc
 import anyio.lowlevel
 
 from .._base.errors import Abort, ToolError
+from .._base.json import arguments_copy
 from .._base.outcomes import Outcome, failure, timed_out, value_of, without_data
 from .attempt import Attempt
 from .check import Checked
@@ -64,7 +64,7 @@ async def _hooks(
     with clock:
         try:
             ctx = run.context(checked.call, attempt.intent)
-            call = call_with(checked.call, deepcopy(checked.arguments))
+            call = call_with(checked.call, arguments_copy(checked.arguments))
             return await step(0)
         except BaseException as raised:
             error = await caught(raised, is_write=False)

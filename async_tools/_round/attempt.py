@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Awaitable
-from copy import deepcopy
 from typing import Any
 
 import anyio
 
+from .._base.json import arguments_copy
 from .._base.lease import Intent
 from .check import Checked
 from .invoke import invoke
@@ -35,7 +35,7 @@ class Attempt:
         run, tool = self.run, self.tool
         arguments = [each.call.arguments if tool.remote else each.arguments for each in calls]
         if run.kit.around_call and not self.intent:  # a hook may repeat a read
-            arguments = deepcopy(arguments)
+            arguments = [arguments_copy(each) for each in arguments]
         wants_context = tool.context_parameter or tool.remote
         ctx = run.context(calls[0].call, self.intent) if wants_context else None
         return invoke(tool, ctx, arguments, run.limits, self.slot, self._begin, seconds)

@@ -1,7 +1,6 @@
 """Decide whether a write may run. Anything but a clear yes is a no."""
 
 from collections.abc import Iterable
-from copy import deepcopy
 from functools import partial
 from typing import NamedTuple
 from uuid import uuid4
@@ -9,7 +8,7 @@ from uuid import uuid4
 from .._base.callbacks import call_back
 from .._base.calls import place_of
 from .._base.errors import Halt
-from .._base.json import Json, canonical, copied
+from .._base.json import Json, arguments_copy, canonical, copied
 from .._base.lease import Asked, Edited, Intent, Lease, Verdict
 from .._base.outcomes import failure, outcome_unknown
 from .._base.progress import Waiting
@@ -156,7 +155,7 @@ class Gate:
             return
 
         def ask() -> object:
-            return approve(run.context(call), call_with(call, deepcopy(checked.arguments)))
+            return approve(run.context(call), call_with(call, arguments_copy(checked.arguments)))
 
         await run.flush()  # the approver should have seen what came before
         with run.clock_stopped():

@@ -1,12 +1,12 @@
 """Ask a tool's own `authorize` and `approval` about a call."""
 
 from collections.abc import Awaitable, Callable
-from copy import deepcopy
 
 import anyio
 import anyio.lowlevel
 
 from .._base.callbacks import call_back
+from .._base.json import arguments_copy
 from .._base.outcomes import failure
 from .._tools.tool import Check
 from .check import Checked
@@ -25,7 +25,7 @@ async def authorized(run: Run, checked: Checked, *, final: bool = True) -> bool:
 
 async def ask_tool(run: Run, checked: Checked, role: str, check: Check) -> object:
     def ask() -> object:
-        return check(run.context(checked.call), deepcopy(checked.arguments))
+        return check(run.context(checked.call), arguments_copy(checked.arguments))
 
     with anyio.move_on_after(checked.tool.timeout or run.limits.timeout):
         return await call_back(run.log, role, ask)

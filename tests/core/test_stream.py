@@ -101,6 +101,34 @@ async def test_an_early_result_is_dropped_if_the_finished_item_differs(draft):
         assert (data(await runner.run("hi")), ran) == ([2], [draft, 2])
 
 
+@pytest.mark.parametrize("dropped", range(3))
+async def test_dropping_an_early_read_spares_those_that_came_with_it(dropped):
+    ran, cancelled, let_go = [], [], anyio.Event()
+
+    @at.read_tool
+    async def echo(n: int) -> int:
+        ran.append(n)
+        if n == 9:
+            let_go.set()
+        try:
+            await (anyio.sleep_forever() if n == dropped else let_go.wait())
+        except anyio.get_cancelled_exc_class():
+            cancelled.append(n)
+            raise
+        return n
+
+    meant = [9 if n == dropped else n for n in range(3)]
+    drafts = [call("echo", n=n) for n in range(3)]
+    steps = [event for n, item in enumerate(drafts) for event in written(n, item)]
+    steps.append(anyio.wait_all_tasks_blocked)
+    steps += [done(n, {**drafts[n], "arguments": f'{{"n":{meant[n]}}}'}) for n in [dropped]]
+    steps += [done(n, drafts[n]) for n in range(3) if n != dropped]
+    runner, _, _ = streaming_runner([echo], [*steps, completed()])
+    with anyio.fail_after(20):
+        assert data(await runner.run("hi")) == meant
+    assert (sorted(ran), cancelled) == ([0, 1, 2, 9], [dropped])
+
+
 async def test_an_early_read_runs_again_if_a_write_turns_up_before_it():
     ran, write, read = [], call("write", n=1), call("echo", n=2)
     steps = [*written(0, call("echo", n=3)), *written(1, read), anyio.wait_all_tasks_blocked]
