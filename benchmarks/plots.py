@@ -12,8 +12,8 @@ from benchmarks.contenders import CONTENDERS
 from benchmarks.tables import CLOCKS, Results, comparisons, number
 
 COLOURS = {"ours": "#0b6bcb", "peer": "#e08a1e", "baseline": "#9aa3ad"}
-SERIES_COLOURS = (COLOURS["ours"], COLOURS["baseline"])
-HEADLINE = ("calls-8", "streamed-8", "sqlite-64")
+SERIES_COLOURS = (COLOURS["ours"], COLOURS["baseline"], "#12a37f", "#4b5563")
+HEADLINE = ("streamed-8", "streamed-rounds-10", "streamed-at-once-50")
 COLUMNS = 3
 PLAIN_NUMBERS = FuncFormatter(lambda value, _: f"{value:,.10g}")
 
@@ -21,12 +21,15 @@ PLAIN_NUMBERS = FuncFormatter(lambda value, _: f"{value:,.10g}")
 def draw(results: Results, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     headline = [each for name, each in results["workloads"].items() if name in HEADLINE]
-    for name, workloads in [("headline", headline), ("workloads", comparisons(results))]:
+    for name, workloads, kinds in [
+        ("headline", headline, ("ours", "peer")),
+        ("workloads", comparisons(results), tuple(COLOURS)),
+    ]:
         if workloads:
-            figure, panels = grid(len(workloads))
+            figure, panels = grid(len(workloads), height=3.9)
             figure.suptitle("Median milliseconds against a scripted model; shorter is better")
             for axes, workload in zip(panels, workloads, strict=True):
-                draw_workload(axes, workload)
+                draw_workload(axes, workload, kinds)
             figure.savefig(folder / f"benchmark-{name}.png")
     for name, findings in results["growth"].items():
         figure, panels = grid(len(findings["charts"]))
@@ -38,20 +41,22 @@ def draw(results: Results, folder: Path) -> None:
         figure.savefig(folder / f"growth-{name}.png")
 
 
-def grid(count: int) -> tuple[Figure, list[Axes]]:
+def grid(count: int, height: float = 3.1) -> tuple[Figure, list[Axes]]:
     columns, rows = min(count, COLUMNS), math.ceil(count / COLUMNS)
-    figure = Figure(figsize=(4.8 * columns, 3.1 * rows), dpi=100, layout="constrained")
+    figure = Figure(figsize=(4.8 * columns, height * rows), dpi=100, layout="constrained")
     panels = [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
     for axes in panels:
         axes.spines[["top", "right"]].set_visible(False)
     return figure, panels
 
 
-def draw_workload(axes: Axes, workload: dict[str, Any]) -> None:
-    names = [name for name in CONTENDERS if name in workload["milliseconds"]]
-    timings = [workload["milliseconds"][name][workload["clock"]] for name in names]
+def draw_workload(axes: Axes, workload: dict[str, Any], kinds: tuple[str, ...]) -> None:
+    by_name = {name: ms[workload["clock"]] for name, ms in workload["milliseconds"].items()}
+    names = [name for name in by_name if CONTENDERS[name].kind in kinds]
+    names.sort(key=lambda name: by_name[name]["median"])
+    timings = [by_name[name] for name in names]
     bars = axes.barh(
-        [CONTENDERS[name].label for name in names],
+        [CONTENDERS[name].title for name in names],
         [each["median"] for each in timings],
         xerr=[
             [each["median"] - each["q1"] for each in timings],

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from benchmarks import environment
-from benchmarks.contenders import CONTENDERS
+from benchmarks.contenders import CONTENDERS, best_peer
 from benchmarks.model import scripted_model
 from benchmarks.race import race
 from benchmarks.workloads import Workload
@@ -63,24 +63,27 @@ def record(workload: Workload, times: dict[str, Any]) -> dict[str, Any]:
         "turns": workload.turns,
         "runs_per_turn": workload.runs_per_turn,
         "milliseconds": times,
-        "ratios": ratios(workload, medians),
+        "ratios": {
+            name: ratios(workload, medians, name)
+            for name in medians
+            if CONTENDERS[name].kind == "ours"
+        },
     }
 
 
-def ratios(workload: Workload, medians: dict[str, float]) -> dict[str, Any]:
-    """async-tools against each yardstick that ran, with the target where there is one."""
-    if "ours" not in medians:
-        return {}
-    peers = [median for name, median in medians.items() if CONTENDERS[name].kind == "peer"]
+def ratios(workload: Workload, medians: dict[str, float], name: str = "ours") -> dict[str, Any]:
+    """One of our contenders against each yardstick that ran, with the target where there is one."""
+    wire, peer = CONTENDERS[name].wire, best_peer(medians, CONTENDERS[name].wire)
     yardsticks = {
-        "best peer": min(peers, default=None),
-        "gather": medians.get("gather"),
-        "floor": medians.get("floor"),
+        "best peer": medians.get(peer or ""),
+        "gather": medians.get("gather") if wire == "http" else None,
+        "floor": medians.get("floor" if wire == "http" else f"floor-{wire}"),
         "limit": workload.limit_ms,
+        "default": medians.get(CONTENDERS[name].varies or ""),
     }
-    targets = dict(workload.targets)
+    targets = workload.targets.get(name, {})
     return {
-        name: {"value": round(medians["ours"] / yardstick, 3), "at_most": targets.get(name)}
-        for name, yardstick in yardsticks.items()
+        what: {"value": round(medians[name] / yardstick, 3), "at_most": targets.get(what)}
+        for what, yardstick in yardsticks.items()
         if yardstick
     }

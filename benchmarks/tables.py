@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from benchmarks.contenders import CONTENDERS, STANDARD
+from benchmarks.contenders import CONTENDERS, EVERY_WIRE, WIRES, best_peer
+from benchmarks.script import Wire
 
 Results = dict[str, Any]
 
 YARDSTICKS = ("best peer", "gather", "floor", "limit")
+GAINS = ("streamed-8", "streamed-rounds-10", "streamed-rounds-50")
 CLOCKS = {"cpu": "CPU", "wall": "wall"}
 
 
@@ -17,8 +19,9 @@ def sections(results: Results) -> dict[str, str]:
     growth = results["growth"]
     return {
         "environment": environment(results),
-        "ratios": ratios(results),
-        "times": times(results),
+        "gains": gains(results),
+        **{f"ratios-{wire}": ratios(results, wire) for wire in WIRES},
+        **{f"times-{wire}": times(results, wire) for wire in WIRES},
         "variants": variants(results),
         "journal": journal(results),
         "growth": growth_checks(results),
@@ -45,13 +48,29 @@ def environment(results: Results) -> str:
     )
 
 
-def ratios(results: Results) -> str:
+def gains(results: Results) -> str:
+    rows = []
+    for each in filter(None, map(results["workloads"].get, GAINS)):
+        cpu = {name: ms["cpu"]["median"] for name, ms in each["milliseconds"].items()}
+        ours = [name for name in cpu if CONTENDERS[name].kind == "ours"]
+        peers = {best_peer(cpu, wire) for wire in WIRES} - {None}
+        for name in sorted([*ours, *filter(None, peers)], key=cpu.__getitem__):
+            sent = each["milliseconds"][name]["bytes_sent"] / 1000
+            figures = map(number, (1000 / cpu[name], sent))
+            rows.append([each["title"], CONTENDERS[name].title, *figures])
+    return table(["conversation", "contender", "a second, on one core", "kB sent"], rows)
+
+
+def ratios(results: Results, wire: Wire) -> str:
+    name = "ours" if wire == "http" else f"ours-{wire}"
+    found = [(each, each["ratios"].get(name)) for each in comparisons(results)]
+    used = [what for what in YARDSTICKS if any(what in (of or ()) for _, of in found)]
     rows = [
-        [each["title"], CLOCKS[each["clock"]], *(ratio(each["ratios"].get(y)) for y in YARDSTICKS)]
-        for each in results["workloads"].values()
-        if each["ratios"]
+        [each["title"], CLOCKS[each["clock"]], *(ratio(of.get(what)) for what in used)]
+        for each, of in found
+        if of
     ]
-    return table(["workload", "clock", *(f"÷ {name}" for name in YARDSTICKS)], rows)
+    return table(["workload", "clock", *(f"÷ {what}" for what in used)], rows)
 
 
 def ratio(entry: dict[str, Any] | None) -> str:
@@ -69,13 +88,15 @@ def verdict(value: float, at_most: float) -> str:
 
 
 def comparisons(results: Results) -> list[dict[str, Any]]:
-    """The workloads that set contenders side by side, as the journal's do not."""
-    return [each for name, each in results["workloads"].items() if not name.startswith("journal")]
+    """The workloads that set contenders side by side, and not just our own variants."""
+    own = ("journal", "hooks")
+    return [each for name, each in results["workloads"].items() if not name.startswith(own)]
 
 
-def times(results: Results) -> str:
-    workloads = comparisons(results)
-    names = [name for name in STANDARD if any(name in each["milliseconds"] for each in workloads)]
+def times(results: Results, wire: Wire) -> str:
+    on_wire = [name for name in EVERY_WIRE if CONTENDERS[name].wire == wire]
+    workloads = [each for each in comparisons(results) if each["milliseconds"].keys() & on_wire]
+    names = [name for name in on_wire if any(name in each["milliseconds"] for each in workloads)]
     rows = [
         [each["title"], CLOCKS[each["clock"]], *(spread(each, name) for name in names)]
         for each in workloads
@@ -92,16 +113,14 @@ def spread(workload: dict[str, Any], name: str) -> str:
 
 
 def variants(results: Results) -> str:
-    rows = []
-    for each in comparisons(results):
-        medians = {name: ms[each["clock"]]["median"] for name, ms in each["milliseconds"].items()}
-        peers = [ms for name, ms in medians.items() if CONTENDERS[name].kind == "peer"]
-        yardsticks = [medians.get("ours"), min(peers, default=None), medians.get("floor")]
-        for name, median in medians.items():
-            if name not in STANDARD:
-                shares = [f"{median / other:.2f}" if other else "" for other in yardsticks]
-                rows.append([each["title"], CONTENDERS[name].label, spread(each, name), *shares])
-    return table(["workload", "variant", "median ms", "÷ default", "÷ best peer", "÷ floor"], rows)
+    used = ("default", "best peer", "floor")
+    rows = [
+        [each["title"], CONTENDERS[name].title, spread(each, name), *map(ratio, map(of.get, used))]
+        for each in results["workloads"].values()
+        for name, of in each["ratios"].items()
+        if CONTENDERS[name].varies and name != "ours-journal"
+    ]
+    return table(["workload", "variant", "median ms", *(f"÷ {what}" for what in used)], rows)
 
 
 def journal(results: Results) -> str:
@@ -124,13 +143,13 @@ def growth_checks(results: Results) -> str:
         [
             each["what"],
             number(each["value"]),
-            f"{each['at_most']:g}",
+            f"≤ {each['at_most']:g}",
             verdict(each["value"], each["at_most"]),
         ]
         for findings in results["growth"].values()
         for each in findings["checks"]
     ]
-    return table(["growth", "measured", "at most", "target"], rows)
+    return table(["growth", "measured", "target", ""], rows)
 
 
 def growth_charts(charts: list[dict[str, Any]]) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from benchmarks.contenders import CONTENDERS, EVERY_WIRE, STANDARD
@@ -23,9 +23,8 @@ class Workload:
     contenders: tuple[str, ...] = STANDARD
     turns: int = 21
     runs_per_turn: int = 5
-    # On HTTP, at most this many times the "best peer", a contender by name, or the "limit".
-    # By the name of another of our contenders: at most this many times its own best peer.
-    targets: tuple[tuple[str, float], ...] = ()
+    # For each of our contenders: at most this many times each yardstick.
+    targets: dict[str, dict[str, float]] = field(default_factory=dict)
     limit_ms: float | None = None  # the least time that the script and the tools allow
 
 
@@ -45,6 +44,10 @@ def look_ups(count: int) -> list[Call]:
     return [Call("get_stock", {"sku": row["sku"]}, row) for row in rows]
 
 
+def of_best_peer(**shares: float) -> dict[str, dict[str, float]]:
+    return {f"ours-{name}": {"best peer": share} for name, share in shares.items()}
+
+
 def coalesced(workload: Workload) -> Workload:
     return replace(
         workload,
@@ -57,8 +60,8 @@ def coalesced(workload: Workload) -> Workload:
 
 INSTANT = given(Tools([double]))
 INSTANT_WRITES = given(Tools([double], are_writes=True))
-NEAR_FLOOR = ("floor", 1.1)
-NEAR_GATHER = ("gather", 1.2)
+NEAR_FLOOR = {"floor": 1.1}
+NEAR_GATHER = {"gather": 1.2}
 
 STREAMED = Workload(
     "streamed-8",
@@ -67,9 +70,9 @@ STREAMED = Workload(
     INSTANT,
     contenders=EVERY_WIRE,
     runs_per_turn=3,
-    targets=(("best peer", 0.55), NEAR_FLOOR, ("ours-websocket", 0.20), ("ours-chat", 0.35)),
+    targets={"ours": {"best peer": 0.55, **NEAR_FLOOR}, **of_best_peer(websocket=0.20, chat=0.35)},
 )
-LONG_STREAM = replace(STREAMED, turns=3, runs_per_turn=1)
+LONG_STREAM = replace(STREAMED, turns=5, runs_per_turn=1)
 HOOKS = Workload(
     "hooks-8",
     "8 calls",
@@ -77,6 +80,7 @@ HOOKS = Workload(
     INSTANT,
     contenders=("ours", "ours-hooks"),
     turns=101,
+    targets={"ours-hooks": {"default": 1.1}},
 )
 CONVERSATIONS = Workload(
     "conversations-50",
@@ -88,7 +92,7 @@ CONVERSATIONS = Workload(
     contenders=(*STANDARD, "ours-unbatched"),
     turns=5,
     runs_per_turn=1,
-    targets=(("best peer", 0.40),),
+    targets={"ours": {"best peer": 0.40}},
 )
 PACED = Workload(
     "paced",
@@ -104,7 +108,7 @@ PACED = Workload(
     contenders=(*STANDARD, "ours-websocket", "ours-chat"),
     turns=3,
     runs_per_turn=1,
-    targets=(("limit", 1.05),),
+    targets={name: {"limit": 1.05} for name in ("ours", "ours-websocket", "ours-chat")},
     limit_ms=100 + 50 + 400 + 100,  # first token, first call, its tool, the answer's first token
 )
 JOURNAL_READS = Workload(
@@ -124,7 +128,7 @@ WORKLOADS = {
             "2 calls",
             Script([doublings(2)]),
             INSTANT,
-            targets=(("best peer", 0.85), NEAR_FLOOR),
+            targets={"ours": {"best peer": 0.85, **NEAR_FLOOR}},
         ),
         Workload(
             "calls-8",
@@ -132,7 +136,7 @@ WORKLOADS = {
             Script([doublings(8)]),
             INSTANT,
             contenders=(*STANDARD, "ours-logging"),
-            targets=(("best peer", 0.85), NEAR_GATHER, NEAR_FLOOR),
+            targets={"ours": {"best peer": 0.85, **NEAR_GATHER, **NEAR_FLOOR}},
         ),
         Workload(
             "calls-64",
@@ -140,7 +144,7 @@ WORKLOADS = {
             Script([doublings(64)]),
             INSTANT,
             runs_per_turn=3,
-            targets=(("best peer", 0.65), NEAR_GATHER, ("floor", 1.2)),
+            targets={"ours": {"best peer": 0.65, **NEAR_GATHER, "floor": 1.2}},
         ),
         Workload(
             "rounds-10",
@@ -148,7 +152,7 @@ WORKLOADS = {
             Script([doublings(8)] * 10),
             INSTANT,
             runs_per_turn=1,
-            targets=(("best peer", 0.65), NEAR_FLOOR),
+            targets={"ours": {"best peer": 0.65, **NEAR_FLOOR}},
         ),
         Workload(
             "sqlite-64",
@@ -157,14 +161,14 @@ WORKLOADS = {
             stock_tools,
             contenders=(*STANDARD, "ours-unbatched"),
             runs_per_turn=3,
-            targets=(("best peer", 0.40), NEAR_FLOOR, ("ours-unbatched", 0.70)),
+            targets={"ours": {"best peer": 0.40, **NEAR_FLOOR}, **of_best_peer(unbatched=0.70)},
         ),
         replace(
             STREAMED,
             name="streamed-2",
             title="2 calls, streamed",
             script=Script([doublings(2)], stream=True),
-            targets=(("ours-websocket", 0.20), ("ours-chat", 0.45)),
+            targets=of_best_peer(websocket=0.20, chat=0.45),
         ),
         STREAMED,
         coalesced(STREAMED),
@@ -173,22 +177,22 @@ WORKLOADS = {
             name="streamed-rounds-10",
             title="10 rounds of 8, streamed",
             script=Script([doublings(8)] * 10, stream=True),
-            turns=7,
-            targets=(("ours-websocket", 0.16), ("ours-chat", 0.22)),
+            turns=11,
+            targets=of_best_peer(websocket=0.16, chat=0.22),
         ),
         replace(
             LONG_STREAM,
             name="streamed-rounds-50",
             title="50 rounds of 2, streamed",
             script=Script([doublings(2)] * 50, stream=True),
-            targets=(("ours-websocket", 0.15),),
+            targets=of_best_peer(websocket=0.15),
         ),
         replace(
             LONG_STREAM,
             name="streamed-at-once-50",
             title="50 at once, streamed",
             conversations=50,
-            targets=(("ours-websocket", 0.18),),
+            targets=of_best_peer(websocket=0.18),
         ),
         CONVERSATIONS,
         coalesced(CONVERSATIONS),

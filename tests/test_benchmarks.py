@@ -12,11 +12,11 @@ import pytest
 pytest.importorskip("matplotlib", reason="the benchmarks need the `bench` extra")
 
 from benchmarks import __main__ as command
-from benchmarks import plots, tables
+from benchmarks import against, plots, tables
 from benchmarks.contenders import CONTENDERS
 from benchmarks.growth import MEASURES
 from benchmarks.growth.shop import reads_everything
-from benchmarks.model import connect, scripted_model
+from benchmarks.model import ROOT, connect, scripted_model
 from benchmarks.race import WrongAnswer, line_up, run_checked
 from benchmarks.script import ANSWER, MODEL, Script, call_id
 from benchmarks.suite import ratios, run_suite
@@ -57,13 +57,14 @@ async def test_a_peer_answers_every_workload(model, peer):
     assert ran and all(names == [peer] for names in ran)
 
 
-@pytest.mark.parametrize("name", ["ours", "gather", "floor"])
+@pytest.mark.parametrize("name", ["ours", "gather", "floor", "ours-websocket", "ours-chat"])
 async def test_a_wrong_tool_result_fails_the_run(model, name):
     async def double(number: int, label: str) -> dict:
         """Wrong for one number."""
         return {"label": label, "doubled": 0 if number == 5 else number * 2}
 
-    workload = replace(WORKLOADS["calls-8"], open_tools=given(Tools([double])), contenders=(name,))
+    whole = WORKLOADS["calls-8" if CONTENDERS[name].wire == "http" else "streamed-8"]
+    workload = replace(whole, open_tools=given(Tools([double])), contenders=(name,))
     with pytest.raises(Exception, match=r"expected .*n5"):
         await run_once(model, workload)
 
@@ -117,13 +118,39 @@ def test_ratios_use_the_fastest_peer_and_carry_their_targets():
     assert "missed" in tables.ratio({"value": 1.5, "at_most": 1.1})
 
 
+def test_each_wire_has_its_own_floor_and_its_own_rivals():
+    medians = {"ours-websocket": 2, "ours-chat": 6, "floor-websocket": 1, "floor-chat": 5}
+    medians |= {"sdk-runner": 10, "openai-agents-websocket": 16, "langchain-chat": 20}
+    found = {
+        name: [each["value"] for each in ratios(WORKLOADS["streamed-8"], medians, name).values()]
+        for name in ("ours-websocket", "ours-chat")
+    }
+    assert found == {"ours-websocket": [0.2, 2], "ours-chat": [0.3, 1.2]}
+
+
+@pytest.mark.parametrize("name", ["ours-websocket", "floor-websocket", "ours-chat", "floor-chat"])
+async def test_a_contender_on_the_wrong_wire_fails_the_run(model, name):
+    workload = replace(WORKLOADS["streamed-2"], contenders=(name,))
+    with pytest.raises(WrongAnswer, match="another wire: http"):
+        async with line_up(model, workload) as runs, connect(runs[name].base_url) as client:
+            tools = [{"name": "double"}]
+            await (await client.responses.create(input="", tools=tools, stream=True)).close()
+
+
+def test_this_tree_can_be_raced_against_a_revision(capsys):
+    if not (ROOT / ".git").exists():
+        pytest.skip("this is not a git checkout")
+    against.main(["HEAD", "--workloads", "calls-2", "--contenders", "ours", "--turns", "2"])
+    assert re.search(r"calls-2 \| ours \| CPU( \| [\d.]+){3}", capsys.readouterr().out)
+
+
 def test_a_table_scan_counts_as_unindexed():
     assert reads_everything("SCAN orders USING COVERING INDEX orders_by_customer")
     assert not reads_everything("SEARCH orders USING INDEX orders_by_status (customer_id=?)")
 
 
 async def test_every_growth_measure_runs_and_the_page_is_filled(tmp_path):
-    names = ["calls-8", "journal-reads", "journal-writes-1", "journal-writes-8"]
+    names = ["calls-8", "streamed-8", "journal-reads", "journal-writes-1", "journal-writes-8"]
     ours = [name for name in CONTENDERS if name not in OPTIONAL_PEERS]
     workloads = [replace(command.narrowed(WORKLOADS[n], ours, True), turns=1) for n in names]
     results = json.loads(json.dumps(await run_suite(workloads, MEASURES, quick=True)))

@@ -105,3 +105,10 @@ CONTENDERS |= {
         ("ours-websocket", "hooks", "empty hooks", "with_hooks"),
     ]
 }
+
+
+def best_peer(times: dict[str, float], wire: Wire) -> str | None:
+    """A peer that is faster on HTTP than on a socket is measured on HTTP."""
+    wires = (wire, "http") if wire == "websocket" else (wire,)
+    peers = [n for n in times if CONTENDERS[n].kind == "peer" and CONTENDERS[n].wire in wires]
+    return min(peers, key=times.__getitem__, default=None)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-MEASURES = ("memory", "size", "conversations", "shop", "imports")
+MEASURES = ("memory", "size", "rounds", "conversations", "shop", "imports")
 
 
 @dataclass(frozen=True)

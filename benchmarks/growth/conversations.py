@@ -10,13 +10,18 @@ import psutil
 
 from benchmarks.contenders import CONTENDERS
 from benchmarks.growth import Chart, Check, Findings
-from benchmarks.model import ScriptedModel
+from benchmarks.model import ScriptedModel, traffic
 from benchmarks.race import frozen_heap, line_up, percentile
 from benchmarks.workloads import CONVERSATIONS
 
 TICK_SECONDS = 0.002
 MEMORY = "Resident memory added, MB"
-MEMORY_LIMIT_KB = 150
+RATE = "Conversations a second"
+LAG = "Worst event-loop lag, ms"
+LIMIT_KB = 150
+LAG_LIMIT_MS = 1000
+MS_EACH_LIMIT = 4.4  # 225 a second
+NAMES = ("ours", "floor", "ours-websocket")
 
 
 async def measure(model: ScriptedModel, quick: bool) -> Findings:
@@ -27,19 +32,28 @@ async def measure(model: ScriptedModel, quick: bool) -> Findings:
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as processes:
         for count in counts:
-            for name in ("ours", "floor"):
+            for name in NAMES:
                 point = processes.submit(run_point, model, name, count, max(1, least_runs // count))
                 for title, value in (await asyncio.wrap_future(point)).items():
                     series = figures.setdefault(title, {})
-                    series.setdefault(CONTENDERS[name].label, []).append(value)
+                    series.setdefault(CONTENDERS[name].title, []).append(value)
 
     charts = [
         Chart(title, "conversations at once", counts, series, logarithmic=True)
         for title, series in figures.items()
     ]
-    kilobytes = figures[MEMORY][CONTENDERS["ours"].label][-1] * 1000 / counts[-1]
-    what = f"Memory for each of {counts[-1]:,} conversations (kB)"
-    return Findings(charts, [Check(what, kilobytes, MEMORY_LIMIT_KB)])
+    http, socket = (
+        {title: series[CONTENDERS[name].title][-1] for title, series in figures.items()}
+        for name in ("ours", "ours-websocket")
+    )
+    burst, kb_each = f"A burst of {counts[-1]:,}", 1000 / counts[-1]
+    checks = [
+        Check(f"{burst}, HTTP: memory for each (kB)", http[MEMORY] * kb_each, LIMIT_KB),
+        Check(f"{burst}, WebSocket: memory for each (kB)", socket[MEMORY] * kb_each, LIMIT_KB),
+        Check(f"{burst}, WebSocket: time for each (ms)", 1000 / socket[RATE], MS_EACH_LIMIT),
+        Check(f"{burst}, WebSocket: worst event-loop lag (ms)", socket[LAG], LAG_LIMIT_MS),
+    ]
+    return Findings(charts, checks)
 
 
 def run_point(model: ScriptedModel, name: str, count: int, bursts: int) -> dict[str, float]:
@@ -73,9 +87,10 @@ async def under_load(model: ScriptedModel, name: str, count: int, bursts: int) -
                     await asyncio.gather(*(timed(time.perf_counter()) for _ in range(count)))
                 elapsed = time.perf_counter() - started
     return {
-        "Conversations a second": len(latencies) / elapsed,
+        RATE: len(latencies) / elapsed,
         "Latency p50, ms": percentile(latencies, 50) * 1000,
         "Latency p99, ms": percentile(latencies, 99) * 1000,
-        "Worst event-loop lag, ms": max(lags) * 1000,
+        LAG: max(lags) * 1000,
         MEMORY: max(idle, *resident) / 1e6 - idle / 1e6,
+        "Most sockets at once": traffic(runs[name].base_url)["sockets"],
     }

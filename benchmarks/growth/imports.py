@@ -1,8 +1,9 @@
-"""What loading every name of `async_tools` adds to `import openai`, in fresh interpreters."""
+"""What `async_tools` adds to `import openai`, and the command's start, in fresh interpreters."""
 
 import compileall
 import statistics
 import sys
+import time
 
 import anyio
 
@@ -10,6 +11,8 @@ from benchmarks.growth import Chart, Check, Findings
 from benchmarks.model import ROOT, ScriptedModel
 
 ADDED_LIMIT_MS = 50
+HELP_LIMIT_MS = 200
+HELP = [sys.executable, "-c", "from async_tools.cli import main; main()", "--help"]
 PROGRAM = """
 from time import perf_counter
 start = perf_counter()
@@ -25,8 +28,14 @@ async def measure(model: ScriptedModel, quick: bool) -> Findings:
     samples = []
     for _ in range(1 if quick else 11):
         process = await anyio.run_process([sys.executable, "-c", PROGRAM])
-        samples.append([float(seconds) * 1000 for seconds in process.stdout.split()])
-    sdk, added = map(statistics.median, zip(*samples, strict=True))
-    chart = Chart("Import time, ms", "import", ["openai", "then async_tools"], {"ms": [sdk, added]})
-    what = "`import async_tools` after `import openai` (ms)"
-    return Findings([chart], [Check(what, added, ADDED_LIMIT_MS)])
+        started = time.perf_counter()
+        await anyio.run_process(HELP)
+        seconds = [*map(float, process.stdout.split()), time.perf_counter() - started]
+        samples.append([each * 1000 for each in seconds])
+    medians = list(map(statistics.median, zip(*samples, strict=True)))
+    names = ["import openai", "then async_tools", "async-tools --help"]
+    checks = [
+        Check("`import async_tools` after `import openai` (ms)", medians[1], ADDED_LIMIT_MS),
+        Check("`async-tools --help` (ms)", medians[2], HELP_LIMIT_MS),
+    ]
+    return Findings([Chart("Start-up time, ms", "start", names, {"ms": medians})], checks)

@@ -1,9 +1,9 @@
 """One response made larger: more calls, or one longer streamed argument."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 
-from benchmarks.contenders import CONTENDERS
+from benchmarks.contenders import CONTENDERS, WIRES
 from benchmarks.growth import Chart, Check, Findings
 from benchmarks.model import ScriptedModel
 from benchmarks.race import race
@@ -32,17 +32,18 @@ def streamed_argument(size: int) -> Script:
 
 async def measure(model: ScriptedModel, quick: bool) -> Findings:
     counts = [1, 10, 100] if quick else [1, 10, 100, 1_000, 10_000]
+    streamed = [5, 50] if quick else [5, 50, 500, 5_000]
     sizes = [1_000, 10_000] if quick else [1_000, 10_000, 100_000, 1_000_000]
-    turns = 1 if quick else 5
+    turns = 1 if quick else 7
     charts = [
         Chart(f"{title}: CPU ms", unit, x, await sweep(model, script, x, turns), logarithmic=True)
         for title, unit, x, script in [
             ("Calls in a response", "calls", counts, whole_calls),
-            ("Calls in a stream", "calls", counts, streamed_calls),
+            ("Calls in a stream", "calls", streamed, streamed_calls),
             ("One streamed argument", "bytes", sizes, streamed_argument),
         ]
     ]
-    return Findings(charts, [steepest_step(chart) for chart in charts])
+    return Findings(charts, [check for chart in charts for check in steepest_steps(chart)])
 
 
 async def sweep(
@@ -51,22 +52,18 @@ async def sweep(
     tools = given(Tools([double, count_characters]))
     series: dict[str, list[float]] = {}
     for size in sizes:
-        workload = Workload(
-            "size",
-            "",
-            script(size),
-            tools,
-            contenders=("ours", "floor"),
-            turns=turns,
-            runs_per_turn=1,
-        )
+        written = script(size)
+        names = ("ours", "floor", *(("ours-websocket", "floor-websocket") * written.stream))
+        workload = Workload("size", "", written, tools, "cpu", 1, names, turns, runs_per_turn=1)
         for name, times in (await race(model, workload)).items():
-            series.setdefault(CONTENDERS[name].label, []).append(times["cpu"]["median"])
+            series.setdefault(CONTENDERS[name].title, []).append(times["cpu"]["median"])
     return series
 
 
-def steepest_step(chart: Chart) -> Check:
-    times = chart.series[CONTENDERS["ours"].label]
-    steepest = max(larger / smaller for smaller, larger in pairwise(times))
+def steepest_steps(chart: Chart) -> Iterator[Check]:
     subject = chart.title.partition(":")[0]
-    return Check(f"{subject}: steepest rise for ten times the size (×)", steepest, TENFOLD_LIMIT)
+    for ours in (CONTENDERS["ours"], CONTENDERS["ours-websocket"]):
+        if times := chart.series.get(ours.title):
+            steepest = max(larger / smaller for smaller, larger in pairwise(times))
+            what = f"{subject}, {WIRES[ours.wire]}: steepest rise for ten times the size (×)"
+            yield Check(what, steepest, TENFOLD_LIMIT)
