@@ -4,21 +4,19 @@ import sqlite3
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from functools import partial
 
 import aiosqlite
 import anyio
 
-from .._base.json import Json
 from .._base.limits import require_positive
 from .._base.log import Log
 from ._journal import DAY, BaseJournal
 from ._schema import FORMAT, migrate, stored_version
 from ._sqlite_path import Location
+from ._sqlite_transaction import Backlog, Connection, Transaction
 from ._store import LONGEST_WAIT, JournalError, Sql
 
-# Without the cast, SQLite 3.40 compares it with a column as text, in a RETURNING clause.
-_NOW = "CAST((julianday('now') - 2440587.5) * 86400 AS REAL)"
 _READERS_SECONDS = 1  # writers wait too, while a checkpoint waits for readers
 
 
@@ -41,27 +39,6 @@ class SQLiteJournal(BaseJournal):
         super().__init__(_File(Location(path), timeout), lease, approval_timeout)
 
 
-class _Transaction:
-    def __init__(self, connection: aiosqlite.Connection) -> None:
-        self._connection = connection
-
-    async def run(self, statement: str, values: Json) -> list[Any]:
-        return list(
-            await self._connection.execute_fetchall(statement.replace(":now", _NOW), values)
-        )
-
-    async def run_each(self, statement: str, values: list[Json]) -> None:
-        if values:
-            await self._connection.executemany(statement.replace(":now", _NOW), values)
-
-    async def run_unlocked(self, statement: str, values: list[Json]) -> list[Json]:
-        await self.run_each(statement.replace(":skip_locked", ""), values)  # we have the whole file
-        return []
-
-    async def lock(self, name: str, *, shared: bool) -> None:
-        """We have the whole file."""
-
-
 class _File:
     connections = 1
 
@@ -74,10 +51,14 @@ class _File:
     async def open(self) -> None:
         if self._connection:
             raise JournalError("the journal is already open")
-        self._turn = asyncio.Lock()
+        self._turn, self._backlog = asyncio.Lock(), Backlog()
         try:
             self._connection = await aiosqlite.connect(
-                self._location.create(), uri=True, timeout=self.timeout, isolation_level=None
+                self._location.create(),
+                uri=True,
+                timeout=self.timeout,
+                isolation_level=None,
+                factory=partial(Connection, self._backlog),
             )
             await self._prepare(self._connection)
         except BaseException as error:
@@ -100,7 +81,7 @@ class _File:
         await self._turn.acquire()
         try:
             await connection.execute_fetchall("BEGIN IMMEDIATE" if write else "BEGIN")
-            yield _Transaction(connection)
+            yield Transaction(connection, self._backlog)
             await connection.commit()
         except BaseException as error:
             with anyio.CancelScope(shield=True), suppress(sqlite3.Error, ValueError):
@@ -139,7 +120,7 @@ class _File:
         tables = await connection.execute_fetchall("SELECT name FROM sqlite_master")
         if tables and ("async_tools_journal",) not in list(map(tuple, tables)):
             raise JournalError(f"{self._path} is another program's database, not a journal")
-        version = await stored_version(_Transaction(connection)) if tables else 0
+        version = await stored_version(Transaction(connection, self._backlog)) if tables else 0
         await connection.commit()
         await self._use_wal(connection)
         await connection.execute_fetchall("PRAGMA synchronous = FULL")

@@ -59,6 +59,7 @@ class _Saved(NamedTuple):
     last_item: str | None = None
     setup: str | None = None
     setup_values: list[Json] | None = None
+    row: Json | None = None
 
 
 class Writer:
@@ -95,14 +96,14 @@ class Writer:
         outcomes, noted = self._outcomes(marks), len(self.noted)
         asked = [(each, each.place in marks) for each in self.asked]
         self._saved = saved._replace(
-            parts={k: _IN_DOUBT if (k, 0) in parts else v for k, v in saved.parts.items()}
+            parts={k: _IN_DOUBT if (k, 0) in parts else v for k, v in saved.parts.items()}, row=None
         )
 
         is_first = saved.setup is None
         await _items.append(
             sql, await _items.unstored(sql, [setups, items]) if is_first else setups + items
         )
-        await sql.run_each(_PROGRESS, [names | row])
+        await sql.run_each(_PROGRESS, [] if row == saved.row else [names | row])
         rows = [names | {"name": k, "place": n, "body": body} for (k, n), body in parts.items()]
         await sql.run_each(_PART, [each for each in rows if each["body"]])
         await sql.run_each(
@@ -114,7 +115,7 @@ class Writer:
         await _requests.withdraw(sql, _OF_A_CALL, list(filter(self._withdraws, outcomes)))
 
         def committed() -> None:
-            self._saved = now
+            self._saved = now._replace(row=row)
             del self.noted[:noted], self.asked[: len(asked)]
 
         return committed

@@ -1,0 +1,60 @@
+"""A SQLite transaction, in few trips to the connection's thread, which cost more than its SQL."""
+
+import sqlite3
+from collections import deque
+from typing import Any
+
+import aiosqlite
+
+from .._base.json import Json
+
+# Without the cast, SQLite 3.40 compares it with a column as text, in a RETURNING clause.
+_NOW = "CAST((julianday('now') - 2440587.5) * 86400 AS REAL)"
+
+Backlog = deque[tuple[str, list[Json]]]
+
+
+class Connection(sqlite3.Connection):
+    """Runs its backlog ahead of the next statement or the commit."""
+
+    def __init__(self, backlog: Backlog, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._backlog = backlog
+
+    def execute(self, sql: str, parameters: Any = (), /) -> sqlite3.Cursor:
+        self._catch_up()
+        return super().execute(sql, parameters)
+
+    def commit(self) -> None:
+        self._catch_up()
+        super().commit()
+
+    def rollback(self) -> None:
+        self._backlog.clear()
+        super().rollback()
+
+    def _catch_up(self) -> None:
+        while self._backlog:
+            self.executemany(*self._backlog.popleft())
+
+
+class Transaction:
+    def __init__(self, connection: aiosqlite.Connection, backlog: Backlog) -> None:
+        self._connection = connection
+        self._backlog = backlog
+
+    async def run(self, statement: str, values: Json) -> list[Any]:
+        return list(
+            await self._connection.execute_fetchall(statement.replace(":now", _NOW), values)
+        )
+
+    async def run_each(self, statement: str, values: list[Json]) -> None:
+        if values:
+            self._backlog.append((statement.replace(":now", _NOW), values))
+
+    async def run_unlocked(self, statement: str, values: list[Json]) -> list[Json]:
+        await self.run_each(statement.replace(":skip_locked", ""), values)  # we have the whole file
+        return []
+
+    async def lock(self, name: str, *, shared: bool) -> None:
+        """We have the whole file."""
