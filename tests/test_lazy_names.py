@@ -1,6 +1,8 @@
-"""`async_tools` lists its names three times: to load, to export and for type checkers."""
+"""`async_tools` loads its names on use, so it lists them: to load, to export and to type-check."""
 
 import ast
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -21,3 +23,21 @@ def test_type_checkers_see_the_names_that_are_loaded():
 def test_an_unknown_name_is_an_attribute_error():
     with pytest.raises(AttributeError, match="'async_tools' has no attribute 'Runer'"):
         _ = at.Runer
+
+
+def test_a_runner_loads_no_other_wire_and_no_integration():
+    program = """
+import sys
+from openai import AsyncOpenAI
+client = AsyncOpenAI(base_url="http://127.0.0.1:9/v1", api_key="unused")
+before = set(sys.modules)
+from async_tools import *
+Runner(client, Executor([]), model="scripted")
+print(*sys.modules.keys() - before)
+"""
+    loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+    assert "async_tools._model.http" in loaded
+    ours = {name.removeprefix("async_tools.") for name in loaded}
+    assert not ours & {"_model.websocket", "_model.chat", "asgi", "cli", "journal", "mcp", "otel"}
+    assert not ours & {"shop", "temporal", "testing"}
+    assert not loaded & {"aiosqlite", "jsonschema", "rich", "structlog", "websockets"}
