@@ -1,13 +1,17 @@
 """Front ends, which name a chat and a message. The journal holds the history, not the client."""
 
+from functools import partial
+from typing import Any
+
 from starlette.requests import Request
 from starlette.responses import Response
 
-from .._base.errors import RunError
+from .._base.records import Result
 from ._ag_ui import AgUi, AgUiBody
 from ._ai_sdk import AiSdk, AiSdkBody
 from ._bodies import read_body
 from ._chats import NO_PAST, Past, past_of
+from ._content import Content
 from ._front_end import FrontEnd
 from ._narrator import Narrator
 from ._problems import Problem
@@ -37,27 +41,32 @@ async def _answer(service: Service, request: Request, user: str, front: FrontEnd
     if turn.decisions:
         if not (run := run or await runs.newest(user, thread)):
             raise Problem("unknown_run")
-        run_id, label = run.run_id, run.label
+        run_id = run.run_id
         start = await service.resuming(user, user, run_id, turn.decisions)
+    elif run:  # a repeat has its own past
+        start = service.beginning(user, run_id, turn.content, NO_PAST, thread)
     else:
-        past = NO_PAST if run else await _past(service, user, thread)  # a repeat has its own
-        label = run.label if run else past.label
-        start = service.beginning(user, run_id, turn.content, past, thread)
+        start = partial(_begin, service, user, run_id, turn.content, thread)
     stored = await runs.result(user, run_id) if run else None
     narrator = Narrator(front, run_id, public_result(stored, False) if stored else None)
-    carry_out = service.work(request, user, run_id, label, start)
+    carry_out = service.work(request, user, run_id, None, start)  # no front end shows links
 
     async def work(listener: Listener | None) -> Outcome:
         outcome = await carry_out(listener)
-        if isinstance(outcome, Problem) or not (stored or outcome["pending"]):
-            return outcome
-        try:
+        if not isinstance(outcome, Problem) and (stored or outcome["pending"]):
             narrator.requests = await runs.requests(await runs.asked(user, run_id))
-        except RunError as error:
-            return Problem.of(error, run_id)
         return outcome
 
     return StreamedRun(work, run_id, narrator)
+
+
+async def _begin(
+    service: Service, user: str, run_id: str, content: Content, thread: str, **options: Any
+) -> Result[Any]:
+    # The journal shows a chat as busy only once its run is stored.
+    with service.traffic.alone((user, thread)):
+        past = await _past(service, user, thread)
+        return await service.beginning(user, run_id, content, past, thread)(**options)
 
 
 async def _past(service: Service, user: str, thread: str) -> Past:

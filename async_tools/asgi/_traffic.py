@@ -1,8 +1,8 @@
 """The work in flight: how many runs there may be, and how long it has when the server stops."""
 
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from typing import Any
 
 import anyio
@@ -40,6 +40,18 @@ class Traffic:
         self._free = max_runs
         self._drain_timeout = drain_timeout
         self._deadline: float | None = None
+        self._taken: set[Hashable] = set()
+
+    @contextmanager
+    def alone(self, key: Hashable) -> Iterator[None]:
+        """Any other request for `key` is `busy` until the block ends."""
+        if key in self._taken:
+            raise Problem("busy")
+        self._taken.add(key)
+        try:
+            yield
+        finally:
+            self._taken.remove(key)
 
     def until_drained(self) -> AbstractAsyncContextManager[None]:
         """The server's own time limit would close the journal under a write; this one waits."""

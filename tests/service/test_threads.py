@@ -137,6 +137,24 @@ async def test_a_message_after_stop_ends_the_stopped_run(http, say, desk):
     assert [run["status"] for run in runs] == ["completed", "cancelled"]
 
 
+async def test_of_two_messages_at_once_only_one_begins(serve, say, desk):
+    both = asyncio.Barrier(2)
+
+    async def deps_for(request, user):
+        await both.wait()  # neither run is stored until both requests are this far
+        return desk
+
+    http = await serve(deps_for=deps_for)
+    for turn in "12":  # in an empty chat, and in one with a past
+        desk.released.clear()
+        sent = [asyncio.create_task(say(http, "slow_pay 5", id + turn)) for id in "ab"]
+        [refused], [begun] = await asyncio.wait(sent, return_when=asyncio.FIRST_COMPLETED)
+        assert code_of(refused.result()) == (409, "busy")
+        desk.released.set()
+        assert text_of(await begun) == "paid"
+    assert len((await http.get("/runs")).json()["runs"]) == len(desk.payments) == 2
+
+
 async def test_bad_requests_are_named(http, serve, say, model):
     ids = {"id": "t", "threadId": "t", "runId": "r"}
     address = "https://example.invalid/a.png"
