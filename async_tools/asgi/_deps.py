@@ -20,8 +20,6 @@ def opener(deps: Any, deps_for: DepsFor | None) -> OpenDeps:
     if deps is not None:
         raise TypeError("give deps or deps_for, not both")
     require_callback("deps_for", deps_for, "request", "user")
-    if inspect.isasyncgenfunction(deps_for):  # as FastAPI's dependencies are written
-        deps_for = asynccontextmanager(deps_for)
     return partial(_opened, deps_for)
 
 
@@ -31,6 +29,8 @@ async def _opened(deps_for: DepsFor, request: Request, user: str) -> AsyncIterat
     # Some connections are both, and only entering them has them closed.
     if inspect.isawaitable(given) and not isinstance(given, AbstractAsyncContextManager):
         given = await given
+    if inspect.isasyncgen(generator := given):  # as FastAPI's dependencies are written
+        given = asynccontextmanager(lambda: generator)()
     if isinstance(given, AbstractAsyncContextManager):
         async with given as deps:
             yield deps

@@ -34,9 +34,10 @@ async def test_each_form_is_taken(serve, desk, session, story):
         return desk
 
     desk.released.set()
-    for deps_for in [lambda request, user: desk, awaited, session, asynccontextmanager(session)]:
+    closing = [session, asynccontextmanager(session), lambda request, user: session(request, user)]
+    for deps_for in [lambda request, user: desk, awaited, *closing]:
         assert (await start(await serve(deps_for=deps_for), "slow_pay 5")).json()["text"] == "paid"
-    assert story == [("open", "ada", "ada"), "closed"] * 2
+    assert story == [("open", "ada", "ada"), "closed"] * 3
 
 
 async def test_a_deciders_request_opens_the_owners_deps(serve, session, story):
