@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
-from .._base.calls import Place, place_of
+from .._base.calls import OUTPUT_TYPES, Place, place_of
 from .._base.json import Json, clip
 from .._base.records import Result
 from ..journal._desk import RunSummary
@@ -68,10 +68,10 @@ async def _news(
 
 def _left_waiting(result: Result[Any]) -> set[Place]:
     """The items keep what the model was told, whatever has become of the call."""
-    writes = {call.call_id: place_of(call) for call in result.calls if call.kind == "write"}
+    outputs = [item["output"] for item in result.items if item.get("type") in OUTPUT_TYPES]
+    # By position, since a server may repeat its call ids. Earlier runs' outputs come first.
     return {
-        writes[item["call_id"]]
-        for item in result.items
-        if item.get("call_id") in writes
-        and str(item.get("output")).endswith('"code":"awaiting_approval"}')
+        place_of(call)
+        for call, output in zip(reversed(result.calls), reversed(outputs), strict=False)
+        if str(output).endswith('"code":"awaiting_approval"}')
     }

@@ -6,6 +6,7 @@ stored, then from events, and then from the result, in case another request carr
 
 from sse_starlette import ServerSentEvent
 
+from .._base.calls import OUTPUT_TYPES
 from .._base.json import Json
 from .._base.outcomes import failure
 from .._base.reply import text_of
@@ -161,7 +162,7 @@ def _texts(result: Json) -> dict[int, str]:
     for item in items[start + 1 :]:
         round = rounds[min(answered, len(rounds) - 1)]
         texts[round] = texts.get(round, "") + text_of([item])
-        answered += item.get("type") in ("function_call_output", "custom_tool_call_output")
+        answered += item.get("type") in OUTPUT_TYPES
     if result["status"] == "completed" and not texts.get(rounds[-1]):
         texts[rounds[-1]] = result["text"]  # a final tool's value
     return texts

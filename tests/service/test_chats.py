@@ -3,7 +3,10 @@
 import asyncio
 import json
 
-from .support import BOB, SECRET, STREAM, code_of, decide, start
+import async_tools as at
+from async_tools.testing import ScriptedModel, call
+
+from .support import BOB, SECRET, STREAM, TOOLS, code_of, decide, start
 
 IMAGE = {"type": "input_image", "image_url": "data:image/png;base64,aGk="}
 FILE = {"type": "input_file", "filename": "a.pdf", "file_data": "data:application/pdf;base64,aGk="}
@@ -116,3 +119,19 @@ async def test_the_model_hears_once_of_each_write_decided_since(http, model, des
     assert notes(model) == [["ok"], ["denied"]]
     assert "settled" not in json.dumps(fourth)
     assert desk.payments == [("ada", "5")]
+
+
+async def test_the_news_is_right_where_a_server_repeats_its_call_ids(serve, journal):
+    def script(turn):
+        names = turn.question.split()[turn.round - 1 :]
+        return {**call(names[0], text=str(turn.round)), "call_id": "call_0"} if names else "done"
+
+    model = ScriptedModel(script)
+    http = await serve(at.Runner(model.client(), at.Executor(TOOLS), model="m", journal=journal))
+    first = (await start(http, "pay_later pay_later")).json()
+    for request, decision in zip(first["pending"], (True, False), strict=True):
+        await decide(http, request["id"], decision)
+    second = await after(http, first, "pay")
+    await decide(http, second["pending"][0]["id"], True)  # the model reads this one's own output
+    await after(http, second, "echo")
+    assert notes(model) == [["ok", "denied"]]
