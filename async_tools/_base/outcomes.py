@@ -97,6 +97,11 @@ def as_text(value: Any) -> str:
     return str(from_json(encoded)) if encoded[:1] == b'"' else encoded.decode()
 
 
+def as_plain(value: Any) -> Any:
+    """The JSON that the model gets for it."""
+    return from_json(_encode(value.parts if isinstance(value, Content) else value))
+
+
 def value_of(outcome: Outcome) -> Any:
     """Back from an output to its data, or to its error as a `ToolError`."""
     if isinstance(outcome.output, list):

@@ -1,7 +1,7 @@
 """The records that a caller gets back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic
 
 from pydantic_core import to_jsonable_python
@@ -91,5 +91,9 @@ class Result(Generic[Output]):
 
     def to_dict(self) -> dict[str, Any]:
         """The result as plain JSON."""
-        plain: dict[str, Any] = to_jsonable_python(self, inf_nan_mode="null")
+        from .outcomes import as_plain  # which needs these records
+
+        rest = replace(self, output=None)
+        plain: dict[str, Any] = to_jsonable_python(rest, inf_nan_mode="null")
+        plain["output"] = as_plain(self.output)
         return plain

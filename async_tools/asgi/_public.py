@@ -15,12 +15,13 @@ from starlette.responses import Response
 
 from .. import events
 from .._base.json import Json, scrub, snapshot
+from .._base.outcomes import as_plain
 from .._base.records import Result
 
 _PLACE = ("round", "index", "call_id", "name")
 _CALL = (*_PLACE, "kind", "arguments", "status", "output", "started_at", "duration_ms")
 _RESPONSE = ("round", "usage", "first_token_ms", "duration_ms")
-_RESULT = ("run_id", "status", "text", "output", "usage", "response_id")
+_RESULT = ("run_id", "status", "text", "usage", "response_id")
 _OF_A_MESSAGE = ("role", "phase", "content", "summary")
 _OF_A_CALL = ("call_id", "name", "namespace", "arguments", "input", "output")
 _OF_A_HOSTED_TOOL = ("action", "queries", "results", "result", "code", "outputs", "server_label")
@@ -45,6 +46,7 @@ def public_result(result: Result[Any], show_reasoning: bool) -> Json:
     """Without `pending`, which depends on who asks."""
     items = (item for item in result.items if _is_public(item, show_reasoning))
     shown = _fields(result, _RESULT) | {
+        "output": as_plain(result.output),
         "reason": result.reason if result.status in _WITH_A_REASON else None,
         "items": [{key: item[key] for key in item if key in _ITEM} for item in items],
         "calls": [_fields(call, _CALL) for call in result.calls],

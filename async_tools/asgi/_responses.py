@@ -104,8 +104,14 @@ class StreamedRun(Response):
                     has_begun = True
                     await outbox.send(message)  # waits for a slow reader, and so does the run
 
+        async def listener(name: str, data: Json) -> None:
+            await post(*self._dialect.event(name, data))
+
         async with outbox:
-            outcome = await self._work(lambda name, data: post(*self._dialect.event(name, data)))
+            try:
+                outcome = await self._work(listener)
+            except Exception as error:  # front ends take a stream that just ends for a success
+                outcome = Problem.of(error, self._run_id)
             if isinstance(outcome, Problem) and not has_begun:
                 await post(outcome)  # a run that cannot begin gets its own status
             else:

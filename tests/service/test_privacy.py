@@ -1,6 +1,7 @@
 """What no client sees: another's runs, and the application's own affairs."""
 
 import json
+from collections import ChainMap
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -9,7 +10,7 @@ import pytest
 from pydantic import SecretStr
 
 import async_tools as at
-from async_tools.asgi import _app
+from async_tools.asgi import _app, _service
 from async_tools.testing import ScriptedModel, call, error, reasoning
 
 from .support import BOB, SECRET, STREAM, TOOLS, code_of, events_of, start, with_a_clerk
@@ -123,6 +124,39 @@ async def test_why_a_response_was_discarded_stays_on_the_server(serve_script):
     streamed, texts = await everything_shown(await serve_script(script, retries=1))
     [discarded] = [data for name, data in events_of(streamed) if name == "round_discarded"]
     assert discarded.keys() == {"round", "elapsed_ms"}
+    assert SECRET not in "".join(texts)
+
+
+PARTS = [{"type": "input_text", "text": "a receipt"}]
+
+
+@pytest.mark.parametrize(
+    ("value", "shown"),
+    [(at.Content(PARTS), PARTS), (ChainMap({"a": 1}), {"a": 1}), (["\ud800"], ["\\ud800"])],
+    ids=["content", "mapping", "surrogate"],
+)
+async def test_a_final_tools_value_is_shown_as_the_model_would_get_it(serve_script, value, shown):
+    @at.write_tool(final=True, approval=False)
+    async def finish():
+        """End the run."""
+        return value
+
+    http = await serve_script([call("finish")], [finish])
+    result = (await start(http, "go")).json()
+    assert (result["status"], result["output"]) == ("completed", shown)
+    assert (await http.get(f"/runs/{result['run_id']}")).json() == result
+    assert at.Result(status="completed", output=value).to_dict()["output"] == shown
+
+
+async def test_a_stream_that_fails_at_its_end_says_so(http, monkeypatch):
+    def broken(*arguments):
+        raise RuntimeError(SECRET)
+
+    monkeypatch.setattr(_service, "public_result", broken)
+    streamed, texts = await everything_shown(http, "echo hi")
+    name, data = events_of(streamed)[-1]
+    assert (name, data["error"]["code"]) == ("error", "internal")
+    assert ('"type":"error"' in texts[2], "RUN_ERROR" in texts[3]) == (True, True)
     assert SECRET not in "".join(texts)
 
 
