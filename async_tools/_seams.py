@@ -32,6 +32,7 @@ __all__ = [
     "checkable",
     "edited_arguments",
     "elsewhere",
+    "has_hooks",
     "journal_of",
     "observe",
     "run_here",
@@ -46,6 +47,10 @@ def observe(executor: Executor, new_observer: NewObserver) -> None:
 
 def tools_of(executor: Executor) -> dict[str, Tool]:
     return executor._kit.tools
+
+
+def has_hooks(executor: Executor) -> bool:
+    return bool(executor._kit.around_call)
 
 
 def journal_of(runner: "Runner") -> Journal | None:

@@ -1,4 +1,4 @@
-"""`async-tools worker`: run the shop's tools for executors elsewhere."""
+"""`async-tools worker`: run an application's tools for executors elsewhere."""
 
 import argparse
 import asyncio
@@ -6,7 +6,7 @@ import logging
 import signal
 from typing import TYPE_CHECKING
 
-from .._seams import tools_of
+from .._seams import has_hooks, tools_of
 from .application import Application
 from .choice import choose_application
 from .errors import CommandError
@@ -14,6 +14,8 @@ from .terminal import make_console, say
 
 if TYPE_CHECKING:
     from temporalio.client import Client
+
+_NO_HOOKS = "A worker runs no around_call hooks: give them to the executor that sends it calls."
 
 
 def run(args: argparse.Namespace) -> int:
@@ -32,6 +34,8 @@ async def _work(args: argparse.Namespace, app: Application) -> None:
 
     console, stop = make_console(stderr=True), asyncio.Event()
     async with app.open(lambda text: say(console, text)):
+        if has_hooks(app.executor):  # run here too, they would wrap a remote call twice
+            say(console, _NO_HOOKS, "yellow")
         try:
             client = await _connect(args.temporal, args.namespace)
             for number in (signal.SIGINT, signal.SIGTERM):

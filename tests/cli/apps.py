@@ -47,6 +47,7 @@ def where(ctx: at.Context, place: Place | None = None) -> list:
 alias = where
 listed = [where, add]
 executor = at.Executor([where])
+hooked = at.Executor([where], around_call=lambda ctx, call, proceed: proceed())
 empty = []
 mixed = [add, print]
 number = 7

@@ -10,6 +10,7 @@ from async_tools.shop.tools import TOOLS
 from async_tools.testing import call
 
 from . import apps
+from .commands import closed_port
 from .test_ask import only_line
 
 pytestmark = pytest.mark.usefixtures("app_files")
@@ -105,6 +106,14 @@ async def test_an_unusable_name_is_one_line(cli, app, message):
 async def test_the_shop_and_an_app_exclude_each_other(cli):
     assert (await cli("ask", "hi", "--app", "tools.py", "--db", "shop.db")).returncode == 2
     assert (await cli("worker")).returncode == 2
+
+
+@pytest.mark.parametrize("name", ["executor", "hooked"])
+async def test_a_worker_warns_of_hooks_that_it_does_not_run(cli, name):
+    pytest.importorskip("temporalio")
+    done = await cli("worker", "--app", f"forms:{name}", "--temporal", f"127.0.0.1:{closed_port()}")
+    assert ("runs no around_call hooks" in done.stderr) == (name == "hooked")
+    assert "cannot work for Temporal" in done.stderr
 
 
 async def test_a_tool_gets_its_deps_and_the_user_as_typed(cli, model):
