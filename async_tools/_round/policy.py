@@ -15,12 +15,17 @@ from .run import Run
 
 async def authorized(run: Run, checked: Checked, *, final: bool = True) -> bool:
     """If the answer is no and `final`, that is the call's outcome."""
+    why = await objection(run, checked)
+    if why and final:
+        run.settle(checked, failure("forbidden", why))
+    return why is None
+
+
+async def objection(run: Run, checked: Checked) -> str | None:
     if checked.tool.authorize is None:
-        return True
+        return None
     answer = await ask_tool(run, checked, "authorize", checked.tool.authorize)
-    if answer is not True and final:
-        run.settle(checked, failure("forbidden", refusal("This call is not permitted", answer)))
-    return answer is True
+    return None if answer is True else refusal("This call is not permitted", answer)
 
 
 async def ask_tool(run: Run, checked: Checked, role: str, check: Check) -> object:

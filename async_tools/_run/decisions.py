@@ -8,7 +8,7 @@ from .._base.outcomes import value_of
 from .._base.progress import Progress
 from .._base.records import Edit
 from .._round.check import check_again, check_edit
-from .._round.policy import authorized
+from .._round.policy import objection
 from .._round.run import Caller, Kit, Run
 
 Decisions = Mapping[str, bool | str | Edit]
@@ -48,10 +48,11 @@ async def _vetted(edit: Edit, request: Undecided, run_id: str, kit: Kit, caller:
         raise _invalid(request, str(value_of(edited.refusal)))
     progress = Progress({}, {}, state=request.state)
     run = Run(run_id, kit, Caller(caller.deps, caller.user), progress)
-    if not await authorized(run, edited, final=False):
-        raise _invalid(request, "authorize does not permit it")
+    if why := await objection(run, edited):
+        raise _invalid(request, why)
     return Edited(dict(edit.arguments), edited.snapshot or {})
 
 
 def _invalid(request: Undecided, why: str) -> RunError:
+    """`why` is only what the model would be told, since a service shows it to the decider."""
     return RunError(f"the edit of {request.call.name!r} is refused: {why}", code="invalid_decision")

@@ -1,4 +1,4 @@
-"""Every error that a client can get. The words are fixed here: none comes from an exception."""
+"""Every error that a client can get. The words are fixed here, but for why an edit is refused."""
 
 import math
 
@@ -22,7 +22,7 @@ _KINDS = {
     "unknown_run": (404, "there is no such run"),
     "unknown_request": (404, "there is no such request for approval"),
     "too_slow": (408, "the body took too long to arrive"),
-    "already_decided": (409, "another decision stands"),
+    "already_decided": (409, "another decision stands, or the request lapsed or was withdrawn"),
     "busy": (409, "the run is under way; try again shortly"),
     "unfinished": (409, "the run has not ended"),
     "too_large": (413, "the body is too large"),
@@ -62,7 +62,7 @@ class Problem(Exception):
             problem.status, problem.headers = error.status_code, dict(error.headers or {})
             return problem
         code = error.code if isinstance(error, RunError) and error.code in _KINDS else "internal"
-        problem = cls(code)
+        problem = cls(code, str(error) if code == "invalid_decision" else None)
         if isinstance(error, Busy):
             problem.headers["Retry-After"] = str(math.ceil(max(1, min(error.retry_after, 3600))))
         if problem.status >= 500:

@@ -110,7 +110,7 @@ async def test_arguments_are_edited_before_approval(page, club):
     card = page.locator("#turns .approval")
     await expect(card).to_contain_text("9007199254740993")  # more digits than a double holds
     await tab_to(page, button(page, "Edit"))
-    for typed, refusal in [("many", "times must be a number"), ("2.5", "Not decided")]:
+    for typed, refusal in [("many", "times must be a number"), ("2.5", "refused: times")]:
         await card.get_by_label("times", exact=True).fill(typed)
         await press(page, "Approve")
         await expect(card.get_by_role("alert")).to_contain_text(refusal)
@@ -120,6 +120,7 @@ async def test_arguments_are_edited_before_approval(page, club):
     assert club.writes == [("ada", "ledger", 3)]
     await page.reload()
     await expect(page.locator(".write .what")).to_have_text("pay ledger, 3")
+    await expect(page.locator(".write .why")).to_have_text("The approver changed times to 3.")
 
 
 @on_both_screens

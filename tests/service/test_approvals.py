@@ -119,6 +119,8 @@ async def test_an_edit_must_be_valid_and_permitted_as_the_tool_would_get_it(serv
         if id == small:
             body = {"decisions": {id: edit}}
             assert code_of(await client.post(f"/runs/{run_id}/resume", json=body)) == refusal
+    refused = await decide(http, small, {"arguments": {"amount": "many"}})
+    assert "'send' is refused: amount: " in refused.json()["error"]["message"]
     assert (sent, len((await inbox(plain))["approvals"])) == ([], 2)
     done = await decide(http, small, {"arguments": {"amount": "7"}}, BOSS)
     assert (done.json()["arguments"], sent) == ({"amount": 7, "to": "bob"}, [(7, "bob")])

@@ -1,6 +1,6 @@
 // What became of a write, in words that do not depend on the model's.
 
-import { fromTemplate, readOutput, showHint, visible } from "./text.js";
+import { fromTemplate, readOutput, showHint, showValue, visible } from "./text.js";
 
 const UNCHANGED = "Nothing was changed.";
 const DECLINED = "This call was declined";
@@ -19,7 +19,15 @@ export function describeWrite({ status, output }) {
   const hasMore = status === "denied" || !(status in OUTCOMES);
   const error = (hasMore && told?.error) || "";
   const more = error === `${DECLINED}.` ? "" : error.replace(`${DECLINED}:`, "Reason:");
-  return { tone, verdict, why: [meaning, more].filter(Boolean).join(" ") };
+  return { tone, verdict, why: [describeEdit(told), meaning, more].filter(Boolean).join(" ") };
+}
+
+/** Whoever asked for the write may not have seen the edit. */
+function describeEdit(told) {
+  const note = Array.isArray(told) ? readOutput(told.at(-1)?.text) : told;
+  const changes = Object.entries(note?.arguments_changed_by_approver ?? {});
+  const words = changes.map(([name, to]) => `${visible(name)} to ${showValue(to).slice(0, 200)}`);
+  return words.length ? `The approver changed ${words.join(", ")}.` : "";
 }
 
 export function drawWrite(call) {
