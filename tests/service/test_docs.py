@@ -131,6 +131,10 @@ async def test_the_use_chat_client_waits_for_the_manager(shop):
         await decide(shop, waiting["id"], True)
 
     [source] = blocks("service", "jsx")
+    waiting = await run_in_node(source, shop.base_url, "say Refund A100", "see Check")
+    assert "Send" not in waiting
+    [request] = (await shop.get("/approvals")).json()["approvals"]
+    await decide(shop, request["id"], False)
     actions = ["say Refund A100", "see Check", "wait", "press Check", "see refunded A100"]
     screen = await run_in_node(source, shop.base_url, *actions, meanwhile=approve)
     assert (screen.count("refunded A100"), refunds()) == (1, [("ada", "A100")])

@@ -15,7 +15,10 @@ const { default: Chat } = await import(`data:text/javascript,${encodeURIComponen
 
 if (Chat) {
   const screen = create(createElement(Chat, { token }));
-  const words = (node) => (typeof node === "string" ? node : (node?.children ?? []).map(words).join(" "));
+  const words = (node) =>
+    typeof node === "string" ? node
+    : node?.props?.disabled ? "(disabled)"
+    : (node?.children ?? []).map(words).join(" ");
   const shown = () => words({ children: [screen.toJSON()].flat() });
   const see = async (text) => {
     for (let tries = 0; !shown().includes(text); tries++) {
