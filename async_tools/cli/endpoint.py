@@ -25,7 +25,7 @@ def default_model() -> str:
 def make_client() -> openai.AsyncOpenAI:
     key = os.environ.get("OPENAI_API_KEY", "").strip()
     if not key:
-        raise CommandError("OPENAI_API_KEY is not set; `async-tools demo` needs no key")
+        raise CommandError("OPENAI_API_KEY is not set; `demo` and `serve --demo` need no key")
     if not (key.isascii() and key.isprintable()):
         raise CommandError("OPENAI_API_KEY holds a character that no key has")
     keep_secret(key)

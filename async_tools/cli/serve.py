@@ -100,7 +100,8 @@ async def _scripted_client(
 def _slow_down(args: argparse.Namespace, app: Application) -> str:
     """Add the demo's delay to the application, and say what is real and what is added."""
     notice = (
-        "The model is scripted: it makes the calls that you type. The executor and tools are real."
+        'The model is scripted: it makes the calls that you type, as NAME {"argument": "value"}; '
+        "type anything else for a list. The executor and tools are real."
         if args.app
         else "The model is scripted: it picks calls by keyword. The executor and the shop are real."
     )
