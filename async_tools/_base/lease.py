@@ -1,6 +1,6 @@
 """The lease seam: what a run needs of a journal. The core imports none."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -106,11 +106,22 @@ class Lease(Protocol):
         """
 
 
+Revise = Callable[[Progress], None]
+"""Changes a stored run, in the commit that takes it over: no crash keeps the decisions alone."""
+
+
 class Journal(Protocol):
-    async def _start(self, user: str | None, run_id: str, progress: Progress) -> Lease: ...
+    async def _start(
+        self, user: str | None, run_id: str, progress: Progress, revise: Revise
+    ) -> Lease: ...
 
     async def _resume(
-        self, user: str | None, run_id: str, verdicts: dict[str, Verdict], by: str | None
+        self,
+        user: str | None,
+        run_id: str,
+        verdicts: dict[str, Verdict],
+        by: str | None,
+        revise: Revise,
     ) -> Lease: ...
 
     async def _undecided(

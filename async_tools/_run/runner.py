@@ -110,16 +110,16 @@ class Runner:
             text = fields.get("text", self._request.get("text")) or {}
             fields["text"] = {**text, "format": answer.format}
         progress = self._progress(_items(input))
-        _apply(progress, fields, names, require_limits(limits))
+        revise = partial(_apply, fields, names, require_limits(limits))
+        revise(progress)
         if fields:
             Models(self._models, self._retries, progress.request).check(progress.request)
         progress.state = state_copy(state)
         known_as = uuid4().hex if run_id is None else run_id
 
         async def work() -> Result[Output]:
-            lease = await self._journal._start(user, known_as, progress) if self._journal else None
-            if lease and lease.progress is not progress:
-                _apply(lease.progress, fields, names, limits)
+            journal = self._journal
+            lease = await journal._start(user, known_as, progress, revise) if journal else None
             run = Run(known_as, self._kit, caller, lease.progress if lease else progress, lease)
             return await self._converse(run, fields, answer)
 
@@ -142,15 +142,14 @@ class Runner:
         """Carry on a journalled run. A decision is True, False, a reason to refuse, or an Edit."""
         caller, answer = Caller(deps, user, None, on_event), _answer_type(output)
         fields, names = body_fields(request, shared=False), self._kit.names(tools)
-        require_limits(limits)
+        revise = partial(_apply, fields, names, require_limits(limits))
         require_decisions(decisions := decisions or {})
         if (journal := self._journal) is None:
             raise RunError("only a Runner with a journal can resume a run", code="no_journal")
 
         async def work() -> Result[Output]:
             verdicts = await verdicts_of(decisions, journal, run_id, self._kit, caller)
-            lease = await journal._resume(user, run_id, verdicts, by)
-            _apply(lease.progress, fields, names, limits)
+            lease = await journal._resume(user, run_id, verdicts, by, revise)
             run = Run(run_id, self._kit, caller, lease.progress, lease)
             return await self._converse(run, fields, answer)
 
@@ -186,7 +185,7 @@ class Runner:
 
 
 def _apply(
-    progress: Progress, fields: Json, names: list[str] | None, limits: Limits | None
+    fields: Json, names: list[str] | None, limits: Limits | None, progress: Progress
 ) -> None:
     """What the application says now wins over what was stored, but it can add no tool."""
     if fields:

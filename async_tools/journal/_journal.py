@@ -8,7 +8,7 @@ from typing import Any, Self
 import anyio
 
 from .._base.json import Json
-from .._base.lease import Undecided, Verdict
+from .._base.lease import Revise, Undecided, Verdict
 from .._base.limits import require_positive
 from .._base.progress import Progress
 from .._base.records import Pending, Result
@@ -150,13 +150,20 @@ class BaseJournal:
         async with self._queue.transaction(write=False) as sql:
             return await sql.run(statement, values)
 
-    async def _start(self, user: str | None, run_id: str, progress: Progress) -> Lease:
-        return await self._leases.start(user, run_id, progress)
+    async def _start(
+        self, user: str | None, run_id: str, progress: Progress, revise: Revise
+    ) -> Lease:
+        return await self._leases.start(user, run_id, progress, revise)
 
     async def _resume(
-        self, user: str | None, run_id: str, verdicts: dict[str, Verdict], by: str | None
+        self,
+        user: str | None,
+        run_id: str,
+        verdicts: dict[str, Verdict],
+        by: str | None,
+        revise: Revise,
     ) -> Lease:
-        return await self._leases.resume(user, run_id, verdicts, by)
+        return await self._leases.resume(user, run_id, verdicts, by, revise)
 
     async def _undecided(
         self, user: str | None, run_id: str, ids: Collection[str]

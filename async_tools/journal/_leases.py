@@ -8,7 +8,7 @@ import anyio
 
 from .._base.errors import RunError
 from .._base.json import Json, canonical, clip
-from .._base.lease import Verdict
+from .._base.lease import Revise, Verdict
 from .._base.progress import Progress
 from . import _requests
 from ._format import dump, dump_title
@@ -30,7 +30,9 @@ class Leases:
         self._approval_timeout = approval_timeout
         self._holds: WeakSet[Hold] = WeakSet()
 
-    async def start(self, user: str | None, run_id: str, progress: Progress) -> Lease:
+    async def start(
+        self, user: str | None, run_id: str, progress: Progress, revise: Revise
+    ) -> Lease:
         hold = self._new_hold(user, require_name("run_id", run_id))
         names, label = hold.names, label_of(user, run_id)
         inputs = [progress.items] if label.identity is None else [label.identity, progress.items]
@@ -55,12 +57,17 @@ class Leases:
                     (await writer.write(sql))()  # if the commit fails, nobody gets the lease
                     lease = Lease(hold, writer)
                 else:
-                    lease = await self._take_over(sql, hold, inputs, {}, names["user"])
+                    lease = await self._take_over(sql, hold, inputs, {}, names["user"], revise)
         hold.is_held = lease.stored is None
         return lease
 
     async def resume(
-        self, user: str | None, run_id: str, verdicts: dict[str, Verdict], by: str | None
+        self,
+        user: str | None,
+        run_id: str,
+        verdicts: dict[str, Verdict],
+        by: str | None,
+        revise: Revise,
     ) -> Lease:
         hold = self._new_hold(user, run_id)
         by = hold.names["user"] if by is None else require_name("by", by)
@@ -69,7 +76,7 @@ class Leases:
         with anyio.CancelScope(shield=True):
             async with self._queue.transaction() as sql:
                 await sql.lock(hold.names["user"], shared=True)
-                lease = await self._take_over(sql, hold, [], verdicts, by)
+                lease = await self._take_over(sql, hold, [], verdicts, by, revise)
         hold.is_held = lease.stored is None
         return lease
 
@@ -88,7 +95,13 @@ class Leases:
         return hold
 
     async def _take_over(
-        self, sql: Sql, hold: Hold, inputs: list[Any], verdicts: dict[str, Verdict], by: str
+        self,
+        sql: Sql,
+        hold: Hold,
+        inputs: list[Any],
+        verdicts: dict[str, Verdict],
+        by: str,
+        revise: Revise,
     ) -> Lease:
         names, run_id = hold.names, hold.names["run_id"]
         known_hash, seconds_left = await lock_run(sql, names)
@@ -104,7 +117,9 @@ class Leases:
         await _requests.lapse(sql, names)
         await _requests.decide(sql, names, verdicts, by)
         stored = await read_run(sql, names)
-        lease = Lease(hold, Writer.after(stored), stored)
+        writer = Writer.after(stored)
+        revise(stored.progress)
+        lease = Lease(hold, writer, stored)
         if lease.stored:
             # Its process may have died between its last outcome and letting go.
             await sql.run_each(
@@ -113,6 +128,7 @@ class Leases:
                 [names | {"status": lease.stored.status}],
             )
         else:
+            (await writer.write(sql))()
             await sql.run_each(
                 "UPDATE async_tools_runs SET status = 'running', reason = NULL, holder = :holder, "
                 f"lease_until = :now + :lease, updated_at = :now WHERE {THIS_RUN}",

@@ -158,3 +158,32 @@ async def test_cancel_races_a_decision_whose_process_is_killed(address, journal,
         assert when_cancelled[0] == bank.effects()
         allowed = {"cancelled": [[]], "outcome_unknown": [[], [20]], "ok": [[20]]}
         assert effects in allowed[statuses(result)[1]]
+
+
+def narrowable(bank):
+    return bank.runner([refund()], "done")
+
+
+async def die_once_it_is_taken_over(address, decisions):
+    async with open_journal(address) as journal:
+        runner = narrowable(Bank(journal))
+        anew = {"request": {"instructions": "New."}, "limits": at.Limits(max_rounds=1)}
+        options = {"user": "ada", "tools": ["look"], "on_event": lambda event: die(), **anew}
+        if decisions:
+            await runner.resume("r", decisions, **options)
+        else:
+            await runner.run("hi", run_id="r", **options)
+
+
+@pytest.mark.parametrize("by_a_retry", [False, True])
+async def test_what_a_resume_forbids_is_stored_with_its_decisions(address, journal, by_a_retry):
+    bank = Bank(journal)
+    runner = narrowable(bank)
+    decisions = approve_all(await bank.run(runner))
+    process = spawn(die_once_it_is_taken_over, address, {} if by_a_retry else decisions)
+    assert await exit_code(process) == -signal.SIGKILL
+    with database(address) as connection:
+        connection.execute("UPDATE async_tools_runs SET lease_until = 0")
+    result = await bank.resume(runner, decisions)
+    assert (bank.paid, statuses(result)[0], result.status) == ([], "unknown_tool", "round_limit")
+    assert bank.model.requests[-1]["instructions"] == "New."
