@@ -7,7 +7,7 @@ from typing import Any
 
 import async_tools as at
 
-from .._seams import tools_of
+from .._seams import Tool, tools_of
 from . import endpoint, journals
 from .application import Application
 from .choice import choose_application
@@ -112,11 +112,16 @@ async def _find(
 
 def _require_tools(stored: at.Result[Any], app: Application) -> None:
     """In the wrong application, an approval would be spent on a call that cannot run."""
-    if missing := {each.name for each in stored.pending} - tools_of(app.executor).keys():
+    if missing := {each.name for each in stored.pending} - _names(tools_of(app.executor)):
         raise CommandError(
             f"run {stored.run_id} waits for {min(missing)}, which is not one of these tools; "
             "pass the --app that it began with, or --cancel"
         )
+
+
+def _names(tools: dict[str, Tool]) -> set[str]:
+    """With those of sub-agents, whose requests are their caller's."""
+    return set(tools).union(*(_names(each.agent.tools) for each in tools.values() if each.agent))
 
 
 def _by_flags(args: argparse.Namespace, waiting: list[at.Pending]) -> dict[str, Any]:

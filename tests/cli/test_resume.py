@@ -9,6 +9,7 @@ import pytest
 from async_tools.cli import options
 from async_tools.cli.edits import edited_value
 from async_tools.shop.scripted import shop_script
+from async_tools.testing import call
 from async_tools_db import seed
 
 from .commands import closed_port, on_terminal, stock
@@ -241,3 +242,27 @@ async def test_cancelling_an_interrupted_run_names_the_writes_that_it_made(cli, 
     assert done.stderr.splitlines()[1:] == [
         '  reserve_stock(sku="BOOK-001", quantity=2) had already run'
     ]
+
+
+WITH_A_CLERK = """
+import async_tools as at
+from async_tools.testing import ScriptedModel, call
+from tools import note
+
+model = ScriptedModel([[call("note", text="a", times=9)], "Noted."])
+runner = at.Runner(model.client(), at.Executor([note]), model="scripted")
+listed = [runner.as_tool(name="clerk", description="Keeps notes.")]
+"""
+
+
+async def test_a_sub_agents_write_is_decided_like_any_other(cli, model, app_files, tmp_path):
+    (tmp_path / "office.py").write_text(WITH_A_CLERK)
+    model.reply = lambda turn: "Done." if model.requests[1:] else [call("clerk", input="Note it.")]
+    app = (*JOURNAL, "--app", "office.py:listed")
+    paused = json.loads((await cli("ask", "Note it.", *app, "--json")).stdout)
+    resume = ("resume", paused["run_id"], "--edit", paused["pending"][0]["id"], "times=2")
+    elsewhere = await cli(*resume, *JOURNAL, "--app", "forms.py:listed")
+    assert "waits for note, which is not one of these tools" in elsewhere.stderr
+    done = await cli(*resume, *app)
+    assert (done.returncode, done.stdout) == (0, "Done.\n"), done.stderr
+    assert (tmp_path / "notes.txt").read_text() == "aa"
