@@ -4,7 +4,6 @@ import sqlite3
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from functools import partial
 
 import aiosqlite
 import anyio
@@ -53,13 +52,9 @@ class _File:
             raise JournalError("the journal is already open")
         self._turn, self._backlog = asyncio.Lock(), Backlog()
         try:
-            self._connection = await aiosqlite.connect(
-                self._location.create(),
-                uri=True,
-                timeout=self.timeout,
-                isolation_level=None,
-                factory=partial(Connection, self._backlog),
-            )
+            # Here, since aiosqlite does not wait for its thread to end if connecting fails there.
+            opened = Connection(self._backlog, self._location.create(), self.timeout)
+            self._connection = await aiosqlite.Connection(lambda: opened, iter_chunk_size=64)
             await self._prepare(self._connection)
         except BaseException as error:
             await self.close()

@@ -17,8 +17,10 @@ Backlog = deque[tuple[str, list[Json]]]
 class Connection(sqlite3.Connection):
     """Runs its backlog ahead of the next statement or the commit."""
 
-    def __init__(self, backlog: Backlog, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options)
+    def __init__(self, backlog: Backlog, uri: str, timeout: float) -> None:
+        super().__init__(
+            uri, timeout=timeout, isolation_level=None, check_same_thread=False, uri=True
+        )
         self._backlog = backlog
 
     def execute(self, sql: str, parameters: Any = (), /) -> sqlite3.Cursor:

@@ -1,8 +1,11 @@
 """Which file an SQLite journal is, who can read it, and what pruning leaves in it."""
 
+import asyncio
 import random
 import re
 import subprocess
+import threading
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -76,6 +79,65 @@ async def test_a_uri_for_a_file_that_must_exist_makes_none():
     with pytest.raises(JournalError, match=r"x\.db cannot be opened"):
         await SQLiteJournal("file:x.db?mode=rw").__aenter__()
     assert files() == []
+
+
+async def test_a_file_that_cannot_be_opened_leaves_no_thread_to_outlive_the_loop(monkeypatch):
+    started, start = [], threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", lambda each: (started.append(each), start(each)))
+    with pytest.raises(JournalError):
+        await SQLiteJournal("file:x.db?mode=rw").__aenter__()
+    assert started == []
+
+
+ADD = "INSERT INTO async_tools_items VALUES (:id, NULL, '')"
+
+
+async def add(journal, *ids, then=None):
+    async with journal._queue.transaction() as sql:
+        for id in ids:
+            await sql.run_each(ADD, [{"id": id}])
+        if then:
+            await then(sql)
+
+
+async def added(journal):
+    async with journal._queue.transaction(write=False) as sql:
+        return {id for (id,) in await sql.run("SELECT id FROM async_tools_items", {})}
+
+
+async def test_statements_that_wait_for_a_later_trip_fail_with_their_transaction():
+    async def read(sql):
+        await sql.run("SELECT 1", {})
+
+    async def fail(sql):
+        raise LookupError
+
+    async with SQLiteJournal("x.db") as journal:
+        for then in (None, read):
+            with pytest.raises(JournalError, match="UNIQUE"):
+                await add(journal, "before", "twice", "twice", "after", then=then)
+        with pytest.raises(LookupError):
+            await add(journal, "unsent", then=fail)
+        await add(journal, "next")
+        assert await added(journal) == {"next"}
+
+
+async def test_a_transaction_cancelled_again_and_again_is_stored_whole_or_not_at_all():
+    async def more(n, sql):
+        await sql.run("SELECT 1", {})
+        await sql.run_each(ADD, [{"id": f"{n}b"}])
+
+    async with SQLiteJournal("x.db") as journal:
+        for n in range(200):
+            task = asyncio.create_task(add(journal, f"{n}a", then=partial(more, n)))
+            behind = asyncio.create_task(add(journal, f"{n}c"))
+            for _ in range(n):
+                await asyncio.sleep(0)
+            while task.cancel():
+                await asyncio.sleep(0)
+            await behind
+            own = await added(journal) & {f"{n}{part}" for part in "abc"}
+            assert own in ({f"{n}c"}, {f"{n}{part}" for part in "abc"})
 
 
 async def test_a_commit_is_flushed_past_the_drives_cache():
