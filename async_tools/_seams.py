@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from ._base.calls import place_of
 from ._base.context import Context
 from ._base.json import Json
 from ._base.lease import Edited, Journal
@@ -33,6 +34,7 @@ __all__ = [
     "edited_arguments",
     "elsewhere",
     "has_hooks",
+    "is_repeat",
     "journal_of",
     "observe",
     "run_here",
@@ -70,6 +72,11 @@ async def edited_arguments(
 def elsewhere(function: Callable[..., Any], send: Remote) -> Callable[..., Any]:
     """The same tool, with `send` around its calls: innermost, and in place of its function."""
     return as_function(replace(tool_of(function), remote=send))
+
+
+def is_repeat(ctx: Context[Any]) -> bool:
+    """Whether this write had begun before its run was resumed."""
+    return place_of(ctx._origin.call) in ctx._origin.run.earlier.begun
 
 
 async def run_here(

@@ -16,7 +16,7 @@ from .._base.extras import needs_extra
 from .._base.json import Json
 from .._base.limits import Limits, require_positive
 from .._base.outcomes import Outcome, failure, outcome_unknown, timed_out
-from .._seams import Tool, elsewhere
+from .._seams import Tool, elsewhere, is_repeat
 from ._refusals import Refused, is_refusal, reason, with_honest_refusals
 from ._wire import ACTIVITY, REQUEST, UNAVAILABLE, Request, kind_of, overflow, unavailable, unpack
 
@@ -88,7 +88,7 @@ class _Sender:
         room = self.max_payload_bytes - len(REQUEST.dump_json(request))
         left_out = overflow([len(to_json(call)) + 1 for call in calls], room)
         request.calls.extend(call for index, call in enumerate(calls) if index not in left_out)
-        answers = iter(await self._outcomes(tool, request) if request.calls else ())
+        answers = iter(await self._outcomes(tool, ctx, request) if request.calls else ())
         refusal = failure(
             "invalid_arguments",
             f"Not run: a worker takes at most {self.max_payload_bytes} bytes of arguments at a "
@@ -96,14 +96,15 @@ class _Sender:
         )
         return [refusal if index in left_out else next(answers) for index in range(len(calls))]
 
-    async def _outcomes(self, tool: Tool, request: Request) -> list[Outcome]:
+    async def _outcomes(self, tool: Tool, ctx: Context[Any], request: Request) -> list[Outcome]:
         activity_id = f"{tool.name}-{request.idempotency_key or uuid4().hex}"
         try:
             payload = await self._execute(tool, request, activity_id)
         except ActivityFailureError as error:
             return [_failed(tool, request, error)] * len(request.calls)
         except Refused as error:
-            return [_not_started(tool, reason(error.__cause__), error)] * len(request.calls)
+            ending = outcome_unknown if is_repeat(ctx) else _nothing_changed
+            return [ending(reason(error.__cause__), error)] * len(request.calls)
         except (RPCError, RuntimeError) as error:  # the second from a client that connects lazily
             return [_lost(tool, reason(error), error)] * len(request.calls)
         except anyio.get_cancelled_exc_class():
@@ -163,8 +164,10 @@ def _failed(tool: Tool, request: Request, error: ActivityFailureError) -> Outcom
 
 def _not_started(tool: Tool, why: str, error: BaseException) -> Outcome:
     """That is known of this attempt alone, and an idempotent write may have had an earlier one."""
-    if tool.idempotent:
-        return outcome_unknown(why, error)
+    return outcome_unknown(why, error) if tool.idempotent else _nothing_changed(why, error)
+
+
+def _nothing_changed(why: str, error: BaseException) -> Outcome:
     return unavailable(f"{why} Nothing changed.", error)
 
 

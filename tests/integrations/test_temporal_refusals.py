@@ -6,10 +6,12 @@ from temporalio.client import Client, Interceptor, OutboundInterceptor
 from temporalio.service import RPCError, RPCStatusCode
 
 import async_tools as at
+from async_tools.journal import JournalError, SQLiteJournal
 from async_tools.temporal import remote, worker
 from async_tools.testing import call
 
-from ..support import bodies, execute, statuses
+from ..journal.world import database
+from ..support import bodies, execute, scripted_runner, statuses
 
 SERVERS_WORDS = "says frontend.internal:7233"
 
@@ -29,9 +31,9 @@ async def each_kind(client, queue):
 
 
 def assert_refused(answered, words):
-    assert statuses(answered) == ["unavailable", "unavailable", "outcome_unknown"]
+    assert statuses(answered) == ["unavailable"] * 3
     assert all(words in body["error"] for body in bodies(answered))
-    assert "Nothing changed" in bodies(answered)[1]["error"]
+    assert all("Nothing changed" in body["error"] for body in bodies(answered))
 
 
 def script(client, monkeypatch, *answers, rpc="start_activity_execution"):
@@ -84,6 +86,26 @@ async def test_a_refusal_gives_its_reason(client, queue, monkeypatch, caplog, st
     answered = await each_kind(client, queue)
     assert_refused(answered, words)
     assert SERVERS_WORDS in caplog.text and SERVERS_WORDS not in str(answered.outputs)
+
+
+async def test_a_refusal_says_nothing_of_an_attempt_before_a_resume(
+    client, queue, monkeypatch, tmp_path
+):
+    path = str(tmp_path / "runs.db")
+    tools, replies = [remote(IDEMPOTENT, client, task_queue=queue)], [[call("idempotent")], "done"]
+    async with SQLiteJournal(path) as journal, worker(client, [IDEMPOTENT], task_queue=queue):
+        runner, _ = scripted_runner(tools, replies, journal=journal)
+        with database(path) as connection:
+            connection.execute(
+                "CREATE TRIGGER no_outcome BEFORE UPDATE ON async_tools_outcomes "
+                "BEGIN SELECT RAISE(ABORT, 'disk full'); END"
+            )
+            with pytest.raises(JournalError):
+                await runner.run("hi", user="ada", run_id="r")
+            connection.execute("DROP TRIGGER no_outcome")
+            connection.execute("UPDATE async_tools_runs SET lease_until = 0")
+        script(client, monkeypatch, RPCStatusCode.PERMISSION_DENIED)
+        assert statuses(await runner.resume("r", user="ada")) == ["outcome_unknown"]
 
 
 async def test_a_rate_limit_proves_nothing(client, queue, monkeypatch):
