@@ -1,11 +1,12 @@
 """Build each round's request. No I/O."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import is_dataclass
 from typing import Any
 
 import openai
 from openai import NotGiven, Omit
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel, SecretStr, TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from .._base.json import Json, scrub
@@ -48,12 +49,15 @@ def _plain(value: Any) -> Any:
     """As the SDK would send it: nothing omitted, and no field that was never set."""
     if isinstance(value, Mapping):
         return {k: _plain(v) for k, v in value.items() if not isinstance(v, Omit | NotGiven)}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | set | frozenset | Iterator):
         return [_plain(each) for each in value]
     if isinstance(value, openai.BaseModel):
         return _plain(value.to_dict(warnings=False))
     if isinstance(value, BaseModel):
         return _plain(value.model_dump(by_alias=True))
+    if is_dataclass(value) and not isinstance(value, type):
+        # Not straight to JSON, which would put stars in a secret's place.
+        return _plain(TypeAdapter(Any).dump_python(value, by_alias=True))
     return value if isinstance(value, SecretStr) else scrub(to_jsonable_python(value))
 
 

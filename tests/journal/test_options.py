@@ -88,6 +88,24 @@ async def test_a_secret_is_never_stored_and_is_asked_for_before_any_write(addres
     assert "crm.invalid" in everything_in(address) and "hunter2" not in everything_in(address)
 
 
+@dataclasses.dataclass
+class Server:
+    authorization: SecretStr
+    type: str = "mcp"
+    server_label: str = "crm"
+    server_url: str = "https://crm.invalid"
+
+
+@pytest.mark.parametrize("container", [list, iter])
+@pytest.mark.parametrize("form", [vars, lambda server: server], ids=["dict", "dataclass"])
+async def test_a_secret_is_found_in_whatever_holds_it(address, journal, container, form):
+    bank = Bank(journal)
+    request = {"tools": container([form(Server(SecretStr("hunter2")))])}
+    await bank.run(bank.runner("done"), request=request)
+    assert bank.model.requests[0]["tools"][-1]["authorization"] == "hunter2"
+    assert "hunter2" not in everything_in(address)
+
+
 async def test_state_limits_and_a_hooks_choice_of_tools_outlive_a_pause(journal):
     def no_credit_at_first(ctx, round):
         if round.number == 1:
