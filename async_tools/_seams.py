@@ -13,12 +13,12 @@ from ._base.json import Json
 from ._base.lease import Edited, Journal
 from ._base.limits import Limits
 from ._base.outcomes import Outcome
-from ._base.records import Edit
+from ._base.records import Edit, Result
 from ._round.check import validate
 from ._round.executor import Executor
 from ._round.invoke import invoke, outcome_of
 from ._round.run import Caller, NewObserver
-from ._run.decisions import verdicts_of
+from ._run.decisions import missing_tool, verdicts_of
 from ._tools.decorators import WriteOptions
 from ._tools.patterns import checkable
 from ._tools.tool import Check, Remote, Tool, as_function, tool_of
@@ -36,6 +36,7 @@ __all__ = [
     "has_hooks",
     "is_repeat",
     "journal_of",
+    "missing_tools",
     "observe",
     "run_here",
     "tools_of",
@@ -67,6 +68,14 @@ async def edited_arguments(
     caller = Caller(deps, user)
     verdicts = await verdicts_of({pending_id: edit}, runner._journal, run_id, runner._kit, caller)
     return verdict.arguments if isinstance(verdict := verdicts[pending_id], Edited) else None
+
+
+async def missing_tools(runner: "Runner", stored: Result[Any], user: str) -> list[str]:
+    """The tools and sub-agents that the run's waiting writes need, and the runner lacks."""
+    assert runner._journal is not None
+    ids = {each.id for each in stored.pending}
+    requests = await runner._journal._undecided(user, stored.run_id, ids)
+    return [name for each in requests if (name := missing_tool(each, runner._kit))]
 
 
 def elsewhere(function: Callable[..., Any], send: Remote) -> Callable[..., Any]:

@@ -37,10 +37,19 @@ async def verdicts_of(
     return verdicts
 
 
-async def _vetted(edit: Edit, request: Undecided, run_id: str, kit: Kit, caller: Caller) -> Edited:
+def missing_tool(request: Undecided, kit: Kit) -> str | None:
+    """The first that `kit` lacks, on the way down to the tool that waits."""
     for name in request.agents:
         if name not in kit.tools or not kit.tools[name].agent:
-            raise _invalid(request, f"there is no sub-agent {name!r}")
+            return name
+        kit = kit.tools[name].agent
+    return None if request.call.name in kit.tools else request.call.name
+
+
+async def _vetted(edit: Edit, request: Undecided, run_id: str, kit: Kit, caller: Caller) -> Edited:
+    if name := missing_tool(request, kit):
+        raise _invalid(request, f"there is no tool {name!r}")
+    for name in request.agents:
         kit = kit.tools[name].agent
     checked = check_again(request.call, request.call.arguments, kit.tools, kit.limits)
     edited = checked if checked.refusal else check_edit(checked, dict(edit.arguments), kit.limits)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
-from .._base.calls import OUTPUT_TYPES, Place, place_of
+from .._base.calls import left_waiting
 from .._base.json import Json, clip
 from .._base.records import Result
 from ..journal._desk import RunSummary
@@ -52,7 +52,7 @@ async def _news(
 ) -> tuple[list[Json], list[str]]:
     """The waiting writes of the whole chat that have ended, and the ids of those that have not."""
     ids = list((summary.label or {}).get("untold", ()))
-    if left := _left_waiting(result):
+    if left := left_waiting(result):
         asked = await runs.asked(user, summary.run_id)
         ids += [id for id, (_, place) in asked.items() if place in left]
     news, untold = [], []
@@ -64,14 +64,3 @@ async def _news(
             record = {"call_id": call.call_id, "name": call.name, "status": call.status}
             news.append(record | {"output": clip(output, _MAX_OUTPUT_LENGTH)})
     return news, untold
-
-
-def _left_waiting(result: Result[Any]) -> set[Place]:
-    """The items keep what the model was told, whatever has become of the call."""
-    outputs = [item["output"] for item in result.items if item.get("type") in OUTPUT_TYPES]
-    # By position, since a server may repeat its call ids. Earlier runs' outputs come first.
-    return {
-        place_of(call)
-        for call, output in zip(reversed(result.calls), reversed(outputs), strict=False)
-        if str(output).endswith('"code":"awaiting_approval"}')
-    }

@@ -40,6 +40,7 @@ def resume(parser: ArgumentParser) -> None:
     add("--journal", required=True, type=options.journal, help=_JOURNAL)
     _application(parser, db="the shop that the run began in (default: JOURNAL.shop)")
     add("--user", type=options.some_text, help="the run's owner; in a list, show only their runs")
+    add("--by", metavar="NAME", type=options.some_text, help="who decides (default: the owner)")
     for verb in ("approve", "deny"):
         add(
             f"--{verb}",

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import async_tools as at
+from async_tools.journal import Approval
 
-from .._seams import Tool, tools_of
+from .._base.calls import left_waiting, place_of
+from .._seams import missing_tools
 from . import endpoint, journals
 from .application import Application
 from .choice import choose_application
@@ -44,7 +46,7 @@ async def _cancel(args: argparse.Namespace, app: Application) -> int:
     async with journals.open_journal(args.journal) as journal:
         before = await _find(args, app, journal)
         try:
-            result = await journal.cancel(args.run_id, user=args.user)
+            result = await journal.cancel(args.run_id, user=args.user, by=args.by)
         except at.RunError as error:
             raise CommandError(str(error)) from error
     if args.json:
@@ -69,11 +71,16 @@ async def _resume(args: argparse.Namespace, app: Application) -> int:
             open_runner(args, app, client, endpoint.default_model(), journal, report) as runner,
         ):
             await app.require_user(args.user, repr(args.user))
-            _require_tools(stored, app)
+            await _require_tools(runner, stored, args.user)
             decisions = by_flags = _by_flags(args, stored.pending)
             while True:
                 result: at.Result[None] = await runner.resume(
-                    args.run_id, decisions, deps=app.deps, user=args.user, on_event=report.on_event
+                    args.run_id,
+                    decisions,
+                    deps=app.deps,
+                    user=args.user,
+                    by=args.by,
+                    on_event=report.on_event,
                 )
                 decisions = await _decide(args, result.pending, report)
                 if not decisions:
@@ -82,13 +89,23 @@ async def _resume(args: argparse.Namespace, app: Application) -> int:
         for each in await journal.approvals(user=args.user, run_id=args.run_id):
             is_late_edit = each.id in args.edit and each.id not in waited
             if is_late_edit or bool(by_flags.get(each.id, each.approved)) != bool(each.approved):
-                first = "approved" if each.approved else "denied"
-                report.note(f"{each.id} was already {first}, and that stands.", "bold yellow")
-    late = {call.call_id for call in stored.calls if call.status == "awaiting_approval"}
+                report.note(f"{each.id} {_standing(each)}, and that stands.", "bold yellow")
+    if stored.status == "completed":  # its answer was given while these waited
+        late = left_waiting(stored)
+    else:
+        late = {place_of(call) for call in stored.calls if call.status == "awaiting_approval"}
     for call in result.calls:
-        if call.call_id in late and call.status != "awaiting_approval":
+        if place_of(call) in late and call.status != "awaiting_approval":
             report.late_write(call)
     return finish(args, result, report)
+
+
+def _standing(request: Approval) -> str:
+    if request.lapsed:
+        return "has lapsed"
+    if request.withdrawn:
+        return "was withdrawn"
+    return f"was already {'approved' if request.approved else 'denied'}"
 
 
 async def _find(
@@ -96,32 +113,34 @@ async def _find(
 ) -> at.Result[Any]:
     """The run as it is stored. This settles `args.user`."""
     if args.user is None:
-        waiting: list[Any] = (
-            [*await journal.paused(), *await journal.interrupted()] if args.app else []
-        )
-        owners = {run.user for run in waiting if run.run_id == args.run_id}
-        args.user = owners.pop() if len(owners) == 1 else app.default_user
+        args.user = await _owner(args.run_id, journal) if args.app else None
+    args.user = args.user or app.default_user
     try:
         return await journal.result(args.run_id, user=args.user)
     except at.RunError as error:
         if error.code != "unknown_run":
             raise CommandError(str(error)) from error
         advice = "check the id, --user and --app; without an id, `resume` lists the runs"
-        raise CommandError(f"{error} of {args.user}: {advice}") from error
+        raise CommandError(f"there is no run {args.run_id!r} of {args.user}: {advice}") from error
 
 
-def _require_tools(stored: at.Result[Any], app: Application) -> None:
+async def _owner(run_id: str, journal: journals.Journal) -> str | None:
+    """Whose run waits under this id, or else had a write to decide."""
+    waiting: list[Any] = [*await journal.paused(), *await journal.interrupted()]
+    runs = [run for run in waiting if run.run_id == run_id]
+    owners = sorted({each.user for each in runs or await journal.approvals(run_id=run_id)})
+    if len(owners) > 1:
+        raise CommandError(f"{', '.join(owners)} each have a run {run_id}: choose with --user")
+    return owners[0] if owners else None
+
+
+async def _require_tools(runner: at.Runner, stored: at.Result[Any], user: str) -> None:
     """In the wrong application, an approval would be spent on a call that cannot run."""
-    if missing := {each.name for each in stored.pending} - _names(tools_of(app.executor)):
+    if missing := await missing_tools(runner, stored, user):
         raise CommandError(
             f"run {stored.run_id} waits for {min(missing)}, which is not one of these tools; "
             "pass the --app that it began with, or --cancel"
         )
-
-
-def _names(tools: dict[str, Tool]) -> set[str]:
-    """With those of sub-agents, whose requests are their caller's."""
-    return set(tools).union(*(_names(each.agent.tools) for each in tools.values() if each.agent))
 
 
 def _by_flags(args: argparse.Namespace, waiting: list[at.Pending]) -> dict[str, Any]:

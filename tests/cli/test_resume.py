@@ -6,10 +6,12 @@ import shlex
 
 import pytest
 
+import async_tools as at
 from async_tools.cli import options
 from async_tools.cli.edits import edited_value
+from async_tools.journal import SQLiteJournal
 from async_tools.shop.scripted import shop_script
-from async_tools.testing import call
+from async_tools.testing import ScriptedModel, call
 from async_tools_db import seed
 
 from .commands import closed_port, on_terminal, stock
@@ -233,6 +235,7 @@ async def test_a_refund_waits_while_the_run_ends(cli, model):
     assert (done.returncode, stock(SHOP, "TEA-001"), len(model.requests)) == (0, 17, 2)
     assert "waits for a manager" not in done.stdout
     assert 'refund_order(order_id="ORD-1000"' in done.stdout
+    assert ((await cli(*command, "--yes")).stdout, stock(SHOP, "TEA-001")) == (done.stdout, 17)
 
 
 async def test_cancelling_an_interrupted_run_names_the_writes_that_it_made(cli, model):
@@ -261,8 +264,30 @@ async def test_a_sub_agents_write_is_decided_like_any_other(cli, model, app_file
     app = (*JOURNAL, "--app", "office.py:listed")
     paused = json.loads((await cli("ask", "Note it.", *app, "--json")).stdout)
     resume = ("resume", paused["run_id"], "--edit", paused["pending"][0]["id"], "times=2")
-    elsewhere = await cli(*resume, *JOURNAL, "--app", "forms.py:listed")
-    assert "waits for note, which is not one of these tools" in elsewhere.stderr
+    for other in ("forms.py:listed", "tools.py"):  # the second has `note`, but not the clerk
+        elsewhere = await cli(*resume, *JOURNAL, "--app", other)
+        assert "waits for clerk, which is not one of these tools" in elsewhere.stderr
     done = await cli(*resume, *app)
     assert (done.returncode, done.stdout) == (0, "Done.\n"), done.stderr
     assert (tmp_path / "notes.txt").read_text() == "aa"
+
+
+async def test_an_operator_finds_the_owner_and_is_recorded(cli, model, app_files):
+    @at.write_tool
+    def note(text: str, times: int = 1):
+        pytest.fail("it runs in the command")
+
+    client = ScriptedModel([call("note", text="a")]).client()
+    async with SQLiteJournal("runs.db") as journal:
+        runner = at.Runner(client, at.Executor([note]), model="scripted", journal=journal)
+        for user, run_id in [("ada", "shared"), ("bob", "shared"), ("ada", "hers")]:
+            paused = await runner.run("Note it.", user=user, run_id=run_id)
+        model.reply = lambda turn: "Done."
+        flags = (*JOURNAL, "--app", "tools.py", "--by", "grace")
+        assert "ada, bob each have" in (await cli("resume", "shared", *flags, "--yes")).stderr
+        for _ in range(2):
+            assert (await cli("resume", "hers", *flags, "--cancel")).returncode == 0
+        late = await cli("resume", "hers", *flags, "--approve", paused.pending[0].id)
+        assert "was withdrawn" in late.stderr
+        assert (await cli("resume", "shared", *flags, "--user", "bob", "--yes")).returncode == 0
+        assert [each.by for each in await journal.approvals()] == [None, "grace", "grace"]
