@@ -24,8 +24,8 @@ def restored(stored: Any, given: Any, path: str = "request") -> Any:
     if stored == _MARK:
         if isinstance(given, SecretStr):
             return given
-        message = f"{path} is a secret, which is not stored: pass it again in `request`"
-        raise RunError(message, code="missing_secret")
+        how = "pass it again in `request`, as a SecretStr, with the rest of its entry unchanged"
+        raise RunError(f"{path} is a secret, which is not stored: {how}", code="missing_secret")
     if not _has_mark(stored):
         return stored
     if type(stored) is dict:

@@ -68,7 +68,8 @@ def check(
     call, problem = read_call(item, round, index, limits.max_argument_bytes, text_argument)
     if tool is None or not is_addressed(tool.schema, item):
         name = f"{item['namespace']}.{call.name}" if tool else call.name
-        message = f"There is no tool {clip(name, 64)!r}. The tools are: {', '.join(tools)}."
+        others = f"The tools are: {', '.join(tools)}" if tools else "No tool can be called"
+        message = f"There is no tool {clip(name, 64)!r}. {others}."
         return Checked(call, _NO_TOOL, {}, failure("unknown_tool", message))
     call.kind = tool.kind
     if is_new and not may_call(tool.schema, item):

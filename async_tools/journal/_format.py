@@ -10,7 +10,7 @@ from .._base.events import ResponseEnded
 from .._base.json import Json, clip, loads, scrub
 from .._base.lease import Edited, Verdict
 from .._base.limits import Limits
-from .._base.outcomes import as_text
+from .._base.outcomes import as_plain
 from .._base.progress import Ending, Progress
 from .._base.records import Call
 from .._base.reply import Reply, text_of
@@ -67,7 +67,7 @@ def load_progress(text: str, request: Json, tools: dict[str, Json], items: list[
 def _plain_output(ending: Ending) -> Any:
     """A final tool may return anything that it can be sent as."""
     with suppress(ValueError, TypeError):
-        return ending.output if isinstance(ending.output, str) else load(as_text(ending.output))
+        return as_plain(ending.output)
     return ending.text
 
 

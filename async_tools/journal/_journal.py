@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any, Self
 
@@ -139,10 +140,7 @@ class BaseJournal:
         Runs that are paused or interrupted, or have a write that waits or whose outcome is
         unknown, go only with `unresolved`.
         """
-        age = older_than.total_seconds() if isinstance(older_than, timedelta) else float(older_than)
-        if not age >= 0:
-            raise ValueError(f"older_than cannot be {older_than!r}: give an age of 0 or more")
-        return await prune(self._queue, age, unresolved)
+        return await prune(self._queue, _seconds(older_than), unresolved)
 
     async def _read(self, statement: str, values: Json) -> list[Any]:
         if any(isinstance(each, str) and not each.isprintable() for each in values.values()):
@@ -172,6 +170,13 @@ class BaseJournal:
             return []  # `_resume` says what is wrong
         async with self._queue.transaction(write=False) as sql:
             return await undecided(sql, {"user": user, "run_id": run_id}, ids)
+
+
+def _seconds(age: float | timedelta) -> float:
+    with suppress(TypeError, ValueError):
+        if (seconds := age.total_seconds() if isinstance(age, timedelta) else float(age)) >= 0:
+            return seconds
+    raise ValueError(f"older_than cannot be {age!r}: give seconds or a timedelta, 0 or more")
 
 
 def _names(user: str, run_id: str) -> Json:

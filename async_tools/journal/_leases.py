@@ -106,12 +106,13 @@ class Leases:
         names, run_id = hold.names, hold.names["run_id"]
         known_hash, seconds_left = await lock_run(sql, names)
         if inputs and known_hash not in map(_hash, inputs):
-            raise RunError(f"run {run_id!r} was begun with other input", code="input_mismatch")
+            message = f"run {run_id!r} was begun with other input: each turn needs its own run_id"
+            raise RunError(message, code="input_mismatch")
         if verdicts:
             known = await sql.run(f"SELECT id FROM async_tools_requests WHERE {THIS_RUN}", names)
             for unknown in verdicts.keys() - {approval_id for (approval_id,) in known}:
                 message = f"run {run_id!r} has no pending call {clip(str(unknown), 64)!r}"
-                raise RunError(message, code="unknown_approval")
+                raise RunError(f"{message}: use a `pending.id`", code="unknown_approval")
         if seconds_left > 0:
             raise Busy(run_id, seconds_left)
         await _requests.lapse(sql, names)
@@ -171,4 +172,4 @@ def require_name(what: str, value: str) -> str:
 
 def unknown_run(run_id: object) -> RunError:
     """Another user's run gets this very answer."""
-    return RunError(f"there is no run {clip(str(run_id), 64)!r}", code="unknown_run")
+    return RunError(f"there is no run {clip(str(run_id), 64)!r} of this user", code="unknown_run")

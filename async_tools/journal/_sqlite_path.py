@@ -1,6 +1,7 @@
 """Which file a path or a `file:` URI names."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -18,6 +19,8 @@ class Location:
             if uri.netloc not in ("", "localhost"):
                 raise ValueError(f"a journal needs a local disk, not the host {uri.netloc!r}")
             name, self._query = unquote(uri.path), uri.query
+        elif re.match(r"\s*postgres[\w+]*:/|[^/]*password\s*=", name):  # errors quote a path
+            raise ValueError("that is a connection string, not a path: use PostgresJournal")
         options = set(parse_qsl(self._query.lower()))
         if name in ("", ":memory:") or options & {("mode", "memory"), ("vfs", "memdb")}:
             raise ValueError("a journal has to outlive its process: give the path of a file")

@@ -1,5 +1,8 @@
 """Edits, writes that wait, and requests that are overdue."""
 
+from datetime import datetime
+from decimal import Decimal
+
 import anyio
 import pytest
 from pydantic import BaseModel
@@ -164,3 +167,28 @@ async def test_prune_takes_a_finished_run_whose_request_is_overdue(address, jour
     await bank.run(bank.runner([credit()], "done"))
     let_time_pass(address)
     assert await journal.prune(0) == 1
+
+
+async def test_a_refused_edit_has_the_reason_that_authorize_gave(journal):
+    def authorize(ctx, arguments):
+        return arguments["amount"] <= 100 or "Over the limit of 100."
+
+    bank = Bank(journal)
+    tool = at.write_tool(bank.pay, name="pay", authorize=authorize)
+    runner = bank.runner([call("pay", order="A", amount=5)], "done", tools=[tool])
+    with pytest.raises(at.RunError, match="Over the limit of 100"):
+        await runner.resume("r", edit(await bank.run(runner), amount=101), user="ada")
+
+
+@pytest.mark.parametrize("value", [Decimal("1.50"), "1.50"])
+async def test_a_final_value_is_stored_as_the_model_would_get_it(journal, value):
+    bank = Bank(journal)
+    tool = at.read_tool(lambda: value, name="total", final=True)
+    await bank.runner([call("total")], tools=[tool]).run("hi", user="ada", run_id="r")
+    assert (await journal.result("r", user="ada")).output == "1.50"
+
+
+@pytest.mark.parametrize("age", ["30d", datetime(2026, 1, 1), -1, None])
+async def test_an_age_that_is_none_is_refused_by_name(journal, age):
+    with pytest.raises(ValueError, match="seconds or a timedelta"):
+        await journal.prune(age)

@@ -69,6 +69,15 @@ def test_a_database_in_memory_is_refused(address):
         SQLiteJournal(address)
 
 
+@pytest.mark.parametrize(
+    "dsn", ["postgresql://u:hunter2@db/x", "postgres:/u:hunter2@db/x", "host=db password=hunter2"]
+)
+def test_a_connection_string_is_refused_and_not_quoted(dsn):
+    with pytest.raises(ValueError, match="use PostgresJournal") as refused:
+        SQLiteJournal(dsn)
+    assert "hunter2" not in str(refused.value)
+
+
 @pytest.mark.parametrize("option", ["nolock=1", "immutable=1", "vfs=unix-none"])
 def test_a_uri_that_turns_off_locking_is_refused(option):
     with pytest.raises(ValueError, match="locks"):
