@@ -37,9 +37,7 @@ async def open_runner(
         except at.RunError as error:
             report.result(error.result)
             if journal and error.result.run_id and error.code in _RESUMABLE:
-                report.note(
-                    "The run and its writes are kept. To continue it (--cancel ends it):"
-                )
+                report.note("The run and its writes are kept. To continue it (--cancel ends it):")
                 _show_resume_command(args, error.result.run_id, report)
             raise CommandError(endpoint.explain(error, client)) from error
 
