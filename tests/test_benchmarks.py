@@ -12,7 +12,7 @@ import pytest
 pytest.importorskip("matplotlib", reason="the benchmarks need the `bench` extra")
 
 from benchmarks import __main__ as command
-from benchmarks import against, plots, tables
+from benchmarks import against, hotspots, plots, tables
 from benchmarks.contenders import CONTENDERS
 from benchmarks.growth import MEASURES
 from benchmarks.growth.shop import reads_everything
@@ -142,6 +142,26 @@ def test_this_tree_can_be_raced_against_a_revision(capsys):
         pytest.skip("this is not a git checkout")
     against.main(["HEAD", "--workloads", "calls-2", "--contenders", "ours", "--turns", "2"])
     assert re.search(r"calls-2 \| ours \| CPU( \| [\d.]+){3}", capsys.readouterr().out)
+
+
+async def test_the_profile_is_in_percent_of_the_floor(model):
+    floor, ours = await hotspots.profile(model, "calls-8", turns=1)
+    assert floor.pop("total") == pytest.approx(100) == sum(floor.values())
+    assert ours.pop("total") == pytest.approx(sum(ours.values()))
+    assert max(floor, key=floor.get) == hotspots.SDK
+
+
+@pytest.mark.parametrize(
+    ("stack", "place"),
+    [
+        (["/json/encoder.py", "/openai/_client.py", "/async_tools/_model/http.py"], hotspots.SDK),
+        (["/anyio/_core/_tasks.py", "/async_tools/_round/invoke.py"], hotspots.TASKS),
+        (["/async_tools/_round/check.py", "/asyncio/events.py"], hotspots.DATA),
+        (["/contextlib.py", "/async_tools/_run/loop.py", "/asyncio/events.py"], hotspots.REST),
+    ],
+)
+def test_a_sample_falls_under_the_sdk_or_in_its_innermost_known_place(stack, place):
+    assert hotspots.place_of(stack) == place
 
 
 def test_a_table_scan_counts_as_unindexed():

@@ -20,7 +20,7 @@ RATE = "Conversations a second"
 LAG = "Worst event-loop lag, ms"
 LIMIT_KB = 150
 LAG_LIMIT_MS = 1000
-MS_EACH_LIMIT = 4.4  # 225 a second
+SHARE_OF_HTTP = 0.333  # three times its rate
 NAMES = ("ours", "floor", "ours-websocket")
 
 
@@ -50,7 +50,7 @@ async def measure(model: ScriptedModel, quick: bool) -> Findings:
     checks = [
         Check(f"{burst}, HTTP: memory for each (kB)", http[MEMORY] * kb_each, LIMIT_KB),
         Check(f"{burst}, WebSocket: memory for each (kB)", socket[MEMORY] * kb_each, LIMIT_KB),
-        Check(f"{burst}, WebSocket: time for each (ms)", 1000 / socket[RATE], MS_EACH_LIMIT),
+        Check(f"{burst}, WebSocket: time ÷ HTTP's", http[RATE] / socket[RATE], SHARE_OF_HTTP),
         Check(f"{burst}, WebSocket: worst event-loop lag (ms)", socket[LAG], LAG_LIMIT_MS),
     ]
     return Findings(charts, checks)

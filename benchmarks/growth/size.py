@@ -1,12 +1,15 @@
 """One response made larger: more calls, or one longer streamed argument."""
 
+import gc
+import statistics
 from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack
 from itertools import pairwise
 
 from benchmarks.contenders import CONTENDERS, WIRES
 from benchmarks.growth import Chart, Check, Findings
 from benchmarks.model import ScriptedModel
-from benchmarks.race import race
+from benchmarks.race import Run, frozen_heap, line_up, take_turn
 from benchmarks.script import Call, Script
 from benchmarks.tools import Tools, count_characters, double
 from benchmarks.workloads import Workload, doublings, given
@@ -49,14 +52,25 @@ async def measure(model: ScriptedModel, quick: bool) -> Findings:
 async def sweep(
     model: ScriptedModel, script: Callable[[int], Script], sizes: list[int], turns: int
 ) -> dict[str, list[float]]:
+    """The sizes take turns too, or a change in the machine's speed would pass for growth."""
     tools = given(Tools([double, count_characters]))
+    runs: list[Run] = []
+    async with AsyncExitStack() as stack:
+        for written in map(script, sizes):
+            names = ("ours", "floor", *(("ours-websocket", "floor-websocket") * written.stream))
+            workload = Workload("size", "", written, tools, contenders=names)
+            runs += (await stack.enter_async_context(line_up(model, workload))).values()
+        for run in runs:
+            await run()  # warm-up
+        samples: dict[Run, list[float]] = {run: [] for run in runs}
+        with frozen_heap():
+            for run in runs * turns:
+                gc.collect()
+                cpu, _ = await take_turn(run, 1)
+                samples[run].append(cpu)
     series: dict[str, list[float]] = {}
-    for size in sizes:
-        written = script(size)
-        names = ("ours", "floor", *(("ours-websocket", "floor-websocket") * written.stream))
-        workload = Workload("size", "", written, tools, "cpu", 1, names, turns, runs_per_turn=1)
-        for name, times in (await race(model, workload)).items():
-            series.setdefault(CONTENDERS[name].title, []).append(times["cpu"]["median"])
+    for run, times in samples.items():
+        series.setdefault(CONTENDERS[run.name].title, []).append(statistics.median(times))
     return series
 
 
