@@ -52,8 +52,11 @@ def gains(results: Results) -> str:
     rows = []
     for each in filter(None, map(results["workloads"].get, GAINS)):
         cpu = {name: ms["cpu"]["median"] for name, ms in each["milliseconds"].items()}
-        ours = [name for name in cpu if CONTENDERS[name].kind == "ours"]
-        peers = {best_peer(cpu, wire) for wire in WIRES} - {None}
+        ours = [name for name in cpu if name in EVERY_WIRE and CONTENDERS[name].kind == "ours"]
+        peers = [
+            best_peer({name: cpu[name] for name in cpu if CONTENDERS[name].wire == wire}, wire)
+            for wire in WIRES
+        ]
         for name in sorted([*ours, *filter(None, peers)], key=cpu.__getitem__):
             sent = each["milliseconds"][name]["bytes_sent"] / 1000
             figures = map(number, (1000 / cpu[name], sent))
@@ -115,12 +118,14 @@ def spread(workload: dict[str, Any], name: str) -> str:
 def variants(results: Results) -> str:
     used = ("default", "best peer", "floor")
     rows = [
-        [each["title"], CONTENDERS[name].title, spread(each, name), *map(ratio, map(of.get, used))]
+        [each["title"], CONTENDERS[name].title, spread(each, name), spread(each, default)]
+        + [ratio(of.get(what)) for what in used]
         for each in results["workloads"].values()
         for name, of in each["ratios"].items()
-        if CONTENDERS[name].varies and name != "ours-journal"
+        if (default := CONTENDERS[name].varies) and name != "ours-journal"
     ]
-    return table(["workload", "variant", "median ms", *(f"÷ {what}" for what in used)], rows)
+    head = ["workload", "variant", "median ms", "default, ms", *(f"÷ {what}" for what in used)]
+    return table(head, rows)
 
 
 def journal(results: Results) -> str:

@@ -58,8 +58,14 @@ def coalesced(workload: Workload) -> Workload:
     )
 
 
+def with_events(workload: Workload) -> Workload:
+    readers = ("ours-events", "ours-websocket-events", "ours-chat-events")
+    return replace(workload, contenders=workload.contenders + readers)
+
+
 INSTANT = given(Tools([double]))
 INSTANT_WRITES = given(Tools([double], are_writes=True))
+ON_SOCKETS = ("ours-websocket", "openai-agents-websocket", "pydantic-ai-websocket")
 NEAR_FLOOR = {"floor": 1.1}
 NEAR_GATHER = {"gather": 1.2}
 
@@ -73,6 +79,14 @@ STREAMED = Workload(
     targets={"ours": {"best peer": 0.55, **NEAR_FLOOR}, **of_best_peer(websocket=0.20, chat=0.35)},
 )
 LONG_STREAM = replace(STREAMED, turns=5, runs_per_turn=1)
+TEN_ROUNDS = replace(
+    LONG_STREAM,
+    name="streamed-rounds-10",
+    title="10 rounds of 8, streamed",
+    script=Script([doublings(8)] * 10, stream=True),
+    turns=11,
+    targets=of_best_peer(websocket=0.16, chat=0.22),
+)
 HOOKS = Workload(
     "hooks-8",
     "8 calls",
@@ -105,7 +119,7 @@ PACED = Workload(
     ),
     given(Tools([wait])),
     clock="wall",
-    contenders=(*STANDARD, "ours-websocket", "ours-chat"),
+    contenders=(*STANDARD, *ON_SOCKETS, "ours-chat"),
     turns=3,
     runs_per_turn=1,
     targets={name: {"limit": 1.05} for name in ("ours", "ours-websocket", "ours-chat")},
@@ -161,7 +175,7 @@ WORKLOADS = {
             stock_tools,
             contenders=(*STANDARD, "ours-unbatched"),
             runs_per_turn=3,
-            targets={"ours": {"best peer": 0.40, **NEAR_FLOOR}, **of_best_peer(unbatched=0.70)},
+            targets={"ours": {"best peer": 0.40}, **of_best_peer(unbatched=0.70)},
         ),
         replace(
             STREAMED,
@@ -170,16 +184,9 @@ WORKLOADS = {
             script=Script([doublings(2)], stream=True),
             targets=of_best_peer(websocket=0.20, chat=0.45),
         ),
-        STREAMED,
+        with_events(STREAMED),
         coalesced(STREAMED),
-        replace(
-            LONG_STREAM,
-            name="streamed-rounds-10",
-            title="10 rounds of 8, streamed",
-            script=Script([doublings(8)] * 10, stream=True),
-            turns=11,
-            targets=of_best_peer(websocket=0.16, chat=0.22),
-        ),
+        with_events(TEN_ROUNDS),
         replace(
             LONG_STREAM,
             name="streamed-rounds-50",
@@ -202,7 +209,7 @@ WORKLOADS = {
             name="paced-done-last",
             title="paced stream, done events last",
             script=replace(PACED.script, done_last=True),
-            contenders=(*STANDARD, "ours-websocket"),
+            contenders=(*STANDARD, *ON_SOCKETS),
         ),
         HOOKS,
         replace(

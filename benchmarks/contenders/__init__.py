@@ -103,6 +103,9 @@ CONTENDERS |= {
         ("ours", "journal", "journal", "with_journal"),
         ("ours", "hooks", "empty hooks", "with_hooks"),
         ("ours-websocket", "hooks", "empty hooks", "with_hooks"),
+        ("ours", "events", "events read", "with_events"),
+        ("ours-websocket", "events", "events read", "with_events"),
+        ("ours-chat", "events", "events read", "with_events"),
     ]
 }
 

@@ -51,7 +51,7 @@ async def build(setup: Setup) -> AsyncIterator[Converse]:
 
     async def converse() -> str:
         agent = idle.pop()
-        if setup.script.stream:
+        if setup.script.stream and setup.wire != "websocket":  # a socket streams either way
             result = Runner.run_streamed(agent, QUESTION, **options)
             async for _ in result.stream_events():
                 pass

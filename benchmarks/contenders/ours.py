@@ -36,21 +36,34 @@ def open_wire(setup: Setup) -> AbstractAsyncContextManager[Any]:
 
 
 @asynccontextmanager
-async def default(
+async def open_runner(
     setup: Setup, executor_options: Json | None = None, **runner_options: Any
-) -> AsyncIterator[Converse]:
+) -> AsyncIterator[at.Runner]:
     limits = at.Limits(
         max_calls=max(at.Limits().max_calls, setup.widest_round),
         max_rounds=max(at.Limits().max_rounds, len(setup.script.rounds)),
     )
     executor = at.Executor(declare(setup.tools), limits=limits, **executor_options or {})
+    async with open_wire(setup) as wire:
+        yield at.Runner(wire, executor, model=MODEL, stream=setup.script.stream, **runner_options)
 
+
+@asynccontextmanager
+async def default(setup: Setup, **options: Any) -> AsyncIterator[Converse]:
     async def converse() -> str:
         return (await runner.run(QUESTION, user="ada", approve=lambda ctx, call: True)).text
 
-    async with open_wire(setup) as wire:
-        stream = setup.script.stream
-        runner = at.Runner(wire, executor, model=MODEL, stream=stream, **runner_options)
+    async with open_runner(setup, **options) as runner:
+        yield converse
+
+
+@asynccontextmanager
+async def with_events(setup: Setup) -> AsyncIterator[Converse]:
+    async def converse() -> str:
+        async with runner.stream(QUESTION, user="ada") as events:
+            return "".join([e.text async for e in events if isinstance(e, at.events.TextDelta)])
+
+    async with open_runner(setup) as runner:
         yield converse
 
 
@@ -62,7 +75,8 @@ def with_hooks(setup: Setup) -> AbstractAsyncContextManager[Converse]:
     async def around_call(ctx: Any, call: Any, proceed: Any) -> Any:
         return await proceed()
 
-    return default(setup, {"around_call": around_call}, before_round=lambda ctx, round: None)
+    hook = {"around_call": around_call}
+    return default(setup, executor_options=hook, before_round=lambda ctx, round: None)
 
 
 @asynccontextmanager

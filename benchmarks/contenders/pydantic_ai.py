@@ -35,7 +35,7 @@ async def build(setup: Setup) -> AsyncIterator[Converse]:
 
     async def converse() -> str:
         agent = idle.pop()
-        if setup.script.stream:
+        if setup.script.stream and setup.wire != "websocket":  # a socket streams either way
             async with agent.run_stream(QUESTION, usage_limits=limits) as result:
                 answer = await result.get_output()
         else:

@@ -5,6 +5,7 @@ import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from statistics import median
 
 import psutil
 
@@ -26,17 +27,19 @@ NAMES = ("ours", "floor", "ours-websocket")
 
 async def measure(model: ScriptedModel, quick: bool) -> Findings:
     counts = [10] if quick else [1, 10, 100, 1_000]
-    least_runs = 20 if quick else 300
+    least_runs, turns = (20, 1) if quick else (100, 3)
     figures: dict[str, dict[str, list[float]]] = {}
     # A fresh process for each point: in a used one, freed pages would hide the memory needed.
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as processes:
         for count in counts:
-            for name in NAMES:
+            samples: dict[tuple[str, str], list[float]] = {}
+            for name in NAMES * turns:
                 point = processes.submit(run_point, model, name, count, max(1, least_runs // count))
                 for title, value in (await asyncio.wrap_future(point)).items():
-                    series = figures.setdefault(title, {})
-                    series.setdefault(CONTENDERS[name].title, []).append(value)
+                    samples.setdefault((title, CONTENDERS[name].title), []).append(value)
+            for (title, contender), values in samples.items():
+                figures.setdefault(title, {}).setdefault(contender, []).append(median(values))
 
     charts = [
         Chart(title, "conversations at once", counts, series, logarithmic=True)
