@@ -52,6 +52,9 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     if not chose_work:
         options.workloads, options.growth = list(WORKLOADS), list(MEASURES)
 
+    if options.out.is_file():
+        parser.error(f"--out takes a folder, and {options.out} is a file")
+    options.named = options.contenders
     absent = [name for name in options.contenders or CONTENDERS if CONTENDERS[name].missing_modules]
     if absent:
         problem = f"not installed: {', '.join(absent)} (pip install -e '.[peers]')"
@@ -74,6 +77,12 @@ async def run(options: argparse.Namespace) -> tables.Results:
         workloads += await own_workloads(options.tools)
     workloads = [narrowed(each, options.contenders, options.quick) for each in workloads]
     workloads = [each for each in workloads if each.contenders]
+    if idle := set(options.named).difference(*(each.contenders for each in workloads)):
+        print(
+            f"No chosen workload has {', '.join(sorted(idle))}. WebSocket and Chat are in the "
+            "streamed ones, such as streamed-8; --growth has contenders of its own.",
+            file=sys.stderr,
+        )
     if not workloads and not options.growth:
         raise SystemExit("None of these contenders takes part in these workloads.")
     return await run_suite(workloads, options.growth, options.quick)
@@ -89,11 +98,11 @@ def main(argv: list[str] | None = None) -> None:
         raise SystemExit(str(error)) from None
 
     results_file.write_text(json.dumps(results, indent=1, ensure_ascii=False) + "\n", "utf-8")
-    plots.draw(results, IMAGES if options.publish else options.out)
+    plots.draw(results, images := IMAGES if options.publish else options.out)
     if options.publish:
         PAGE.write_text(tables.fill(PAGE.read_text("utf-8"), results), "utf-8")
-    print("\n\n".join(filter(None, tables.sections(results).values())))
-    print(f"Wrote {results_file}", file=sys.stderr)
+    print(tables.report(results))
+    print(f"Wrote {results_file}, and plots in {images}", file=sys.stderr)
 
 
 if __name__ == "__main__":

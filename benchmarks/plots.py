@@ -27,7 +27,9 @@ def draw(results: Results, folder: Path) -> None:
     ]:
         if workloads:
             figure, panels = grid(len(workloads), height=3.9)
-            figure.suptitle("Median milliseconds against a scripted model; shorter is better")
+            figure.suptitle(
+                "Median milliseconds against a scripted model; shorter is better", wrap=True
+            )
             for axes, workload in zip(panels, workloads, strict=True):
                 draw_workload(axes, workload, kinds)
             figure.savefig(folder / f"benchmark-{name}.png")

@@ -29,6 +29,15 @@ def sections(results: Results) -> dict[str, str]:
     }
 
 
+def report(results: Results) -> str:
+    """For the terminal, where no page gives the tables their headings."""
+    parts = [f"## {name}\n\n{text}" for name, text in sections(results).items() if text]
+    parts.append('"Best peer" is the fastest of those that ran.')
+    if results["quick"]:
+        parts.append("A quick run has few samples and small sizes: it settles no target.")
+    return "\n\n".join(parts)
+
+
 def fill(page: str, results: Results) -> str:
     for name, text in sections(results).items():
         start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
@@ -111,6 +120,8 @@ def spread(workload: dict[str, Any], name: str) -> str:
     if name not in workload["milliseconds"]:
         return ""
     timing = workload["milliseconds"][name][workload["clock"]]
+    if workload["turns"] == 1:
+        return number(timing["median"])
     half_range = (timing["q3"] - timing["q1"]) / 2 / timing["median"]
     return f"{number(timing['median'])} ±{half_range:.0%}"
 

@@ -194,17 +194,28 @@ def test_the_documented_tools_file_is_measured(tmp_path, capsys):
     tools = tmp_path / "my_tools.py"
     tools.write_text(examples("docs/performance.md")[0], "utf-8")
     contenders = ["ours", "sdk-runner", "floor"]
+    everyone = [*contenders, "ours-websocket", "ours-chat"]
     command.main(
-        ["--tools", str(tools), "--quick", "--out", str(tmp_path), "--contenders", *contenders]
+        ["--tools", str(tools), "--quick", "--out", str(tmp_path), "--contenders", *everyone]
     )
     written = (tmp_path / "results.json").read_text("utf-8")
     workloads = json.loads(written)["workloads"]
     assert {name: list(each["milliseconds"]) for name, each in workloads.items()} == {
         "own": contenders,
-        "own-streamed": contenders,
+        "own-streamed": everyone,
     }
     assert str(tmp_path) not in written
-    assert "your tools, streamed" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert re.search(r"## ratios-websocket\n\n.*\n.*\n\| your tools, streamed", printed)
+    assert "A quick run" in printed and "±" not in printed
+
+
+def test_a_contender_that_would_not_run_is_named(tmp_path, capsys):
+    with pytest.raises(SystemExit, match="None of these"):
+        command.main(
+            ["--workloads", "calls-8", "--contenders", "ours-chat", "--out", str(tmp_path)]
+        )
+    assert "No chosen workload has ours-chat" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("line", re.findall(r"^python -m benchmarks (.*)", PAGE, re.MULTILINE))
@@ -217,9 +228,17 @@ def test_the_documented_commands_are_accepted(line):
 
 @pytest.mark.parametrize(
     ("source", "complaint"),
-    [(None, "is not a file"), ("", "must set CALLS"), ("CALLS = [(len, {})]", "async function")],
+    [
+        (None, "is not a file"),
+        ("", "must set CALLS"),
+        ("CALLS = [(len, {})]", "async function"),
+        ("async def f(x): ...\nCALLS = [(f, {'x': 1})]", "'x' needs a type"),
+        ("async def f(): ...\nCALLS = [(f, {'x': 1})]", "f cannot take .*'x'"),
+        ("from beside_it import count\nCALLS = [(count, {})]", "count must return the same"),
+    ],
 )
 def test_a_bad_tools_file_is_explained(tmp_path, source, complaint):
+    (tmp_path / "beside_it.py").write_text("n = iter(range(9))\nasync def count(): return next(n)")
     tools = tmp_path / "my_tools.py"
     if source is not None:
         tools.write_text(source)

@@ -23,7 +23,7 @@ os.environ.update(
     LANGCHAIN_TRACING_V2="false",
 )
 
-WIRES: dict[Wire, str] = {"http": "HTTP", "websocket": "WebSocket", "chat": "Chat"}
+WIRES: dict[Wire, str] = {"websocket": "WebSocket", "chat": "Chat", "http": "HTTP"}
 LANES = 16  # what OpenAI's host allows on a socket, and so the scripted server
 
 Converse = Callable[[], Awaitable[str]]

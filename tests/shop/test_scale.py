@@ -8,6 +8,8 @@ import pytest
 
 from async_tools_db import Database, orders, products, seed, shipping
 
+pytestmark = pytest.mark.xdist_group("million")  # or each process would seed its own
+
 QUERIES = {
     "statuses": lambda db: orders.statuses(db, "sample-a", ["A100", "ORD-00500001", "NONE"]),
     "details": lambda db: orders.details(db, "sample-a", "ORD-00500001"),
