@@ -23,6 +23,7 @@ from ._store import THIS_RUN
 __all__ = ["Desk", "RunSummary", "labelled"]
 
 _HAS_PREFIX = "substr(run_id, 1, length(:prefix)) = :prefix"
+_THE_USERS = "user_id = :user AND created_at >= 0"  # as the index of times needs it
 _NEWEST_FIRST = "ORDER BY created_at DESC, run_id DESC"
 _SUMMARY = (
     f"SELECT created_at, run_id, {STATUS}, updated_at, (SELECT count(*) FROM async_tools_requests "
@@ -55,7 +56,7 @@ class Desk:
     ) -> tuple[list[RunSummary], str | None]:
         """Newest first."""
         rows = await self._read(
-            f"{_SUMMARY} WHERE user_id = :user AND {_HAS_PREFIX} "
+            f"{_SUMMARY} WHERE {_THE_USERS} AND {_HAS_PREFIX} "
             f"AND (created_at, run_id) < (:at, :id) {_NEWEST_FIRST} LIMIT :limit + 1",
             {"user": user, "prefix": prefix, **_page(limit, cursor, math.inf)},
         )
@@ -67,7 +68,7 @@ class Desk:
 
     async def newest(self, user: str, thread: str) -> RunSummary | None:
         rows = await self._read(
-            f"{_SUMMARY} WHERE user_id = :user AND thread = :thread {_NEWEST_FIRST} LIMIT 1",
+            f"{_SUMMARY} WHERE {_THE_USERS} AND thread = :thread {_NEWEST_FIRST} LIMIT 1",
             {"user": user, "thread": dump(thread)},
         )
         return _summary(rows[0]) if rows else None

@@ -133,7 +133,10 @@ _AFTER_THE_MOVE = [
     "DROP TABLE async_tools_approvals",
     "ALTER TABLE async_tools_runs DROP COLUMN progress",
     "ALTER TABLE async_tools_runs DROP COLUMN result",
-    "CREATE INDEX async_tools_runs_newest ON async_tools_runs (user_id, created_at)",
+    # The condition always holds. It keeps the index for queries that repeat it: PostgreSQL would
+    # otherwise take it for the primary key's equal, and read all of a user's runs to find one.
+    "CREATE INDEX async_tools_runs_newest ON async_tools_runs (user_id, created_at) "
+    "WHERE created_at >= 0",
 ]
 
 
