@@ -257,12 +257,15 @@ def everything(spans):
 
 
 async def test_a_run_cancelled_at_any_step_ends_all_its_spans(spans):
-    for steps in count(0, 2):
+    runner = everything(spans)
+    # A client's first request waits for a thread, which takes any number of steps.
+    await runner.run("go", approve=yes)
+    for steps in count():
         result = None
 
         async def run():
             nonlocal result
-            result = await everything(spans).run("go", approve=yes)
+            result = await runner.run("go", approve=yes)
 
         async with anyio.create_task_group() as group:
             group.start_soon(run)
@@ -272,6 +275,7 @@ async def test_a_run_cancelled_at_any_step_ends_all_its_spans(spans):
         assert len(spans.started) == len(spans.ended), steps
         if result:
             break
+    assert statuses(result) == ["ok"] * 5
     assert "cancelled" in spans.values("invoke_agent helper", "async_tools.run.status")
     assert "cancelled" in spans.values("execute_tool stock", STATUS)
 
