@@ -1,3 +1,4 @@
+import gc
 import signal
 
 import pytest
@@ -8,6 +9,13 @@ from tests.support import Stage
 def pytest_configure():
     """A background job ignores SIGINT, and so would every process that a test sends Ctrl-C."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def short_collections():
+    """A full collection of all that pytest and the peers import can stop a test for a second."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture
