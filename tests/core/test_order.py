@@ -127,7 +127,7 @@ async def test_sync_tools_run_together_and_leave_the_loop_free():
 async def test_a_timed_out_thread_keeps_its_slot():
     let_go, entered = threading.Event(), []
 
-    @at.read_tool(max_concurrency=1, timeout=0.5)
+    @at.read_tool(max_concurrency=1, timeout=1)
     def stuck(n: int):
         entered.append(n)
         let_go.wait(20)

@@ -1,5 +1,6 @@
 """Runs that mix every kind of call and outcome, and what must hold however they are interrupted."""
 
+import asyncio
 from collections import Counter
 from contextlib import suppress
 
@@ -122,7 +123,8 @@ def hooks(world):
         if "skip" in name:
             return None
         if "hang" in name:
-            with anyio.move_on_after(0.001):
+            with anyio.CancelScope() as scope:
+                asyncio.get_running_loop().call_soon(scope.cancel)  # while the write is recorded
                 await proceed()
                 await anyio.sleep_forever()
             return None

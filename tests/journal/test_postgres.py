@@ -73,7 +73,7 @@ async def test_a_connection_that_died_while_idle_is_replaced_unnoticed(own_postg
 
 async def test_a_server_that_is_frozen_whole_fails_every_call_and_lets_go(own_server, own_postgres):
     with frozen_backends(own_postgres, own_server.pid) as freeze:
-        async with PostgresJournal(own_postgres, timeout=0.5, connections=3) as journal:
+        async with PostgresJournal(own_postgres, timeout=2, connections=3) as journal:
             await journal.paused()
             freeze()
             calls = [journal.paused() for _ in range(50)]

@@ -48,14 +48,14 @@ async def test_tools_can_be_narrowed_after_a_hook_chose_them(journal):
 
 
 async def test_a_slow_commit_is_not_a_hooked_writes_time(journal, monkeypatch):
-    tools, ran = world(timeout=0.5)
+    tools, ran = world(timeout=1)
     executor = at.Executor(tools, around_call=lambda ctx, call, proceed: proceed())
     _, model = scripted_runner([], [[call("pay", n=1, seconds=0.001)], "done"])
     begin_write = Run.begin_write
 
     async def slowly(*arguments):
         await begin_write(*arguments)
-        await anyio.sleep(0.55)
+        await anyio.sleep(1.05)
 
     monkeypatch.setattr(Run, "begin_write", slowly)
     runner = at.Runner(model.client(), executor, model="m", journal=journal)

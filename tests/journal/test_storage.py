@@ -101,7 +101,7 @@ async def test_a_locked_journal_stops_the_run_with_a_clear_error(address, tmp_pa
             if moment == "during the write" and ledger.keys("pay"):
                 lock()
 
-        async with open_journal(address, timeout=0.3, lease=2) as journal:
+        async with open_journal(address, timeout=1, lease=2) as journal:
             runner = payment_runner(journal, ledger)
             decisions = approve_all(await runner.run("hi", user="ada", run_id="r1"))
             troubled = payment_runner(journal, ledger, during)

@@ -1,5 +1,6 @@
 import asyncio
 from contextlib import suppress
+from contextvars import ContextVar
 
 import anyio
 import pytest
@@ -7,6 +8,8 @@ import pytest
 import async_tools as at
 from async_tools.testing import call
 from tests.support import bodies, data, running_tasks, statuses, yes
+
+on_begin = ContextVar("on_begin")  # set by a hook, called by its tool
 
 
 def world(**options):
@@ -16,6 +19,7 @@ def world(**options):
     async def work(n: int = 1, fault: str = "", seconds: float = 0, tags: list[str] = []):  # noqa: B006
         tags.append("seen")
         ran.append(n)
+        on_begin.get(lambda: None)()
         await anyio.sleep(seconds)
         if fault:
             raise {"no": at.ToolError, "crash": ValueError, "abort": at.Abort}[fault]("on purpose")
@@ -100,7 +104,8 @@ async def test_for_a_read_the_hook_speaks_as_the_tool(hook, fault, status, value
 
 
 async def gives_up(ctx, call, proceed):
-    with anyio.move_on_after(0.001):
+    with anyio.CancelScope() as scope:
+        on_begin.set(scope.cancel)
         return await proceed()
     return "too slow"
 
@@ -139,7 +144,9 @@ async def test_a_writes_status_is_its_tools(hook, fault, status, value, runs):
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_native_cancellation_in_a_hook_does_not_cut_a_write_short(anyio_backend):
     async def impatient(ctx, call, proceed):
-        return await asyncio.wait_for(proceed(), 0.001)
+        async with asyncio.timeout(None) as timeout:
+            on_begin.set(lambda: timeout.reschedule(0))
+            return await proceed()
 
     answered = await through(impatient, world()[0], [call("write", fault="no", seconds=0.02)])
     assert statuses(answered) == ["tool_error"]
