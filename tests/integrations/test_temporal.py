@@ -295,7 +295,7 @@ async def test_with_no_worker_calls_say_so_and_a_write_never_starts_later(
     assert statuses(answered) == ["unavailable", "outcome_unknown"]
     assert all("No worker" in body["error"] for body in bodies(answered))
     # So short that the executor gives up before the server does.
-    hurried = await execute(away(once), [call("once", n=3)], at.Limits(timeout=0.8))
+    hurried = await execute(away(once), [call("once", n=3)], at.Limits(timeout=0.3))
     assert statuses(hurried) in (["outcome_unknown"], ["unavailable"])
     async with working(once, again, max_concurrent_activities=1):
         assert statuses(await execute(away(once), [call("once", n=4)])) == ["ok"]
