@@ -5,20 +5,20 @@ import typing as _typing
 
 # A name is loaded when it is first used, so `async-tools --help` does not wait for the SDK.
 _HOMES = {
-    "Abort": "._base.errors",
-    "Call": "._base.records",
-    "Content": "._base.outcomes",
-    "Context": "._base.context",
-    "Edit": "._base.records",
-    "Executor": "._round.executor",
-    "Limits": "._base.limits",
-    "NextRound": "._run.steering",
-    "Pending": "._base.records",
-    "Result": "._base.records",
-    "Round": "._base.records",
-    "RunError": "._base.errors",
-    "Runner": "._run.runner",
-    "ToolError": "._base.errors",
+    "Abort": "._types.errors",
+    "Call": "._types.records",
+    "Content": "._types.outcomes",
+    "Context": "._types.context",
+    "Edit": "._types.records",
+    "Executor": "._engine.executor",
+    "Limits": "._types.limits",
+    "NextRound": "._engine.steering",
+    "Pending": "._types.records",
+    "Result": "._types.records",
+    "Round": "._types.records",
+    "RunError": "._types.errors",
+    "Runner": "._engine.runner",
+    "ToolError": "._types.errors",
     "batch_tool": "._tools.decorators",
     "events": ".events",
     "read_tool": "._tools.decorators",
@@ -28,15 +28,15 @@ _HOMES = {
 
 if _typing.TYPE_CHECKING:
     from . import events, wires
-    from ._base.context import Context
-    from ._base.errors import Abort, RunError, ToolError
-    from ._base.limits import Limits
-    from ._base.outcomes import Content
-    from ._base.records import Call, Edit, Pending, Result, Round
-    from ._round.executor import Executor
-    from ._run.runner import Runner
-    from ._run.steering import NextRound
+    from ._engine.executor import Executor
+    from ._engine.runner import Runner
+    from ._engine.steering import NextRound
     from ._tools.decorators import batch_tool, read_tool, write_tool
+    from ._types.context import Context
+    from ._types.errors import Abort, RunError, ToolError
+    from ._types.limits import Limits
+    from ._types.outcomes import Content
+    from ._types.records import Call, Edit, Pending, Result, Round
 else:  # out of a type checker's sight, or it would accept any name
 
     def __getattr__(name):

@@ -7,24 +7,24 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from ._base.calls import place_of
-from ._base.context import Context
-from ._base.json import Json
-from ._base.lease import Edited, Journal
-from ._base.limits import Limits
-from ._base.outcomes import Outcome
-from ._base.records import Edit, Result
-from ._round.check import validate
-from ._round.executor import Executor
-from ._round.invoke import invoke, outcome_of
-from ._round.run import Caller, NewObserver
-from ._run.decisions import missing_tool, verdicts_of
+from ._engine.check import validate
+from ._engine.decisions import missing_tool, verdicts_of
+from ._engine.executor import Executor
+from ._engine.invoke import invoke, outcome_of
+from ._engine.lease import Edited, Journal
+from ._engine.run import Caller, NewObserver
 from ._tools.decorators import WriteOptions
 from ._tools.patterns import checkable
 from ._tools.tool import Check, Remote, Tool, as_function, tool_of
+from ._types.calls import place_of
+from ._types.context import Context
+from ._types.json import Json
+from ._types.limits import Limits
+from ._types.outcomes import Outcome
+from ._types.records import Edit, Result
 
 if TYPE_CHECKING:
-    from ._run.runner import Runner
+    from ._engine.runner import Runner
 
 __all__ = [
     "Check",

@@ -1,6 +1,6 @@
 """What `on_event` receives. Rounds count from 1, and a round's calls from 0."""
 
-from ._base.events import (
+from ._types.events import (
     CallEmitted,
     CallEnded,
     CallStarted,

@@ -10,12 +10,12 @@ from zlib import crc32
 from pydantic_core import from_json, to_json
 
 from . import read_tool, write_tool
-from ._base.errors import ToolError
-from ._base.extras import needs_extra
-from ._base.json import Json
-from ._base.mask import mask_text
-from ._base.outcomes import Content
 from ._seams import Check, WriteOptions, checkable
+from ._types.errors import ToolError
+from ._types.extras import needs_extra
+from ._types.json import Json
+from ._types.mask import mask_text
+from ._types.outcomes import Content
 
 with needs_extra("mcp"):
     from mcp import Client, ClientSession, types

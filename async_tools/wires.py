@@ -4,11 +4,11 @@ import importlib as _importlib
 import typing as _typing
 
 # A wire is loaded when it is first used.
-_HOMES = {"Chat": "._model.chat", "WebSocket": "._model.websocket"}
+_HOMES = {"Chat": "._wires.chat.wire", "WebSocket": "._wires.websocket.wire"}
 
 if _typing.TYPE_CHECKING:
-    from ._model.chat import Chat
-    from ._model.websocket import WebSocket
+    from ._wires.chat.wire import Chat
+    from ._wires.websocket.wire import WebSocket
 else:  # out of a type checker's sight, or it would accept any name
 
     def __getattr__(name):

@@ -36,8 +36,16 @@ Runner(client, Executor([]), model="scripted")
 print(*sys.modules.keys() - before)
 """
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
-    assert "async_tools._model.http" in loaded
+    assert "async_tools._wires.responses.wire" in loaded
     ours = {name.removeprefix("async_tools.") for name in loaded}
-    assert not ours & {"_model.websocket", "_model.chat", "asgi", "cli", "journal", "mcp", "otel"}
+    assert not ours & {
+        "_wires.websocket.wire",
+        "_wires.chat.wire",
+        "asgi",
+        "cli",
+        "journal",
+        "mcp",
+        "otel",
+    }
     assert not ours & {"shop", "temporal", "testing"}
     assert not loaded & {"aiosqlite", "jsonschema", "rich", "structlog", "websockets"}

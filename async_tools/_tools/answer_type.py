@@ -9,8 +9,8 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json
 
-from .._base.json import Json, snapshot
-from .._base.records import Result
+from .._types.json import Json, snapshot
+from .._types.records import Result
 from .schemas import resolve
 from .strict import NotStrict, strict_schema
 from .tidy import Invalid, Tidier

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
-from .._base.json import Json
+from .._types.json import Json
 from .tool import Check, Kind, as_function, declare
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
-from .._base.json import Json
+from .._types.json import Json
 from .patterns import matcher
 from .schemas import resolve
 from .validators import TypeValidator

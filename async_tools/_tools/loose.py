@@ -5,7 +5,7 @@ It may allow more than the original, which is what the arguments are held to.
 
 from typing import Any
 
-from .._base.json import Json
+from .._types.json import Json
 from .patterns import drop_patterns
 from .schemas import modernise, resolve, rewritten, types_of
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
-from .._base.json import Json
+from .._types.json import Json
 from .schemas import resolve, rewritten
 
 # Word edges, and operations on sets, where other dialects have plain characters.

@@ -5,7 +5,7 @@ from copy import deepcopy
 from functools import cache
 from typing import Any
 
-from .._base.json import Json, clip
+from .._types.json import Json, clip
 from .loose import COMPOSITIONS, one_object
 from .patterns import matcher, suits_python
 from .schemas import modernise, rewritten

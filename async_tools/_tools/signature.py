@@ -9,7 +9,7 @@ from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 from pydantic import Field
 from pydantic.fields import FieldInfo
 
-from .._base.context import Context
+from .._types.context import Context
 from .layers import Layers
 
 _EMPTY = inspect.Parameter.empty

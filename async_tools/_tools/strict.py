@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from typing import Any
 
-from .._base.json import Json
+from .._types.json import Json
 from .patterns import suits_python
 from .schemas import modernise, resolve, rewritten, types_of
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from .._base.json import Json, clip
+from .._types.json import Json, clip
 from .schemas import resolve, types_of
 
 _NUMBERS = frozenset({"integer", "number"})

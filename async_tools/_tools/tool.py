@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from functools import partial, wraps
 from typing import Any, Literal
 
-from .._base.callbacks import require_callback
-from .._base.context import Context
-from .._base.json import Json
-from .._base.limits import Limits, require_positive
-from .._base.outcomes import Outcome
+from .._types.callbacks import require_callback
+from .._types.context import Context
+from .._types.json import Json
+from .._types.limits import Limits, require_positive
+from .._types.outcomes import Outcome
 from .kinds import custom_format, marks, require_name, text_validator
 from .layers import Layers
 from .loose import loose_schema

@@ -8,7 +8,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 from typing_extensions import TypedDict
 
-from .._base.json import Json, clip
+from .._types.json import Json, clip
 from .tidy import Invalid, Tidier
 
 _MAX_PROBLEMS = 5

@@ -5,8 +5,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
-from .._base.json import Json
-from .._base.records import Edit
+from .._types.json import Json
+from .._types.records import Edit
 from ._bodies import Decision, Name, Reason, validating
 from ._content import attachment, content_from, content_of
 from ._front_end import FrontEnd, Held, Turn

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from pydantic import BaseModel, Field
 from pydantic_core import from_json
 
-from .._base.json import Json
+from .._types.json import Json
 from ._bodies import Decision, Name, Reason, validating
 from ._content import attachment, content_from
 from ._front_end import FrontEnd, Held, Turn

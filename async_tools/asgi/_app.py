@@ -10,9 +10,9 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from .. import Runner
-from .._base.callbacks import require_callback
-from .._base.limits import require_positive
 from .._seams import journal_of
+from .._types.callbacks import require_callback
+from .._types.limits import require_positive
 from ..journal._journal import BaseJournal
 from . import _approval_routes as approvals
 from . import _run_routes as runs

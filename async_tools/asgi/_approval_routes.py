@@ -3,9 +3,9 @@
 from starlette.requests import Request
 from starlette.responses import Response
 
-from .._base.errors import RunError
-from .._base.json import Json
-from .._base.records import Edit
+from .._types.errors import RunError
+from .._types.json import Json
+from .._types.records import Edit
 from ..journal import Approval
 from ._bodies import Decision, Paging, Ruling, read_body, read_paging
 from ._problems import Problem

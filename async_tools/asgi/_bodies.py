@@ -8,8 +8,8 @@ import anyio
 from pydantic import BaseModel, Field, PlainValidator, ValidationError
 from starlette.requests import Request
 
-from .._base.json import clip
-from .._base.records import Edit
+from .._types.json import clip
+from .._types.records import Edit
 from ._content import Content, Text, content_of
 from ._problems import Problem
 

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
-from .._base.calls import left_waiting
-from .._base.json import Json, clip
-from .._base.records import Result
+from .._types.calls import left_waiting
+from .._types.json import Json, clip
+from .._types.records import Result
 from ..journal._desk import RunSummary
 from ._problems import Problem
 from ._runs import Runs

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field, StringConstraints, TypeAdapter
 
-from .._base.json import Json
+from .._types.json import Json
 
 _DATA_URL = re.compile(r"data:[\w.+-]+/[\w.+-]+(;[\w-]+=[\w.-]+){0,4};base64,[A-Za-z0-9+/]+={0,2}")
 

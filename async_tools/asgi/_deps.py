@@ -8,7 +8,7 @@ from typing import Any
 
 from starlette.requests import Request
 
-from .._base.callbacks import require_callback
+from .._types.callbacks import require_callback
 
 DepsFor = Callable[[Request, str], Any]
 OpenDeps = Callable[[Request, str], AbstractAsyncContextManager[Any]]

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
-from .._base.json import Json
+from .._types.json import Json
 from ._bodies import Decision
 from ._content import Content
 from ._problems import Problem

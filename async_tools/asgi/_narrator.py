@@ -6,10 +6,10 @@ stored, then from events, and then from the result, in case another request carr
 
 from sse_starlette import ServerSentEvent
 
-from .._base.calls import OUTPUT_TYPES
-from .._base.json import Json
-from .._base.outcomes import failure
-from .._base.reply import text_of
+from .._types.calls import OUTPUT_TYPES
+from .._types.json import Json
+from .._types.outcomes import failure
+from .._types.reply import text_of
 from ._front_end import FrontEnd
 from ._problems import Problem
 from ._public import stream_event

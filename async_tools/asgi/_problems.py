@@ -6,9 +6,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from .._base.errors import RunError
-from .._base.json import Json
-from .._base.log import Log
+from .._observe.log import Log
+from .._types.errors import RunError
+from .._types.json import Json
 from ..journal._store import Busy
 from ._public import json_response
 

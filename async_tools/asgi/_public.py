@@ -14,9 +14,9 @@ from sse_starlette import ServerSentEvent
 from starlette.responses import Response
 
 from .. import events
-from .._base.json import Json, scrub, snapshot
-from .._base.outcomes import as_plain
-from .._base.records import Result
+from .._types.json import Json, scrub, snapshot
+from .._types.outcomes import as_plain
+from .._types.records import Result
 
 _PLACE = ("round", "index", "call_id", "name")
 _CALL = (*_PLACE, "kind", "arguments", "status", "output", "started_at", "duration_ms")

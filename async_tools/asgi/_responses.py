@@ -14,7 +14,7 @@ from sse_starlette.sse import SendTimeoutError
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from .._base.json import Json
+from .._types.json import Json
 from ._problems import Problem
 from ._public import json_response, stream_event
 from ._traffic import beside

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from .._base.calls import Place
-from .._base.errors import RunError
-from .._base.records import Call, Result
+from .._types.calls import Place
+from .._types.errors import RunError
+from .._types.records import Call, Result
 from ..journal import Approval
 from ..journal._desk import Desk, RunSummary
 from ..journal._journal import BaseJournal

@@ -9,13 +9,13 @@ from typing import Any
 from starlette.requests import Request
 
 from .. import Runner
-from .._base.callbacks import call_back
-from .._base.calls import place_of
-from .._base.errors import RunError
-from .._base.json import Json, copied
-from .._base.log import Log
-from .._base.records import Edit, Pending, Result
+from .._observe.callbacks import call_back
+from .._observe.log import Log
 from .._seams import edited_arguments
+from .._types.calls import place_of
+from .._types.errors import RunError
+from .._types.json import Json, copied
+from .._types.records import Edit, Pending, Result
 from ..events import Event, RunEnded
 from ..journal import Approval
 from ..journal._desk import labelled

@@ -6,7 +6,7 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import Response
 
-from .._base.records import Result
+from .._types.records import Result
 from ._ag_ui import AgUi, AgUiBody
 from ._ai_sdk import AiSdk, AiSdkBody
 from ._bodies import read_body

@@ -7,7 +7,7 @@ from typing import Any
 
 import anyio
 
-from .._base.errors import first_leaf
+from .._types.errors import first_leaf
 from ._problems import Problem
 
 _CLOSING_SECONDS = 30

@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from async_tools import Call, Result, events
 
-from .._base.json import clip
+from .._types.json import clip
 from .safe_text import one_line, printable, redact, signature
 from .terminal import make_console, say
 

@@ -8,8 +8,8 @@ from typing import Any
 import async_tools as at
 from async_tools.journal import Approval
 
-from .._base.calls import left_waiting, place_of
 from .._seams import missing_tools
+from .._types.calls import left_waiting, place_of
 from . import endpoint, journals
 from .application import Application
 from .choice import choose_application

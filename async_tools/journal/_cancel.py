@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-from .._base.calls import place_of
-from .._base.json import Json
-from .._base.lease import Edited
-from .._base.outcomes import failure, outcome_unknown, telling_of_edit
-from .._base.progress import Ending
-from .._base.records import Call, Result
+from .._engine.lease import Edited
+from .._engine.progress import Ending
+from .._types.calls import place_of
+from .._types.json import Json
+from .._types.outcomes import failure, outcome_unknown, telling_of_edit
+from .._types.records import Call, Result
 from . import _requests
 from ._lease import let_go
 from ._leases import lock_run, read_run

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from .._base.calls import Place
-from .._base.json import Json
-from .._base.limits import require_positive
-from .._base.records import Call
+from .._types.calls import Place
+from .._types.json import Json
+from .._types.limits import require_positive
+from .._types.records import Call
 from ._format import dump, load
 from ._journal import STATUS, BaseJournal
 from ._label import labelled

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from .._base.json import Json
-from .._base.lease import Undecided
+from .._engine.lease import Undecided
+from .._types.json import Json
 from ._leases import read_run
 from ._reader import Stored, path_to, places_in
 from ._requests import IS_OPEN

@@ -6,14 +6,14 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from .._base.events import ResponseEnded
-from .._base.json import Json, clip, loads, scrub
-from .._base.lease import Edited, Verdict
-from .._base.limits import Limits
-from .._base.outcomes import as_plain
-from .._base.progress import Ending, Progress
-from .._base.records import Call
-from .._base.reply import Reply, text_of
+from .._engine.lease import Edited, Verdict
+from .._engine.progress import Ending, Progress
+from .._types.events import ResponseEnded
+from .._types.json import Json, clip, loads, scrub
+from .._types.limits import Limits
+from .._types.outcomes import as_plain
+from .._types.records import Call
+from .._types.reply import Reply, text_of
 
 PROGRESS = ("rounds", "offered", "response_id", "sent", "usage")
 CALL = ("call_id", "name", "arguments", "status", "output", "started_at", "duration_ms", "kind")

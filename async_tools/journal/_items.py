@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from hashlib import sha256
 from typing import Any
 
-from .._base.json import Json
+from .._types.json import Json
 from ._format import dump, load
 from ._store import Sql
 

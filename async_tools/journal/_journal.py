@@ -8,12 +8,12 @@ from typing import Any, Self
 
 import anyio
 
-from .._base.json import Json
-from .._base.lease import Revise, Undecided, Verdict
-from .._base.limits import require_positive
-from .._base.progress import Progress
-from .._base.records import Pending, Result
-from .._base.tasks import in_own_task
+from .._engine.lease import Revise, Undecided, Verdict
+from .._engine.progress import Progress
+from .._types.json import Json
+from .._types.limits import require_positive
+from .._types.records import Pending, Result
+from .._types.tasks import in_own_task
 from ._cancel import cancel
 from ._edits import undecided
 from ._format import load

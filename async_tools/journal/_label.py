@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from .._base.json import Json
+from .._types.json import Json
 
 
 class Label(NamedTuple):

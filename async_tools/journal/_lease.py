@@ -9,12 +9,12 @@ from uuid import uuid4
 
 import anyio
 
-from .._base.calls import place_of
-from .._base.errors import RunError
-from .._base.lease import Asked, Earlier, Intent
-from .._base.mask import mask_text
-from .._base.progress import Progress
-from .._base.records import Call, Result
+from .._engine.lease import Asked, Earlier, Intent
+from .._engine.progress import Progress
+from .._types.calls import place_of
+from .._types.errors import RunError
+from .._types.mask import mask_text
+from .._types.records import Call, Result
 from . import _requests
 from ._queue import Queue
 from ._reader import Stored, path_to, read

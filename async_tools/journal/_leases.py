@@ -6,10 +6,10 @@ from weakref import WeakSet
 
 import anyio
 
-from .._base.errors import RunError
-from .._base.json import Json, canonical, clip
-from .._base.lease import Revise, Verdict
-from .._base.progress import Progress
+from .._engine.lease import Revise, Verdict
+from .._engine.progress import Progress
+from .._types.errors import RunError
+from .._types.json import Json, canonical, clip
 from . import _requests
 from ._format import dump, dump_title
 from ._label import label_of

@@ -1,9 +1,9 @@
 """Move the runs of format 1, which kept each as one JSON text, into format 2's tables."""
 
-from .._base.json import Json
-from .._base.progress import Ending, Progress
-from .._base.records import Call
-from .._base.reply import Reply
+from .._engine.progress import Ending, Progress
+from .._types.json import Json
+from .._types.records import Call
+from .._types.reply import Reply
 from . import _requests
 from ._format import dump_title, load
 from ._store import THIS_RUN, Sql

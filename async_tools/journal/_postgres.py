@@ -1,4 +1,4 @@
-from .._base.limits import require_positive
+from .._types.limits import require_positive
 from ._journal import DAY, BaseJournal
 
 

@@ -4,8 +4,8 @@ from contextlib import asynccontextmanager
 
 import anyio
 
-from .._base.extras import needs_extra
-from .._base.json import Json
+from .._types.extras import needs_extra
+from .._types.json import Json
 from ._schema import FORMAT, migrate, stored_version
 from ._store import LONGEST_WAIT, CommitInDoubt, JournalError, Sql
 

@@ -15,7 +15,7 @@ import psycopg
 from psycopg.pq import TransactionStatus
 from psycopg_pool import AsyncConnectionPool
 
-from .._base.json import Json
+from .._types.json import Json
 from ._postgres_connection import Connection
 
 _WORDS = {

@@ -4,11 +4,11 @@ import sys
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from .._base.calls import Place, place_of, read_call
-from .._base.json import Json, copied
-from .._base.lease import Asked, Earlier, Intent
-from .._base.progress import Progress, Waiting
-from .._base.records import Call, Pending, Result
+from .._engine.lease import Asked, Earlier, Intent
+from .._engine.progress import Progress, Waiting
+from .._types.calls import Place, place_of, read_call
+from .._types.json import Json, copied
+from .._types.records import Call, Pending, Result
 from . import _items
 from ._format import load, load_call, load_progress, load_reply, load_responses, load_verdict
 from ._requests import IS_OVERDUE, LAPSED, LAPSED_OUTCOME

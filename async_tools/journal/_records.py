@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from .._base.records import Pending
+from .._types.records import Pending
 
 
 @dataclass(frozen=True)

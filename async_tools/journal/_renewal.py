@@ -4,8 +4,8 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from .._base.json import Json
-from .._base.log import Log
+from .._observe.log import Log
+from .._types.json import Json
 from ._store import THIS_RUN, JournalError, Store
 
 # A lease that has lapsed stays lapsed, even if nobody has taken the run.

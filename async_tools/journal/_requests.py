@@ -3,9 +3,9 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from .._base.json import Json
-from .._base.lease import Asked, Edited, Verdict
-from .._base.outcomes import failure
+from .._engine.lease import Asked, Edited, Verdict
+from .._types.json import Json
+from .._types.outcomes import failure
 from ._format import dump, dump_verdict, load, load_verdict
 from ._records import Approval
 from ._store import THIS_RUN, Sql

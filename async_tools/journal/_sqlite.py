@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager, suppress
 import aiosqlite
 import anyio
 
-from .._base.limits import require_positive
-from .._base.log import Log
+from .._observe.log import Log
+from .._types.limits import require_positive
 from ._journal import DAY, BaseJournal
 from ._schema import FORMAT, migrate, stored_version
 from ._sqlite_path import Location

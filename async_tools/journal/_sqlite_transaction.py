@@ -6,7 +6,7 @@ from typing import Any
 
 import aiosqlite
 
-from .._base.json import Json
+from .._types.json import Json
 
 # Without the cast, SQLite 3.40 compares it with a column as text, in a RETURNING clause.
 _NOW = "CAST((julianday('now') - 2440587.5) * 86400 AS REAL)"

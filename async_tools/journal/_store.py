@@ -3,8 +3,8 @@
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol
 
-from .._base.errors import RunError
-from .._base.json import Json
+from .._types.errors import RunError
+from .._types.json import Json
 
 THIS_RUN = "user_id = :user AND run_id = :run_id"
 LONGEST_WAIT = 2_000_000.0  # seconds, 23 days: both databases count milliseconds in 32 bits

@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
-from .._base.calls import Place, place_of
-from .._base.json import Json
-from .._base.lease import Asked, Intent
-from .._base.progress import Progress
-from .._base.records import Call
+from .._engine.lease import Asked, Intent
+from .._engine.progress import Progress
+from .._types.calls import Place, place_of
+from .._types.json import Json
+from .._types.records import Call
 from . import _items, _requests
 from ._format import dump, dump_call, dump_progress, dump_reply, dump_responses
 from ._reader import HERE, Stored, path_to

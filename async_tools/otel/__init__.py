@@ -3,8 +3,8 @@
 from functools import partial
 
 from .. import Executor
-from .._base.extras import needs_extra
 from .._seams import observe
+from .._types.extras import needs_extra
 
 with needs_extra("otel"):
     from opentelemetry import metrics, trace

@@ -6,10 +6,10 @@ That leaves out a secret too: it is a `SecretStr` or its mark, and never a `str`
 from functools import lru_cache
 from typing import Any
 
-from .._base.json import Json
-from .._base.mask import mask_text, printable
-from .._base.reply import Reply
 from .._seams import Tool
+from .._types.json import Json
+from .._types.mask import mask_text, printable
+from .._types.reply import Reply
 
 _FRACTIONS = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty")
 _TOKEN_LIMITS = ("max_output_tokens", "max_completion_tokens", "max_tokens")

@@ -7,8 +7,8 @@ from contextvars import Token
 
 from opentelemetry import context, metrics, trace
 
-from .._base.json import Json
-from .._base.log import Log
+from .._observe.log import Log
+from .._types.json import Json
 
 _SCHEMA_URL = "https://opentelemetry.io/schemas/1.41.0"
 _SECONDS = [0.01 * 2**power for power in range(14)]

@@ -8,14 +8,14 @@ from typing import Any
 import httpx2
 from opentelemetry import context, trace
 
-from .._base.errors import RunError
-from .._base.json import Json
-from .._base.log import Log
-from .._base.mask import mask_json, mask_output, mask_text, printable
-from .._base.observer import Observer
-from .._base.records import Call, Result
-from .._base.reply import Reply
+from .._observe.log import Log
+from .._observe.observer import Observer
 from .._seams import Tool
+from .._types.errors import RunError
+from .._types.json import Json
+from .._types.mask import mask_json, mask_output, mask_text, printable
+from .._types.records import Call, Result
+from .._types.reply import Reply
 from ._attributes import description, finish_reason, served_by, settings, text, token_counts
 from ._operation import Instruments, Operation
 

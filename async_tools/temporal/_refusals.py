@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._base.extras import needs_extra
+from .._types.extras import needs_extra
 
 with needs_extra("temporal"):
     from temporalio.api.workflowservice.v1 import (

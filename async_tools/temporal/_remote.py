@@ -11,12 +11,12 @@ from uuid import uuid4
 import anyio
 from pydantic_core import from_json, to_json
 
-from .._base.context import Context
-from .._base.extras import needs_extra
-from .._base.json import Json
-from .._base.limits import Limits, require_positive
-from .._base.outcomes import Outcome, failure, outcome_unknown, timed_out
 from .._seams import Tool, elsewhere, is_repeat
+from .._types.context import Context
+from .._types.extras import needs_extra
+from .._types.json import Json
+from .._types.limits import Limits, require_positive
+from .._types.outcomes import Outcome, failure, outcome_unknown, timed_out
 from ._refusals import Refused, is_refusal, reason, with_honest_refusals
 from ._wire import ACTIVITY, REQUEST, UNAVAILABLE, Request, kind_of, overflow, unavailable, unpack
 

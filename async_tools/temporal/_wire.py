@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
 
-from .._base.errors import Abort
-from .._base.json import Json, clip, scrub
-from .._base.outcomes import Outcome, failure, too_large
 from .._seams import Tool
+from .._types.errors import Abort
+from .._types.json import Json, clip, scrub
+from .._types.outcomes import Outcome, failure, too_large
 
 ACTIVITY = "async_tools.call.v1"
 UNAVAILABLE = "unavailable"

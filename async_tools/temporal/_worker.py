@@ -8,14 +8,14 @@ from typing import Any
 import anyio
 
 from .. import Executor
-from .._base.context import RemoteContext
-from .._base.errors import Abort
-from .._base.extras import needs_extra
-from .._base.limits import Limits
-from .._base.log import Log
-from .._base.outcomes import Outcome, timed_out
-from .._base.tasks import in_own_task
+from .._observe.log import Log
 from .._seams import Tool, run_here, tools_of
+from .._types.context import RemoteContext
+from .._types.errors import Abort
+from .._types.extras import needs_extra
+from .._types.limits import Limits
+from .._types.outcomes import Outcome, timed_out
+from .._types.tasks import in_own_task
 from ._wire import ACTIVITY, REQUEST, Request, kind_of, pack, pack_abort, unavailable
 
 with needs_extra("temporal"):

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from .._base.json import Json
+from .._types.json import Json
 from ._rules import argument_faults
 from ._schema_rules import schema_faults
 from ._script import finished

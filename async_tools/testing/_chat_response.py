@@ -2,7 +2,7 @@
 
 import json
 
-from .._base.json import Json
+from .._types.json import Json
 from ._events import Pace, Timed
 from ._script import CALLS
 from ._server import Answer

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from .._base.json import Json
+from .._types.json import Json
 from ._server import Answer
 
 Timed = Iterator[tuple[float, Json]]

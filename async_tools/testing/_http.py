@@ -9,7 +9,7 @@ import h11
 import httpx2
 from anyio.abc import SocketAttribute, SocketStream
 
-from .._base.errors import first_leaf
+from .._types.errors import first_leaf
 
 Handler = Callable[[httpx2.Request], Awaitable[httpx2.Response]]
 Upgrade = Callable[[SocketStream, bytes], Awaitable[None]]

@@ -5,7 +5,7 @@ from functools import partial
 import httpx2
 from openai import AsyncOpenAI
 
-from .._base.json import Json
+from .._types.json import Json
 from ._events import Pace
 from ._http import serve
 from ._routes import handle

@@ -7,7 +7,7 @@ from itertools import chain
 import anyio
 import httpx2
 
-from .._base.json import Json
+from .._types.json import Json
 from ._chat_request import chat_faults, chat_history
 from ._chat_response import chunks_of, completion
 from ._events import Pace, bursts, events_of, whole

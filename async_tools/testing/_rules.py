@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from .._base.json import Json
+from .._types.json import Json
 from ._schema_rules import schema_faults
 from ._script import CALLS, OUTPUTS
 

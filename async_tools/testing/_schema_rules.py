@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from .._base.json import Json
+from .._types.json import Json
 
 _NOT_IN_STRICT = ("allOf", "oneOf", "not", "if", "dependentRequired", "dependentSchemas")
 _MAX_LEVELS = 10

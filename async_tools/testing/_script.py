@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._base.json import Json
+from .._types.json import Json
 from ._steps import BROKEN, ERROR, USAGE, message, new_id
 
 Said = str | Json | Sequence[str | Json]

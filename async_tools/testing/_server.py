@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .._base.json import Json
+from .._types.json import Json
 from ._rules import faults, namespaces
 from ._script import CALLS, Played, Script, play, read_turn
 from ._steps import BROKEN, new_id

@@ -14,7 +14,7 @@ from websockets.http11 import Request
 from websockets.protocol import State
 from websockets.server import ServerProtocol
 
-from .._base.json import Json
+from .._types.json import Json
 from ._events import Pace, bursts, events_of
 from ._server import Refused, Server, invalid
 

@@ -4,7 +4,7 @@ import json
 from typing import Any
 from uuid import uuid4
 
-from .._base.json import Json
+from .._types.json import Json
 
 USAGE, BROKEN, ERROR = "script.usage", "script.broken", "script.error"
 

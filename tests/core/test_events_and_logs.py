@@ -8,7 +8,7 @@ import pytest
 import structlog
 
 import async_tools as at
-from async_tools._base.mask import mask_text
+from async_tools._types.mask import mask_text
 from async_tools.events import TextDelta
 from async_tools.testing import call
 from tests.support import execute, scripted_runner, statuses

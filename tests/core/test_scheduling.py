@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 import async_tools as at
-from async_tools._round import threads
+from async_tools._engine import threads
 from async_tools.events import RunEnded
 from async_tools.testing import call
 from tests.support import data, execute, scripted_runner, statuses, yes

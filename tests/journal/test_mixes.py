@@ -126,7 +126,7 @@ async def play_with(mix, journal):
 )
 @given(mixes)
 def test_any_mix_with_a_journal(address, monkeypatch, mix):
-    monkeypatch.setattr("async_tools._run.models._FIRST_DELAY", 0)
+    monkeypatch.setattr("async_tools._engine.models._FIRST_DELAY", 0)
     anyio.run(play, mix, address)
 
 
@@ -143,5 +143,5 @@ def test_any_mix_with_a_journal(address, monkeypatch, mix):
 def test_any_mix_without_one(backend, monkeypatch, mix):
     if backend == "trio":
         mix["wire"] = mix["wire"].replace("websocket", "http")
-    monkeypatch.setattr("async_tools._run.models._FIRST_DELAY", 0)
+    monkeypatch.setattr("async_tools._engine.models._FIRST_DELAY", 0)
     anyio.run(play, mix, None, backend=backend)

@@ -8,8 +8,8 @@ import pytest
 from pydantic import BaseModel, SecretStr
 
 import async_tools as at
-from async_tools._base.progress import Progress
-from async_tools._base.reply import Reply
+from async_tools._engine.progress import Progress
+from async_tools._types.reply import Reply
 from async_tools.journal import _format
 from async_tools.testing import call, custom_call
 from tests.journal.bank import Bank, credit, delegate, refund

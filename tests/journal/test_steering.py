@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 import async_tools as at
-from async_tools._round.run import Run
+from async_tools._engine.run import Run
 from async_tools.testing import call
 from tests.journal.world import approve_all
 from tests.support import scripted_runner, statuses, yes

@@ -50,7 +50,7 @@ class Trap:
 
         monkeypatch.setattr(asyncio.Handle, "_run", counted)
         monkeypatch.setattr(anyio, "move_on_after", noted)
-        monkeypatch.setattr("async_tools._run.models._FIRST_DELAY", 0)
+        monkeypatch.setattr("async_tools._engine.models._FIRST_DELAY", 0)
 
     async def interrupt(self, work, way, step, also=lambda: None):
         """Returns whether `work` had that many steps. With no `way`, there is only `also`."""

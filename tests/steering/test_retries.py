@@ -12,7 +12,7 @@ from tests.support import data, of_kind, scripted_runner, statuses, yes
 @pytest.fixture(autouse=True)
 def quick_back_off(monkeypatch, request):
     if "on_virtual_clock" not in request.fixturenames:
-        monkeypatch.setattr("async_tools._run.models._FIRST_DELAY", 0)
+        monkeypatch.setattr("async_tools._engine.models._FIRST_DELAY", 0)
 
 
 def world():

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 import async_tools as at
 from async_tools import wires
-from async_tools._model import chat
+from async_tools._wires.chat import wire as chat
 
 from .chat_server import END, ChatServer, chunk, completion, fragment, look, tool_call
 

@@ -266,7 +266,7 @@ async def test_the_first_token_is_the_first_that_says_something():
         times.append(time.perf_counter())
 
     times, steps = [], [chunk(role="assistant", content=""), note_the_time, chunk(content="Hi")]
-    with mock.patch("async_tools._model.chat_stream.time") as clock:
+    with mock.patch("async_tools._wires.chat.stream.time") as clock:
         clock.perf_counter = lambda: times[0]
         result = await ChatServer([*steps, chunk("stop")]).runner().run("?")
     assert 0 < result.responses[0].first_token_ms < result.responses[0].duration_ms

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import async_tools as at
-from async_tools._model.stream import StreamReader
+from async_tools._wires.responses.stream import StreamReader
 from async_tools.testing import call
 from tests.support import completed, done, message, streaming_runner, written, yes
 from tests.wires.server import events_of

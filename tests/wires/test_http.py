@@ -14,9 +14,9 @@ import pytest
 from openai.types.responses import ResponseOutputText
 
 import async_tools as at
-from async_tools._model import encoder
-from async_tools._model.http import Http
-from async_tools._model.wire import Request, WireError
+from async_tools._wires import encoder
+from async_tools._wires.responses.wire import Http
+from async_tools._wires.wire import Request, WireError
 from tests.support import Steps, client_for, completed, done, message, sse, streaming_runner, yes
 from tests.wires.server import Server, Shop, answer_for
 
@@ -170,7 +170,7 @@ async def chunked_server(connections):
 
 
 async def test_a_clean_connection_is_reused(monkeypatch):
-    monkeypatch.setattr("async_tools._model.exchange._GRACE", 60)
+    monkeypatch.setattr("async_tools._wires.exchange._GRACE", 60)
     connections = []
     async with chunked_server(connections) as url:
         async with openai.AsyncOpenAI(api_key="k", base_url=url) as client:

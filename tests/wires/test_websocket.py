@@ -201,7 +201,7 @@ async def test_a_refused_upgrade_gets_http_and_one_log_line(status, caplog):
 
 
 async def test_sockets_are_tried_again_after_a_refusal(monkeypatch):
-    monkeypatch.setattr("async_tools._model.pool._PAUSE", 0)
+    monkeypatch.setattr("async_tools._wires.websocket.pool._PAUSE", 0)
     server = Server(refusal=(503, "restarting"))
 
     def recover(ctx, call):
@@ -256,8 +256,8 @@ def test_a_wire_is_loaded_only_when_it_is_used():
         "wires.WebSocket; print(json.dumps([before, list(sys.modules)]))"
     )
     before, after = json.loads(subprocess.check_output([sys.executable, "-c", program]))
-    lazy = {"websockets", "async_tools._model.websocket"}
-    assert not {*lazy, "async_tools._model.chat"} & set(before)
+    lazy = {"websockets", "async_tools._wires.websocket.wire"}
+    assert not {*lazy, "async_tools._wires.chat.wire"} & set(before)
     assert lazy <= set(after)
 
 

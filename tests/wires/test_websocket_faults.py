@@ -248,7 +248,7 @@ async def test_a_cancelled_runs_lane_is_reused_only_once_it_has_drained(lanes):
 
 @pytest.mark.parametrize("overflows", [False, True])
 async def test_a_stuck_listener_holds_up_no_other_run(overflows, monkeypatch):
-    monkeypatch.setattr("async_tools._model.lanes._MAX_UNREAD", 50 if overflows else 500)
+    monkeypatch.setattr("async_tools._wires.websocket.lanes._MAX_UNREAD", 50 if overflows else 500)
     stuck, sent, go, shop = asyncio.Event(), asyncio.Event(), asyncio.Event(), Shop()
     delta = {"type": "response.output_text.delta", "delta": "."}
 

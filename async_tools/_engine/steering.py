@@ -1,0 +1,182 @@
+"""The seam before a round: what a hook may read and change. Nothing is copied until it asks."""
+
+import inspect
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from pydantic_core import to_json
+
+from .._types.calls import CALL_TYPES, OUTPUT_TYPES
+from .._types.context import Context
+from .._types.errors import Halt, RunError
+from .._types.json import Json, copied, plain_items
+from .._types.limits import require_positive
+from .._types.mask import mask_text
+from .._types.records import Call
+from .invoke import caught
+from .request import SERVER_STATE, body_fields, without_nulls
+from .run import Run
+
+BeforeRound = Callable[[Context[Any], "NextRound"], object]
+_MEMBERS = {
+    "number",
+    "usage",
+    "calls",
+    "request",
+    "tools",
+    "input",
+    "_progress",
+    "_fields",
+    "_items",
+    "_stopped",
+}
+
+
+class NextRound:
+    """A request that is about to go. Changes to `request`, `tools` and `input` are for it alone."""
+
+    def __init__(self, run: Run, fields: Json, items: list[Json]) -> None:
+        self.number = run.round
+        self.tools = list(run.progress.tools)
+        self._progress = run.progress
+        self._fields = fields
+        self._items = items
+        self._stopped: Halt | None = None
+
+    @cached_property
+    def usage(self) -> dict[str, Any]:
+        """The tokens that the run has used so far."""
+        usage: Json = copied(self._progress.usage)
+        return {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0} | usage
+
+    @cached_property
+    def calls(self) -> list[Call]:
+        """The run's calls so far."""
+        return [
+            replace(call, arguments=copied(call.arguments), output=copied(call.output))
+            for call in self._progress.calls
+        ]
+
+    @cached_property
+    def request(self) -> dict[str, Any]:
+        """The body's fields. Its `tools` are the hosted ones alone."""
+        return dict(copied(self._fields))
+
+    @cached_property
+    def input(self) -> list[Any]:
+        """The items to send."""
+        return list(copied(self._items))
+
+    def trim(self, *, max_bytes: int) -> None:
+        """Drop the oldest whole turns until the rest fit. Instructions and this turn stay."""
+        require_positive("max_bytes", max_bytes, whole=True)
+        if "input" in vars(self):
+            self.input = _trimmed(plain_items(self.input), max_bytes)
+        else:
+            self._items = _trimmed(self._items, max_bytes)
+
+    def stop(self, reason: str) -> None:
+        """End the run for good, with the status `stopped`, and send nothing."""
+        self._stopped = Halt("stopped", str(reason))
+
+
+async def steer(
+    run: Run, hooks: list[BeforeRound], fields: Json, items: list[Json]
+) -> tuple[Json, list[Json]]:
+    """The fields and items to send. The tools to send become `run.tools`."""
+    round, ctx = NextRound(run, fields, items), run.context()
+    try:
+        for hook in hooks:
+            said = hook(ctx, round)
+            while inspect.isawaitable(said):
+                said = await said
+            if round._stopped:
+                raise round._stopped
+        run.offer(_tools(round.tools, run.progress.tools))
+        touched = vars(round)
+        for name in touched.keys() - _MEMBERS:
+            raise AttributeError(f"round has no {name!r}; a body field goes in round.request")
+        new_fields = _fields(round.request, fields) if "request" in touched else fields
+        new_items = _items(round.input) if "input" in touched else round._items
+        if new_items is not items:
+            _require_pairs(new_items, items, run.progress.has_server_state)
+    except BaseException as raised:
+        error = await caught(raised, is_write=False)
+        message = f"before_round failed: {type(error).__name__}: {mask_text(str(error))}"
+        raise RunError(message, code="hook") from error
+    return new_fields, new_items
+
+
+def _tools(names: Iterable[str], own: dict[str, Json]) -> list[str] | None:
+    if isinstance(names, str):
+        raise TypeError(f"round.tools is a list of names: write [{names!r}]")
+    chosen = list(names)
+    for name in chosen:
+        if not isinstance(name, str) or name not in own:
+            raise ValueError(f"round.tools has {name!r}, but this run's tools are {list(own)}")
+    return None if chosen == list(own) else list(dict.fromkeys(chosen))
+
+
+def _fields(changed: Json, before: Json) -> Json:
+    fields = without_nulls(body_fields(changed, shared=False))
+    for name in SERVER_STATE:
+        if fields.get(name) != before.get(name):
+            raise ValueError(f"round.request cannot change {name!r}: pass it to run()")
+    if not fields.get("model"):
+        raise ValueError("round.request has no 'model'")
+    return fields
+
+
+def _items(changed: object) -> list[Json]:
+    if not isinstance(changed, list | tuple):
+        raise TypeError(f"round.input is a list of items, not a {type(changed).__name__}")
+    return plain_items(changed)
+
+
+def _require_pairs(items: list[Json], before: list[Json], has_server_state: bool) -> None:
+    calls, outputs = _unpaired(items)
+    if calls or outputs or has_server_state:
+        calls_before, outputs_before = _unpaired(before)
+        owed = outputs_before - outputs if has_server_state else Counter()
+        for call_id in (calls - calls_before) + (outputs - outputs_before) + owed:
+            raise ValueError(f"round.input parts the call {call_id!r} from its output")
+
+
+def _unpaired(items: list[Json]) -> tuple[Counter[object], Counter[object]]:
+    """The calls that no output follows, and the outputs that follow no call."""
+    calls: Counter[object] = Counter()
+    outputs: Counter[object] = Counter()
+    for item in items:
+        kind, call_id = item.get("type"), item.get("call_id")
+        if kind in CALL_TYPES:
+            calls[call_id] += 1
+        elif kind in OUTPUT_TYPES and calls[call_id]:
+            calls[call_id] -= 1
+        elif kind in OUTPUT_TYPES:
+            outputs[call_id] += 1
+    return +calls, outputs
+
+
+def _trimmed(items: list[Json], max_bytes: int) -> list[Json]:
+    """A turn begins with what the user says. Only the turns that stay are measured."""
+    roles = [item.get("role") for item in items]
+    starts = [n for n, role in enumerate(roles) if role == "user" and roles[n - 1 : n] != ["user"]]
+    if not starts:
+        return items
+    # Outputs before the first turn answer calls that only the server has.
+    owed = _unpaired(items[: starts[0]])[1]
+    pinned = {
+        n
+        for n, role in enumerate(roles)
+        if role in ("system", "developer") or (owed and n < starts[0])
+    }
+    room, cut = max_bytes - 1 - sum(len(to_json(items[n])) + 1 for n in pinned), len(items)
+    for start in [*reversed(starts), 0]:
+        room -= sum(len(to_json(items[n])) + 1 for n in range(start, cut) if n not in pinned)
+        if room < 0 and cut < len(items):
+            break
+        cut = start
+    return [items[n] for n in sorted(pinned) if n < cut] + items[cut:] if cut else items

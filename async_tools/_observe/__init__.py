@@ -1,0 +1,1 @@
+"""Observers: the delivery of events, and logs."""

@@ -1,0 +1,144 @@
+"""The observer behind `on_event`. Each event holds copies, so a listener can change nothing."""
+
+import threading
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import Any
+
+import anyio.lowlevel
+
+from .._observe.callbacks import call_back
+from .._types import events
+from .._types.json import copied
+from .._types.records import Call, Result
+from .log import Log
+from .observer import Observer
+
+Listener = Callable[[events.Event], object]
+
+_GRACE_SECONDS = 5
+_MAX_EMITTED = 1000
+
+
+class Outbox(Observer):
+    """Delivers events in order from one task, so that cancelling a call loses none of them."""
+
+    def __init__(self, listener: Listener, log: Log) -> None:
+        self.has_shown = False
+        """Whether the listener has been sent text or a call of the latest request."""
+        self._listener = listener
+        self._log = log
+        # An anyio.Event is someone's wait for all before it. A deque stands for its oldest event.
+        self._queue: deque[events.Event | anyio.Event | deque[events.Event]] = deque()
+        self._emitted: dict[int, deque[events.Event]] = {}
+        self._emitting = threading.Lock()
+        self._wanted = anyio.Event()
+        self._thread = threading.get_ident()
+        self._loop: Any = anyio.lowlevel.current_token().native_token
+
+    def round_started(self, round: int) -> None:
+        self._queue.append(events.RoundStarted(round))
+
+    def request_started(self, *request: object) -> None:
+        self.has_shown = False
+
+    def text(self, round: int, text: str) -> None:
+        self._show(events.TextDelta(round, text))
+
+    def reasoning(self, round: int, text: str) -> None:
+        self._show(events.ReasoningDelta(round, text))
+
+    def response_ended(self, response: events.ResponseEnded) -> None:
+        self._queue.append(replace(response, usage=copied(response.usage)))
+
+    def round_discarded(self, round: int, reason: str) -> None:
+        self._queue.append(events.RoundDiscarded(round, reason))
+
+    def call_started(self, call: Call) -> None:
+        self._show(events.CallStarted(*_where(call), copied(call.arguments)))
+
+    def emitted(self, call: Call, data: object) -> None:
+        event = events.CallEmitted(*_where(call), copied(data))
+        with self._emitting:
+            if call.status != "pending":
+                return
+            waiting = self._emitted.setdefault(id(call), deque(maxlen=_MAX_EMITTED))
+            if len(waiting) < _MAX_EMITTED:
+                self._queue.append(waiting)
+            waiting.append(event)
+            if len(waiting) > 1:
+                return  # the first has woken the deliverer
+        if threading.get_ident() == self._thread:
+            self._wake()
+        else:  # anyio's own way in from a thread waits for the event loop
+            loop = self._loop
+            (getattr(loop, "call_soon_threadsafe", None) or loop.run_sync_soon)(self._wake)
+
+    def call_ended(self, call: Call, error: BaseException | None) -> None:
+        ending = call.status, copied(call.output), call.duration_ms, copied(call.arguments)
+        with self._emitting:
+            self._emitted.pop(id(call), None)
+            self._show(events.CallEnded(*_where(call), *ending))
+
+    def excess_refused(self, calls: list[Call]) -> None:
+        for call in calls:
+            self.call_ended(call, None)
+
+    def run_ended(self, result: Result[Any], error: BaseException | None) -> None:
+        self._queue.append(events.RunEnded(result))
+
+    async def flush(self) -> None:
+        """Wait until the listener has had the events so far."""
+        if self._queue:
+            self._queue.append(reached := anyio.Event())
+            self._wake()
+            await reached.wait()
+
+    @asynccontextmanager
+    async def delivering(self, clock: anyio.CancelScope) -> AsyncIterator[None]:
+        """Delivers the rest even when cancelled, but a stuck listener cannot outlast `clock`."""
+        scope = anyio.CancelScope(shield=True)
+        async with anyio.create_task_group() as group:
+            group.start_soon(self._deliver, scope)
+            try:
+                yield
+                with anyio.CancelScope(deadline=clock.deadline):
+                    await self.flush()
+            finally:
+                with anyio.move_on_after(_GRACE_SECONDS, shield=True):
+                    await self.flush()
+                scope.cancel()
+
+    def _show(self, event: events.Event) -> None:
+        self.has_shown = True
+        self._queue.append(event)
+
+    def _wake(self) -> None:
+        self._wanted.set()
+
+    async def _deliver(self, scope: anyio.CancelScope) -> None:
+        with scope:
+            while True:
+                await self._wanted.wait()
+                # A listener that outlives its cancellation gets no more.
+                while self._queue and not scope.cancel_called:
+                    await self._hand_over(self._queue[0])
+                    self._queue.popleft()
+                self._wanted = anyio.Event()
+
+    async def _hand_over(self, event: events.Event | anyio.Event | deque[events.Event]) -> None:
+        if isinstance(event, anyio.Event):
+            event.set()
+        elif isinstance(event, deque):
+            with self._emitting:
+                oldest = event.popleft()
+            await call_back(self._log, "listener", self._listener, oldest)
+            await anyio.lowlevel.checkpoint()  # a thread can emit as fast as this delivers
+        else:
+            await call_back(self._log, "listener", self._listener, event)
+
+
+def _where(call: Call) -> tuple[int, int, str, str]:
+    return call.round, call.index, call.call_id, call.name

@@ -1,1 +1,0 @@
-"""The loop: ask, answer, repeat."""

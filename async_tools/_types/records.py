@@ -1,0 +1,99 @@
+"""The records that a caller gets back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic
+
+from pydantic_core import to_jsonable_python
+from typing_extensions import TypeVar
+
+from .._wires.chat.messages import chat_messages
+from .._wires.chat.servers import Server
+
+Output = TypeVar("Output", default=Any)
+
+
+@dataclass(slots=True)
+class Call:
+    """One function call and what became of it."""
+
+    call_id: str
+    name: str
+    round: int
+    index: int
+    arguments: dict[str, Any] = field(default_factory=dict)
+    status: str = "pending"
+    """`ok` or an error code, once the call has ended."""
+    output: str | list[dict[str, Any]] = ""
+    started_at: float | None = None
+    """Unix time; None if the tool never started."""
+    duration_ms: float = 0.0
+    kind: str = field(default="", compare=False)
+    """`read`, `batch` or `write`; empty for an unknown tool."""
+
+
+@dataclass(frozen=True, slots=True)
+class Pending:
+    """A write that waits for a decision."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    """A decision: yes, with these arguments replaced."""
+
+    arguments: Mapping[str, Any]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.arguments, Mapping):
+            raise TypeError('Edit takes the arguments to replace, as in Edit({"amount": 20})')
+        object.__setattr__(self, "arguments", to_jsonable_python(dict(self.arguments)))
+
+
+@dataclass(slots=True)
+class Round:
+    """The answer to one response."""
+
+    outputs: list[Any]
+    items: list[Any]
+    """The response's items as they are to be replayed, then the outputs."""
+    calls: list[Call]
+    final: Call | None = None
+    """The first call of a `final` tool that succeeded."""
+
+    @property
+    def messages(self) -> list[Any]:
+        """`items` for Chat Completions: the assistant's message, then the tools'."""
+        return chat_messages(self.items, Server())
+
+
+@dataclass(kw_only=True)
+class Result(Generic[Output]):
+    """A run, as far as it got."""
+
+    status: str
+    text: str = ""
+    items: list[Any] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    usage: dict[str, Any] = field(default_factory=dict)
+    run_id: str = ""
+    response_id: str | None = None
+    pending: list[Pending] = field(default_factory=list)
+    reason: str | None = None
+    """Why the status is not `completed`, where there is more to say."""
+    output: Output | None = None
+    state: dict[str, Any] = field(default_factory=dict)
+    responses: list[Any] = field(default_factory=list)
+    """The `ResponseEnded` event of each response."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as plain JSON."""
+        from .outcomes import as_plain  # which needs these records
+
+        rest = replace(self, output=None)
+        plain: dict[str, Any] = to_jsonable_python(rest, inf_nan_mode="null")
+        plain["output"] = as_plain(self.output)
+        return plain

@@ -1,0 +1,1 @@
+"""The Chat Completions wire, and the translation to and from it."""
