@@ -1,4 +1,8 @@
-"""A span with its measurements. All that a tracer or a meter raises stops here."""
+"""An operation: the span of a run, a request or a call, together with its measurements.
+
+Every use of the application's tracer and meter is in this module, and each is guarded on its own.
+If one raises, the failure is logged, the run goes on, and the span still ends.
+"""
 
 import time
 from collections.abc import Iterator
@@ -15,6 +19,8 @@ _SECONDS = [0.01 * 2**power for power in range(14)]
 
 
 class Instruments:
+    """The tracer and the histograms that all the runs of one executor share."""
+
     def __init__(
         self, tracers: trace.TracerProvider | None, meters: metrics.MeterProvider | None
     ) -> None:
@@ -43,7 +49,11 @@ class Instruments:
 
 
 class Operation:
-    """Labels go on the span and on its metrics, so they must have few distinct values."""
+    """A span that starts when this object is made, and ends in `ending`.
+
+    Attributes go on the span alone. Labels go on its metrics too, where each distinct value makes a
+    new time series, so a label must have few distinct values.
+    """
 
     def __init__(
         self,
@@ -55,7 +65,7 @@ class Operation:
         labels: Json,
     ) -> None:
         self._instruments, self._log = instruments, log
-        self._labels = _known(
+        self._labels = _without_none(
             {"gen_ai.operation.name": operation, "gen_ai.provider.name": "openai", **labels}
         )
         self._token: Token[context.Context] | None = None
@@ -69,24 +79,24 @@ class Operation:
             self.context = trace.set_span_in_context(self.span, parent)
         self.began = time.perf_counter()
 
-    def note(self, attributes: Json) -> None:
+    def set_attributes(self, attributes: Json) -> None:
         with self._guard():
-            self.span.set_attributes(_known(attributes))
+            self.span.set_attributes(_without_none(attributes))
 
-    def label(self, labels: Json) -> None:
-        self._labels = {**self._labels, **_known(labels)}
-        self.note(labels)
+    def set_labels(self, labels: Json) -> None:
+        self._labels = {**self._labels, **_without_none(labels)}
+        self.set_attributes(labels)
 
-    def event(self, name: str, attributes: Json) -> None:
+    def add_event(self, name: str, attributes: Json) -> None:
         with self._guard():
-            self.span.add_event(name, _known(attributes))
+            self.span.add_event(name, _without_none(attributes))
 
-    def link(self, other: "Operation") -> None:
+    def link_to(self, other: "Operation") -> None:
         with self._guard():
             self.span.add_link(other.span.get_span_context())
 
     def fail(self, error_type: str, description: str | None = None) -> None:
-        self.label({"error.type": error_type})
+        self.set_labels({"error.type": error_type})
         with self._guard():
             self.span.set_status(trace.StatusCode.ERROR, description)
 
@@ -96,13 +106,13 @@ class Operation:
         with self._guard():
             histogram.record(amount, self._labels | (labels or {}), self.context)
 
-    def enter(self) -> None:
-        """Spans opened in this task nest under this one, until it ends. End it in this task."""
+    def make_current(self) -> None:
+        """Nest this task's new spans under this one. The same task must then end it."""
         self._token = context.attach(self.context)
 
     @contextmanager
     def ending(self) -> Iterator[None]:
-        """For the last notes. The span ends whatever becomes of them."""
+        """End the span after a block that sets its last attributes, even if the block raises."""
         with self._guard():
             yield
         if self._token:
@@ -119,5 +129,5 @@ class Operation:
             self._log.failure("observer_failed", error)
 
 
-def _known(attributes: Json) -> Json:
+def _without_none(attributes: Json) -> Json:
     return {name: value for name, value in attributes.items() if value is not None}

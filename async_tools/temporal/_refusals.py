@@ -1,4 +1,12 @@
-"""Telling a call that the server refused from one that it may have accepted."""
+"""Tells a call that the server refused from one that it may have accepted.
+
+A refusal proves that nothing ran, but only if it answers the first attempt to start the activity.
+Temporal's SDK retries a start whose answer was lost, and reports the last attempt alone. So a write
+could be accepted, be refused on the retry, and be reported as if nothing had changed.
+
+The SDK has no option for this. `with_honest_refusals` therefore wraps the client's service, so that
+the first attempt is made on its own and a refusal of a later one is never what is raised.
+"""
 
 from typing import Any
 
@@ -21,13 +29,14 @@ _REFUSALS = {
     RPCStatusCode.UNIMPLEMENTED: "has standalone activities switched off",
     RPCStatusCode.FAILED_PRECONDITION: "is not taking calls in this application's namespace",
 }
-# The server retries within itself too, so a limit can be met after the call was accepted.
+# Meeting a limit is no refusal. The server retries within itself too, so it can report a limit
+# after it has accepted the call.
 _REASONS = {**_REFUSALS, RPCStatusCode.RESOURCE_EXHAUSTED: "is over a limit of rate or size"}
 _FINAL = {*_REFUSALS, RPCStatusCode.ALREADY_EXISTS}
 
 
 class Refused(Exception):
-    """The only attempt to start an activity was refused. Its cause is the server's answer."""
+    """The only attempt to start an activity was refused. `__cause__` is the server's answer."""
 
 
 def is_refusal(error: RPCError) -> bool:
@@ -40,12 +49,9 @@ def reason(error: BaseException | None) -> str:
 
 
 def with_honest_refusals(client: Client) -> Client:
-    """The same client, except that a start ends in a refusal only if it was the first attempt.
-
-    The SDK retries a start whose answer was lost, and reports the last attempt alone.
-    """
+    """The same client, except that a start raises a refusal only from its first attempt."""
     config = client.config(active_config=True)
-    config["plugins"] = []  # they have made their changes to it
+    config["plugins"] = []  # The active configuration already has their changes.
     return _Client(**config)
 
 
@@ -71,7 +77,8 @@ class _Service:
         except RPCError as first:
             if first.status in _FINAL:
                 raise
-            try:  # with the same request id, so that the server starts it once
+            try:
+                # The request keeps its id, so the server starts the activity at most once.
                 return await start(request, retry=retry, **options)
             except RPCError as last:
                 if is_refusal(last):

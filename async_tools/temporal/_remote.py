@@ -1,4 +1,9 @@
-"""The executor's side: send calls as one activity, and make outcomes of whatever comes back."""
+"""The executor's side: sends calls as one activity, and makes outcomes of whatever comes back.
+
+A write's activity is named after its idempotency key, which a journal keeps. A write that is sent
+again after a resume thus meets its earlier activity, and joins it or takes its result. The
+functions at the end turn each kind of failure into an outcome; docs/scaling.md has them as a table.
+"""
 
 import time
 from collections.abc import Callable
@@ -17,8 +22,17 @@ from .._types.extras import needs_extra
 from .._types.json import Json
 from .._types.limits import Limits, require_positive
 from .._types.outcomes import Outcome, failure, outcome_unknown, timed_out
+from ._payloads import (
+    ACTIVITY,
+    REQUEST,
+    UNAVAILABLE,
+    Request,
+    kind_of,
+    overflow,
+    unavailable,
+    unpack,
+)
 from ._refusals import Refused, is_refusal, reason, with_honest_refusals
-from ._wire import ACTIVITY, REQUEST, UNAVAILABLE, Request, kind_of, overflow, unavailable, unpack
 
 with needs_extra("temporal"):
     from temporalio import exceptions
@@ -28,11 +42,12 @@ with needs_extra("temporal"):
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_YEAR = 365 * 86_400.0  # Temporal has no infinite timeout
-_MIN_PAYLOAD_BYTES = 65_536  # any failure's output fits
-# Less than the whole timeout, so that "no worker" is known before the call's time is up.
+_YEAR = 365 * 86_400.0  # Temporal has no infinite timeout.
+_MIN_PAYLOAD_BYTES = 65_536  # The output of any failure fits in this.
+# A call waits for a worker for only this share of its timeout. That way we learn that it never
+# started before its time is up, when a write's outcome would be unknown.
 _SHARE_FOR_WAITING = 0.8
-# Bounded, because a call that kills its worker would kill them all in turn.
+# Retries are bounded, because a call that kills its worker would kill them all in turn.
 _RETRY = RetryPolicy(initial_interval=timedelta(seconds=0.1), maximum_attempts=3)
 _ONCE = RetryPolicy(maximum_attempts=1)
 
@@ -45,10 +60,22 @@ def remote(
     heartbeat_timeout: float = 5,
     max_payload_bytes: int = 2_000_000,
 ) -> F:
-    """The same tool, run by the workers of `task_queue`.
+    """Make a stand-in for a tool, whose calls run on Temporal workers.
 
-    A worker that is silent for `heartbeat_timeout` seconds counts as dead. `max_payload_bytes`
-    must be a little under the server's limit, which is 2 MiB by default.
+    Args:
+        tool: A declared tool. Its function is never called in this process.
+        client: A connected Temporal client.
+        task_queue: The queue whose workers have the tool.
+        heartbeat_timeout: A worker that is silent for this many seconds counts as dead.
+        max_payload_bytes: The most that is sent each way. Keep it a little under the server's
+            limit, which is 2 MiB by default.
+
+    Returns:
+        A tool with the same name, kind and parameters, to give to an `Executor`.
+
+    Raises:
+        TypeError: If `client` is not a Temporal client.
+        ValueError: If `task_queue` is empty, or a limit is too small.
     """
     if not isinstance(client, Client):
         raise TypeError(f"client must be a temporalio Client, not {type(client).__name__}")
@@ -105,10 +132,12 @@ class _Sender:
         except Refused as error:
             ending = outcome_unknown if is_repeat(ctx) else _nothing_changed
             return [ending(reason(error.__cause__), error)] * len(request.calls)
-        except (RPCError, RuntimeError) as error:  # the second from a client that connects lazily
+        except (RPCError, RuntimeError) as error:
+            # A client that connects lazily raises RuntimeError when it cannot connect.
             return [_lost(tool, reason(error), error)] * len(request.calls)
         except anyio.get_cancelled_exc_class():
-            # A started write goes on, as it does locally; at the deadline a worker stops by itself.
+            # Only a read is cancelled on the worker: a started write goes on, as it does locally.
+            # At the deadline there is no need, because the worker stops by itself.
             if tool.kind != "write" and time.time() < request.deadline - 0.01:
                 with anyio.move_on_after(1, shield=True), suppress(RPCError, RuntimeError):
                     await self.client.get_activity_handle(activity_id).cancel()
@@ -128,7 +157,6 @@ class _Sender:
                 schedule_to_start_timeout=timedelta(seconds=request.timeout * _SHARE_FOR_WAITING),
                 heartbeat_timeout=timedelta(seconds=self.heartbeat_timeout),
                 retry_policy=_RETRY if may_repeat else _ONCE,
-                # A resumed write has its earlier id: it joins that attempt, or takes its result.
                 id_conflict_policy=ActivityIDConflictPolicy.USE_EXISTING,
                 id_reuse_policy=(
                     reuse.ALLOW_DUPLICATE_FAILED_ONLY if may_repeat else reuse.REJECT_DUPLICATE
@@ -145,6 +173,7 @@ class _Sender:
 
 
 def _received(tool: Tool, outcome: Outcome, activity_id: str) -> Outcome:
+    """A worker's outcome. A failure gets an error that points the log to the worker's log."""
     if outcome.status not in (UNAVAILABLE, "internal_error", "outcome_unknown"):
         return outcome
     error = RuntimeError(f"activity {activity_id} failed; its worker's log has the cause")
@@ -154,6 +183,7 @@ def _received(tool: Tool, outcome: Outcome, activity_id: str) -> Outcome:
 
 
 def _failed(tool: Tool, request: Request, error: ActivityFailureError) -> Outcome:
+    """The outcome of an activity on which Temporal gave up."""
     expired = error.cause.type if isinstance(error.cause, exceptions.TimeoutError) else None
     if expired == exceptions.TimeoutType.SCHEDULE_TO_START:
         return _not_started(tool, "No worker was free to take the call.", error)
@@ -163,7 +193,7 @@ def _failed(tool: Tool, request: Request, error: ActivityFailureError) -> Outcom
 
 
 def _not_started(tool: Tool, why: str, error: BaseException) -> Outcome:
-    """That is known of this attempt alone, and an idempotent write may have had an earlier one."""
+    """This attempt never started, but an idempotent write may have had an earlier one that did."""
     return outcome_unknown(why, error) if tool.idempotent else _nothing_changed(why, error)
 
 
@@ -172,4 +202,5 @@ def _nothing_changed(why: str, error: BaseException) -> Outcome:
 
 
 def _lost(tool: Tool, why: str, error: BaseException) -> Outcome:
+    """The call may or may not have run, which matters only for a write."""
     return outcome_unknown(why, error) if tool.kind == "write" else unavailable(why, error)

@@ -1,4 +1,8 @@
-"""The worker's side: one activity, which runs any of its tools as an executor would."""
+"""The worker's side: one activity, which runs any of the worker's tools as an executor would.
+
+Whatever a tool does, the activity itself succeeds and carries the outcome as its result. Temporal
+therefore retries only when a worker has died or stalled, and never stores a traceback.
+"""
 
 import time
 from collections.abc import Callable, Iterable
@@ -16,14 +20,14 @@ from .._types.extras import needs_extra
 from .._types.limits import Limits
 from .._types.outcomes import Outcome, timed_out
 from .._types.tasks import in_own_task
-from ._wire import ACTIVITY, REQUEST, Request, kind_of, pack, pack_abort, unavailable
+from ._payloads import ACTIVITY, REQUEST, Request, kind_of, pack, pack_abort, unavailable
 
 with needs_extra("temporal"):
     from temporalio import activity
     from temporalio.client import Client
     from temporalio.worker import Worker
 
-_HEARTBEAT = timedelta(seconds=1)  # a cancellation arrives as the answer to a heartbeat
+_HEARTBEAT = timedelta(seconds=1)  # A cancellation arrives as the answer to a heartbeat.
 
 
 def worker(
@@ -34,40 +38,51 @@ def worker(
     deps: Any = None,
     **options: Any,
 ) -> Worker:
-    """A Temporal worker for these tools. `options` go to `temporalio.worker.Worker`."""
+    """Make a Temporal worker that runs these tools for executors that use `remote`.
+
+    Args:
+        client: A connected Temporal client.
+        tools: The declared tools. Each needs the name, kind and parameters of its stand-in.
+        task_queue: The queue from which to take calls.
+        deps: What the tools get as `ctx.deps`. The executor's `deps` do not travel.
+        **options: Passed to `temporalio.worker.Worker`, such as `max_concurrent_activities`.
+
+    Returns:
+        A worker that has not started. Await its `run()`, or use it in `async with`.
+    """
     by_name = tools_of(Executor(tools))
 
     @activity.defn(name=ACTIVITY)
     async def call(payload: bytes) -> bytes:
         request = REQUEST.validate_json(payload)
-        return await in_own_task(lambda: _attend(by_name.get(request.tool), request, deps))
+        return await in_own_task(lambda: _run_activity(by_name.get(request.tool), request, deps))
 
     defaults: dict[str, Any] = {
-        # Temporal would cancel started calls at once. Each has a timeout of its own to end it.
+        # By default a shutdown cancels started calls. Let each end, or reach its own timeout.
         "graceful_shutdown_timeout": timedelta(days=365),
         "max_heartbeat_throttle_interval": _HEARTBEAT,
     }
     return Worker(client, task_queue=task_queue, activities=[call], **{**defaults, **options})
 
 
-async def _attend(tool: Tool | None, request: Request, deps: Any) -> bytes:
+async def _run_activity(tool: Tool | None, request: Request, deps: Any) -> bytes:
     is_write = tool is not None and tool.kind == "write"
     # A started write is never cut short, not even when Temporal has given up on this worker.
     with anyio.CancelScope(shield=is_write):
         async with anyio.create_task_group() as group:
             group.start_soon(_send_heartbeats)
             try:
-                outcomes = await _answer(tool, request, deps)
-                _log([outcome.error for outcome in outcomes])
+                outcomes = await _outcomes(tool, request, deps)
+                _log_errors([outcome.error for outcome in outcomes])
                 payload = pack(outcomes, request.max_payload_bytes, is_write=is_write)
             except Abort as error:
-                _log([error])
+                _log_errors([error])
                 payload = pack_abort(error)
             group.cancel_scope.cancel()
     return payload
 
 
-async def _answer(tool: Tool | None, request: Request, deps: Any) -> list[Outcome]:
+async def _outcomes(tool: Tool | None, request: Request, deps: Any) -> list[Outcome]:
     remaining = request.deadline - time.time()
     if tool is None:
         why = f"The worker has no tool {request.tool!r}."
@@ -89,14 +104,14 @@ async def _run(tool: Tool, request: Request, deps: Any) -> list[Outcome]:
 
 
 async def _send_heartbeats() -> None:
-    """The first waits too, so that a short call sends none."""
+    """Beat until cancelled. It waits before the first beat, so a short call sends none."""
     interval = min(_HEARTBEAT, (activity.info().heartbeat_timeout or _HEARTBEAT) / 4)
     while True:
         await anyio.sleep(interval.total_seconds())
         activity.heartbeat()
 
 
-def _log(errors: list[BaseException | None]) -> None:
-    """Tracebacks stop here. The executor's log names the activity, which is this log's `run_id`."""
+def _log_errors(errors: list[BaseException | None]) -> None:
+    """Log each distinct error under the activity's id, which the executor's log names too."""
     for error in {id(error): error for error in errors if error is not None}.values():
         Log(activity.info().activity_id).failure("tool_failed", error)

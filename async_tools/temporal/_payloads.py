@@ -1,4 +1,13 @@
-"""What travels between an executor and a worker. It goes as bytes, so that its size is known."""
+"""What travels between an executor and a worker.
+
+Both directions travel as bytes that are encoded here, so their size is known before the server can
+refuse them. A request is JSON. An answer is a line for each call, of its status, a space and its
+output; outputs are JSON already, and quoting them inside more JSON would swell them. If the tool
+raised `Abort`, the answer is instead the word "abort" and the message.
+
+Executors and workers of different versions meet during a deploy, so a change to either format needs
+a new name in `ACTIVITY`.
+"""
 
 from dataclasses import dataclass
 
@@ -14,7 +23,7 @@ ACTIVITY = "async_tools.call.v1"
 UNAVAILABLE = "unavailable"
 
 _ABORT = b"abort "
-_STAND_IN_BYTES = 256  # room for the output that takes the place of one that is too large
+_STAND_IN_BYTES = 256  # Enough for the output that replaces one that is too large.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +44,7 @@ REQUEST = TypeAdapter(Request)
 
 
 def kind_of(tool: Tool) -> str:
-    """Both sides must agree on it: it decides whether a call may be tried again."""
+    """The kind on which both sides must agree, since it decides whether a call may be retried."""
     return "idempotent write" if tool.idempotent else tool.kind
 
 
@@ -44,7 +53,10 @@ def unavailable(why: str, error: BaseException | None = None) -> Outcome:
 
 
 def overflow(sizes: list[int], room: int, *, stand_in: int = 0) -> set[int]:
-    """The fewest positions to leave out so that the rest fit: the largest go first."""
+    """The fewest positions to leave out, largest first, so that the rest fit in `room`.
+
+    Each one that is left out still takes `stand_in` bytes, for what replaces it.
+    """
     excess, left_out = sum(sizes) - room, set()
     for index in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
         if excess <= 0 or sizes[index] <= stand_in:
@@ -55,7 +67,7 @@ def overflow(sizes: list[int], room: int, *, stand_in: int = 0) -> set[int]:
 
 
 def pack(outcomes: list[Outcome], limit: int, *, is_write: bool) -> bytes:
-    """A line for each call. Outputs are JSON already, and quoting them again would swell them."""
+    """Encode a worker's answer, with the largest outputs replaced if it would pass `limit`."""
     lines = [_line(outcome) for outcome in outcomes]
     for index in overflow([len(line) for line in lines], limit, stand_in=_STAND_IN_BYTES):
         if len(lines[index]) > limit:
@@ -74,7 +86,7 @@ def pack_abort(error: Abort) -> bytes:
 
 
 def unpack(payload: bytes) -> list[Outcome]:
-    """Raises `Abort` if the tool did."""
+    """Decode a worker's answer. Raises `Abort` if the tool did."""
     if payload.startswith(_ABORT):
         raise Abort(from_json(payload.removeprefix(_ABORT)))
     pairs = (line.split(b" ", 1) for line in payload.splitlines())
