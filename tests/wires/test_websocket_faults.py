@@ -1,6 +1,7 @@
 """Sockets that close, age, forget and babble, and runs that are cancelled or stuck."""
 
 import asyncio
+import json
 import logging
 import math
 import random
@@ -9,6 +10,7 @@ from contextlib import suppress
 
 import openai
 import pytest
+from websockets.exceptions import ConnectionClosed
 
 import async_tools as at
 from async_tools.testing import call
@@ -44,6 +46,11 @@ async def fails(server, client=None, limits=None, **options):
         assert shop.paid == []
         assert (await shop.runner(wire).run("bob", approve=yes)).text == answer_for("bob")
     return raised.value
+
+
+def sockets_after_an_error(lanes):
+    """The lane is not used again, and with one lane that means its socket."""
+    return 2 if lanes == 1 else 1
 
 
 def cut(frame, abruptly):
@@ -94,7 +101,7 @@ async def test_a_socket_closed_in_a_response_runs_none_of_its_writes(lanes):
 )
 async def test_a_lost_previous_response_has_everything_sent_again(frame, lanes):
     await completes(server := Server(fault=on_turn(2, lambda turn: [frame])), lanes=lanes)
-    assert (server.sent, len(server.upgrades)) == ([1, 1, 3, 1], 1)
+    assert (server.sent, len(server.upgrades)) == ([1, 1, 3, 1], sockets_after_an_error(lanes))
 
 
 @either_kind_of_lane
@@ -102,7 +109,7 @@ async def test_after_a_429_frame_everything_is_sent_again(lanes):
     frame = error_frame("slow_down", 429, headers={"Retry-After-Ms": "1"})
     server = Server(fault=on_turn(3, lambda turn: [frame]))
     await completes(server, RETRYING, lanes=lanes)
-    assert (server.sent, len(server.upgrades)) == ([1, 1, 1, 5], 1)
+    assert (server.sent, len(server.upgrades)) == ([1, 1, 1, 5], sockets_after_an_error(lanes))
 
 
 @either_kind_of_lane
@@ -110,7 +117,7 @@ async def test_a_frame_that_blames_the_request_is_not_retried(lanes):
     server = Server(fault=on_turn(2, lambda turn: [error_frame("context_length_exceeded")]))
     cause = (await fails(server, RETRYING, lanes=lanes)).__cause__
     assert (type(cause), cause.code) == (openai.APIError, "context_length_exceeded")
-    assert (len(server.turns), len(server.upgrades)) == (5, 1)
+    assert (len(server.turns), len(server.upgrades)) == (5, sockets_after_an_error(lanes))
 
 
 @either_kind_of_lane
@@ -185,13 +192,37 @@ async def test_what_a_response_sends_late_never_reaches_the_next(lanes):
     assert server.sent == [1, 1, 1]
 
 
-@either_kind_of_lane
-async def test_the_failure_that_follows_an_error_is_not_the_next_runs(lanes):
-    def change(turn):
-        failed = {"type": "response.failed", "response": {"error": {"message": "late"}}}
-        return [turn.events[0], error_frame("invalid_prompt"), lambda: asyncio.sleep(0.02), failed]
+@pytest.mark.parametrize("lanes", [1, 16])
+@pytest.mark.parametrize(
+    "frames", ["created failed error", "created error failed", "error error", "error failed"]
+)
+async def test_a_failure_that_ends_in_two_frames_reaches_no_later_run(frames, lanes):
+    error = error_frame("invalid_prompt")
+    failed = {"type": "response.failed", "response": {"id": "resp_1", "error": error["error"]}}
 
-    await fails(Server(fault=on_turn(1, change)), lanes=lanes)
+    def fault(turn):
+        if turn.number == 1:
+            by_name = {"created": turn.events[0], "error": error, "failed": failed}
+            *first, last = (by_name[name] for name in frames.split())
+            turn.events = first
+            held.append((turn, last))
+        elif turn.number == 2:
+            turn.events[:0] = [send_the_last]
+
+    async def send_the_last():
+        [(turn, last)] = held
+        with suppress(ConnectionClosed):
+            await turn.connection.send(
+                json.dumps({**last, "stream_id": turn.request.get("stream_id")})
+            )
+
+    held, shop, names = [], Shop(), ["bob", "cy", "di", "ed"]
+    async with connected(Server(fault=fault), lanes=lanes) as wire:
+        with pytest.raises(at.RunError, match="invalid_prompt"):
+            await shop.runner(wire).run("ada", approve=yes)
+        for who in names:
+            assert (await shop.runner(wire).run(who, approve=yes)).text == answer_for(who)
+    assert shop.paid == names
 
 
 @either_kind_of_lane

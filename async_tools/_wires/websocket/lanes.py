@@ -70,8 +70,9 @@ class Lane:
                 self.fail(BufferError(f"the listener fell {_MAX_UNREAD:,} events behind"))
         if kind in TERMINAL or kind == "error":
             self.is_answering = False
-            if kind == "error" and self.begun:
-                self.socket.rename(self)  # `response.failed` may follow, or may not
+            if kind in ("error", "response.failed"):
+                # A failure may end in a second frame, which the next request would take as its own.
+                self.socket.rename(self)
             self.socket.review(self)
 
     def fail(self, error: Exception) -> None:
