@@ -14,7 +14,7 @@ from ._problems import Problem
 from ._public import json_response
 from ._responses import OwnDialect, StreamedRun, WholeRun, Work
 from ._service import Service
-from ._traffic import server_is_stopping
+from ._uvicorn import server_is_stopping
 
 _PROBE_SECONDS = 2
 

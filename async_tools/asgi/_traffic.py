@@ -1,6 +1,11 @@
-"""The work in flight: how many runs there may be, and how long it has when the server stops."""
+"""The work in flight: how many runs there may be, and how long they have when the server stops.
 
-import signal
+Once the server is told to stop, all requests share one deadline, `drain_timeout` later. Whatever is
+still running then is cancelled as a disconnect would cancel it: a write that has begun finishes and
+is recorded, and the run's `deps` are closed. The server's own time limit cannot do this job,
+because it does not wait for writes and would close the journal under them.
+"""
+
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from typing import Any
@@ -9,21 +14,19 @@ import anyio
 
 from .._types.errors import first_leaf
 from ._problems import Problem
+from ._uvicorn import wait_until_stopping
 
 _CLOSING_SECONDS = 30
-
-
-def server_is_stopping() -> bool:
-    """ASGI tells an app only after its requests have ended, so ask uvicorn's signal handler."""
-    server = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
-    return getattr(server, "should_exit", False)
 
 
 @asynccontextmanager
 async def beside(
     task: Callable[[anyio.CancelScope], Coroutine[Any, Any, None]],
 ) -> AsyncIterator[None]:
-    """`task` runs for as long as the block, which it may cancel. Errors leave unwrapped."""
+    """Run `task` while the block runs, and give it a scope with which to cancel the block.
+
+    An error in either is raised as itself, not in an exception group.
+    """
     try:
         async with anyio.create_task_group() as group:
             group.start_soon(task, group.cancel_scope)
@@ -54,13 +57,17 @@ class Traffic:
             self._taken.remove(key)
 
     def until_drained(self) -> AbstractAsyncContextManager[None]:
-        """The server's own time limit would close the journal under a write; this one waits."""
+        """A block that is cancelled when the time to drain is up."""
         return beside(self._cancel_after_draining)
 
     async def carry(
         self, deps: AbstractAsyncContextManager[Any], run: Callable[[Any], Awaitable[None]]
     ) -> None:
-        """`run(deps)`, which a disconnect or a shutdown cancels. Closing `deps` they do not."""
+        """Open `deps`, await `run` with their value, and close them.
+
+        A disconnect or a shutdown cancels the opening and the run. It never cancels the closing,
+        which may have to commit what the run did, and has a time limit of its own.
+        """
         if not self._free:
             raise Problem("overloaded")
         running = anyio.CancelScope()
@@ -69,7 +76,8 @@ class Traffic:
             try:
                 await self._cancel_after_draining(block)
             finally:
-                running.cancel()  # which the shield keeps from any other cancellation
+                # The run is inside the shield below, so a cancellation must be passed on to it.
+                running.cancel()
 
         self._free -= 1
         try:
@@ -86,8 +94,7 @@ class Traffic:
             self._free += 1
 
     async def _cancel_after_draining(self, work: anyio.CancelScope) -> None:
-        while not server_is_stopping():
-            await anyio.sleep(0.5)
+        await wait_until_stopping()
         self._deadline = self._deadline or anyio.current_time() + self._drain_timeout
         await anyio.sleep_until(self._deadline)
         work.cancel()
