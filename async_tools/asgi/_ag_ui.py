@@ -1,4 +1,11 @@
-"""AG-UI, the agent-user interaction protocol."""
+"""AG-UI, the agent-user interaction protocol: how it asks, and how it spells each part of a run.
+
+From a request we take only the last user message and the answers to interrupts. The other messages
+never reach the model. We keep them, and add what we send, because the protocol can take a message
+back only with a snapshot of all the messages that the client should have.
+
+A request for approval is an interrupt that ends the stream, and the next request answers it.
+"""
 
 from typing import Any, Literal
 
@@ -7,19 +14,16 @@ from pydantic_core import to_json
 
 from .._types.json import Json
 from .._types.records import Edit
+from ..journal import Approval
 from ._bodies import Decision, Name, Reason, validating
 from ._content import attachment, content_from, content_of
 from ._front_end import FrontEnd, Held, Turn
 from ._problems import Problem
 
-_ANSWER_SCHEMA = {
-    "type": "object",
-    "properties": {"approved": {"type": "boolean"}, "reason": {"type": "string"}},
-    "required": ["approved"],
-}
 
+class _Answer(BaseModel, extra="forbid", strict=True):
+    """An unknown field is refused, because it might be a condition on the yes."""
 
-class _Answer(BaseModel, extra="forbid", strict=True):  # an unread field might be a condition
     approved: bool
     reason: Reason | None = None
     editedArgs: dict[str, Any] | None = None
@@ -68,8 +72,9 @@ class AgUiBody(BaseModel, strict=True):
 
 
 class AgUi(FrontEnd):
-    def __init__(self, body: AgUiBody) -> None:
+    def __init__(self, body: AgUiBody, *, takes_edits: bool) -> None:
         super().__init__()
+        self._takes_edits = takes_edits
         questions = [each for each in body.messages if each.role == "user"]
         if not questions:
             raise Problem("invalid_request", "messages: there is no user message")
@@ -83,7 +88,6 @@ class AgUi(FrontEnd):
             decisions = {each.interruptId: _decision(each) for each in body.resume or ()}
         self.turn = Turn(body.threadId, question.id, content, decisions)
         self._ids = {"threadId": body.threadId, "runId": body.runId}
-        # The client's copy, kept in step: only a snapshot of it all can take a message back.
         self._messages = {each.id: each.model_dump(exclude_unset=True) for each in body.messages}
         self._texts: dict[str, list[str]] = {}
 
@@ -98,13 +102,14 @@ class AgUi(FrontEnd):
         return Held(_calls_in(ours), _calls_in(ours[-1:]), text)
 
     def new_round(self, round_id: str) -> None:
-        if _text_id(round_id, "reasoning") in self._messages:  # it was cut off while it reasoned
+        if _text_id(round_id, "reasoning") in self._messages:  # It was cut off while reasoning.
             self.reset_round(round_id)
 
     def reset_round(self, round_id: str) -> None:
         for id in [id for id in self._messages if f"{id}-".startswith(f"{round_id}-")]:
             self._texts.pop(id, None)
-            if self._messages[id]["role"] == "reasoning":  # one that is left out would be kept
+            if self._messages[id]["role"] == "reasoning":
+                # The client keeps reasoning that a snapshot leaves out, so it is emptied instead.
                 self._messages[id] = {"id": id, "role": "reasoning", "content": ""}
             else:
                 del self._messages[id]
@@ -120,7 +125,8 @@ class AgUi(FrontEnd):
         self.say(f"{kind.upper()}_MESSAGE_START", messageId=id, role=role)
 
     def add_text(self, round_id: str, kind: str, text: str) -> None:
-        self._texts.setdefault(id := _text_id(round_id, kind), []).append(text)
+        id = _text_id(round_id, kind)
+        self._texts.setdefault(id, []).append(text)
         self.say(f"{kind.upper()}_MESSAGE_CONTENT", messageId=id, delta=text)
 
     def close_text(self, round_id: str, kind: str) -> None:
@@ -148,13 +154,27 @@ class AgUi(FrontEnd):
             self._messages[message_id] = {"id": message_id, **fields}
             self.say("TOOL_CALL_RESULT", messageId=message_id, **fields)
 
-    def finish(self, summary: Json, asked: dict[str, str]) -> None:
-        interrupts = [
-            {"id": id, "reason": "tool_call", "toolCallId": call, "responseSchema": _ANSWER_SCHEMA}
-            for id, call in asked.items()
-        ]
-        outcome = {"type": "interrupt", "interrupts": interrupts} if asked else {"type": "success"}
+    def finish(self, summary: Json, asked: dict[str, Approval]) -> None:
+        outcome: Json = {"type": "cancelled" if summary["status"] == "cancelled" else "success"}
+        if asked:
+            interrupts = [self._interrupt(id, approval) for id, approval in asked.items()]
+            outcome = {"type": "interrupt", "interrupts": interrupts}
         self.say("RUN_FINISHED", **self._ids, result=summary, outcome=outcome)
+
+    def _interrupt(self, call_id: str, approval: Approval) -> Json:
+        fields: Json = {"approved": {"type": "boolean"}, "reason": {"type": "string"}}
+        if self._takes_edits:
+            # This field tells the client that it may offer editing. In AG-UI it replaces all the
+            # arguments, while an `Edit` keeps those that it omits, so we ask for them all.
+            fields["editedArgs"] = {"type": "object", "required": list(approval.arguments)}
+        expiry = {"expiresAt": approval.expires_at.isoformat()} if approval.expires_at else {}
+        return {
+            "id": approval.id,
+            "reason": "tool_call",
+            "toolCallId": call_id,
+            "responseSchema": {"type": "object", "properties": fields, "required": ["approved"]},
+            **expiry,
+        }
 
     def fail(self, problem: Problem) -> None:
         self.say("RUN_ERROR", message=str(problem), code=problem.code)

@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 from pydantic_core import from_json
 
 from .._types.json import Json
+from ..journal import Approval
 from ._bodies import Decision, Name, Reason, validating
 from ._content import attachment, content_from
 from ._front_end import FrontEnd, Held, Turn
@@ -122,9 +123,9 @@ class AiSdk(FrontEnd):
         else:
             self.say("tool-output-error", toolCallId=id, errorText=told["error"])
 
-    def finish(self, summary: Json, asked: dict[str, str]) -> None:
-        for approval_id, id in asked.items():
-            self.say("tool-approval-request", approvalId=approval_id, toolCallId=id)
+    def finish(self, summary: Json, asked: dict[str, Approval]) -> None:
+        for id, approval in asked.items():
+            self.say("tool-approval-request", approvalId=approval.id, toolCallId=id)
         self._end_step()
         reason = _FINISH_REASONS.get(summary["status"], "other")
         self.say("finish", finishReason=reason, messageMetadata=summary)

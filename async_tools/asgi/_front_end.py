@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
 from .._types.json import Json
+from ..journal import Approval
 from ._bodies import Decision
 from ._content import Content
 from ._problems import Problem
@@ -69,8 +70,8 @@ class FrontEnd(ABC):
     def output(self, id: str, status: str, output: str | list[Json]) -> None: ...
 
     @abstractmethod
-    def finish(self, summary: Json, asked: dict[str, str]) -> None:
-        """`asked` maps each approval to ask for to its call."""
+    def finish(self, summary: Json, asked: dict[str, Approval]) -> None:
+        """`asked` has each approval to ask for, by the id of its call."""
 
     @abstractmethod
     def fail(self, problem: Problem) -> None: ...

@@ -10,6 +10,7 @@ from .._types.calls import OUTPUT_TYPES
 from .._types.json import Json
 from .._types.outcomes import failure
 from .._types.reply import text_of
+from ..journal import Approval
 from ._front_end import FrontEnd
 from ._problems import Problem
 from ._public import stream_event
@@ -77,7 +78,7 @@ class Narrator:
             for call in ended.get(round, ()):
                 self._tell(round, self._id(call), call)
 
-    def _settle(self, result: Json) -> dict[str, str]:
+    def _settle(self, result: Json) -> dict[str, Approval]:
         """Gives the approvals to ask for. Any other call left open would hold the client up."""
         mine = {each["id"] for each in result["pending"] if each["may_decide"]}
         waiting = [call for call in result["calls"] if call["status"] == "pending"]
@@ -89,14 +90,14 @@ class Narrator:
             shown = {"name": request.name, "arguments": request.arguments}
             if request.id in mine and call.status == "pending":
                 self._tell(round, id, shown)
-                asked[request.id] = id
+                asked[id] = request
             elif call.status == "pending":
                 self._tell(round, id, shown | (_DENIED if request.approved is False else _AWAITING))
             elif id in self._calls:
                 self._tell(0, id, shown | {"status": call.status, "output": call.output})
         for each in waiting:
             id = self._id(each)
-            if id in self._calls and not self._calls[id] and id not in asked.values():
+            if id in self._calls and not self._calls[id] and id not in asked:
                 self._tell(round, id, each | _AWAITING)
         return asked
 

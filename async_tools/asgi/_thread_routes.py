@@ -30,7 +30,8 @@ async def ai_sdk(service: Service, request: Request) -> Response:
 async def ag_ui(service: Service, request: Request) -> Response:
     user = await service.user(request)
     body = await read_body(request, AgUiBody, service.max_body_bytes)
-    return await _answer(service, request, user, AgUi(body))
+    front = AgUi(body, takes_edits=service.may_decide is not None)
+    return await _answer(service, request, user, front)
 
 
 async def _answer(service: Service, request: Request, user: str, front: FrontEnd) -> Response:

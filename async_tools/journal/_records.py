@@ -57,3 +57,5 @@ class Approval:
     withdrawn: bool = False
     """Its call ended before a decision, or was cancelled after a yes."""
     lapsed: bool = False
+    expires_at: datetime | None = None
+    """When it lapses if nobody has decided. None if it never does."""

@@ -13,6 +13,7 @@ from ._store import THIS_RUN, Sql
 LAPSED = "the request for approval was left undecided for too long"
 LAPSED_OUTCOME = failure("denied", f"This call was declined: {LAPSED}")
 WITHDRAWN = "the request for approval was withdrawn"
+_YEAR_9999 = datetime(9999, 1, 1, tzinfo=UTC).timestamp()  # A `datetime` goes little further.
 
 IS_OPEN = "verdict IS NULL AND expires_at > :now"
 IS_OVERDUE = "verdict IS NULL AND expires_at <= :now"
@@ -85,6 +86,7 @@ def approval_of(row: Any) -> Approval:
         edited=edit.arguments if edit else None,
         withdrawn=closed == "withdrawn",
         lapsed=closed == "lapsed",
+        expires_at=time_of(due) if due < _YEAR_9999 else None,
     )
 
 

@@ -2,14 +2,18 @@
 
 import asyncio
 import json
+import math
 import subprocess
+from datetime import datetime, timedelta
 from uuid import uuid4
 
 import pytest
 
 import async_tools as at
+from async_tools.journal import SQLiteJournal
 from async_tools.testing import ScriptedModel, broken, call, reasoning
 
+from ..journal.world import database
 from .support import (
     BOSS,
     CLIENTS,
@@ -23,6 +27,7 @@ from .support import (
 
 pytestmark = needs_clients
 YES, NO = {"approved": True}, {"approved": False, "reason": "too much"}
+ag_ui_only = pytest.mark.parametrize("chat_on", ["ag-ui"], indirect=True)
 
 
 @pytest.fixture(scope="module")
@@ -153,3 +158,53 @@ async def test_a_final_tool_and_a_write_that_does_not_pause(serve, journal, mode
     assert (view["texts"], view["status"], view["asked"]) == (["bye"], "completed", [])
     assert sorted(outcome for *_, outcome in view["calls"]) == ["bye", "waits"]
     assert await chat("refresh") == view
+
+
+@ag_ui_only
+async def test_an_interrupt_offers_edits_only_where_they_are_taken(serve, chat_on, desk):
+    [plain] = (await chat_on(await serve())("send", "pay 5"))["interrupts"]
+    assert plain["responseSchema"]["properties"].keys() == {"approved", "reason"}
+
+    chat = chat_on(await serve(may_decide=lambda user, owner, pending: True))
+    [asked] = (await chat("send", "pay 5"))["interrupts"]
+    offered = asked["responseSchema"]["properties"]["editedArgs"]
+    assert offered == {"type": "object", "required": ["text"]}
+    view = await chat("answer", {asked["id"]: {**YES, "editedArgs": {"text": "4"}}})
+    assert (view["outcome"], desk.payments) == ("success", [("ada", "4")])
+
+
+@ag_ui_only
+@pytest.mark.parametrize("timeout", [3600, 1e15, math.inf])
+async def test_an_interrupt_says_when_it_lapses(serve, model, chat_on, tmp_path, timeout):
+    async with SQLiteJournal(tmp_path / "timed.db", approval_timeout=timeout) as journal:
+        runner = at.Runner(model.client(), at.Executor(TOOLS), model="m", journal=journal)
+        [asked] = (await chat_on(await serve(runner))("send", "pay 5"))["interrupts"]
+        [approval] = await journal.approvals()
+    if timeout == 3600:
+        wait = datetime.fromisoformat(asked["expiresAt"]) - approval.requested_at
+        assert abs(wait - timedelta(hours=1)) < timedelta(milliseconds=1)
+    else:
+        assert "expiresAt" not in asked
+
+
+@ag_ui_only
+async def test_a_chat_goes_on_after_its_interrupt_has_lapsed(http, chat_on, desk, tmp_path):
+    chat = chat_on(http)
+    await chat("send", "pay 5")
+    with database(str(tmp_path / "journal.db")) as stored:
+        stored.execute("UPDATE async_tools_requests SET expires_at = requested_at")
+    view = await chat("abandon")
+    assert (view["error"], view["texts"], view["asked"]) == (None, ["denied"], [])
+    assert ((await chat("send", "echo hi"))["texts"][-1], desk.payments) == ("hi", [])
+
+
+@ag_ui_only
+@pytest.mark.parametrize("action", ["regenerate", "abandon"])
+async def test_a_cancelled_run_is_no_success(http, journal, chat_on, desk, action):
+    chat = chat_on(http)
+    assert (await chat("send", "pay 5"))["outcome"] == "interrupt"
+    [run] = await journal.paused()
+    assert (await http.post(f"/runs/{run.run_id}/cancel", json={})).is_success
+    view = await chat(action)
+    assert (view["error"], view["outcome"], view["asked"]) == (None, "cancelled", [])
+    assert ((await chat("send", "echo hi"))["outcome"], desk.payments) == ("success", [])

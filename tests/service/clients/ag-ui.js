@@ -24,6 +24,11 @@ export class AgUi {
     return this.refresh({ resume: Object.entries(answers).map(entry) });
   }
 
+  abandon() {
+    const entry = ({ id }) => ({ interruptId: id, status: "cancelled" });
+    return this.refresh({ resume: this.agent.pendingInterrupts.map(entry) });
+  }
+
   regenerate() {
     const { messages } = this.agent;
     this.agent.setMessages(messages.slice(0, messages.findLastIndex((each) => each.role === "user") + 1));
@@ -33,9 +38,12 @@ export class AgUi {
 
   async refresh(parameters = {}) {
     const events = [];
-    this.error = this.status = null;
+    this.error = this.status = this.outcome = null;
     try {
-      await this.agent.runAgent(parameters, { onEvent: ({ event }) => void events.push(event) });
+      await this.agent.runAgent(parameters, {
+        onEvent: ({ event }) => void events.push(event),
+        onRunFinishedEvent: ({ outcome }) => void (this.outcome = outcome),
+      });
     } catch (error) {
       if (events.length && events.at(-1).type !== "RUN_ERROR") throw error;
       this.error = error.message;
@@ -64,6 +72,8 @@ export class AgUi {
       reasoning: texts("reasoning"),
       calls: calls.map((call) => [call.function.name, JSON.parse(call.function.arguments), outcome(call)]),
       asked: this.agent.pendingInterrupts.map((each) => each.id),
+      interrupts: this.agent.pendingInterrupts,
+      outcome: this.outcome,
       emitted: this.emitted,
       status: this.status,
       error: this.error,
