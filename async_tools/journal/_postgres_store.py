@@ -112,6 +112,12 @@ class Server:
 
 
 async def _prepare(sql: Transaction) -> None:
+    [(encoding,)] = await sql.run("SELECT current_setting('server_encoding')", {})
+    if encoding not in ("UTF8", "SQL_ASCII"):  # SQL_ASCII stores our UTF-8 without converting it.
+        raise JournalError(
+            f"the journal cannot be opened: the database's encoding is {encoding}, which cannot "
+            "hold every character; use a database that was created with ENCODING 'UTF8'"
+        )
     await sql.run("SELECT pg_advisory_xact_lock(:key)", {"key": _MIGRATION_LOCK})
     [(exists,)] = await sql.run("SELECT to_regclass('async_tools_journal') IS NOT NULL", {})
     # Only when needed, so that a role which may not create tables can use a journal that is there.

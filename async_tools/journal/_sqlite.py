@@ -17,6 +17,7 @@ from ._sqlite_transaction import Backlog, Connection, Transaction
 from ._store import LONGEST_WAIT, JournalError, Sql
 
 _READERS_SECONDS = 1  # writers wait too, while a checkpoint waits for readers
+_OLDEST_SQLITE = (3, 35)  # It brought RETURNING and DROP COLUMN.
 
 
 class SQLiteJournal(BaseJournal):
@@ -50,6 +51,11 @@ class _File:
     async def open(self) -> None:
         if self._connection:
             raise JournalError("the journal is already open")
+        if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+            raise JournalError(
+                f"the journal needs SQLite 3.35 or later, and this Python has "
+                f"{sqlite3.sqlite_version}; upgrade SQLite, or use PostgreSQL"
+            )
         self._turn, self._backlog = asyncio.Lock(), Backlog()
         try:
             # Here, since aiosqlite does not wait for its thread to end if connecting fails there.

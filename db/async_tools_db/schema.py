@@ -83,6 +83,18 @@ def existing_file_uri(path: Path) -> str:
     return f"{path.absolute().as_uri()}?mode=rw"
 
 
+def require_features() -> None:
+    """Refuse an SQLite that could open a shop, and would then fail at some of its queries."""
+    with closing(sqlite3.connect(":memory:")) as connection:
+        try:
+            connection.execute("SELECT row_number() OVER () FROM json_each('[]')")
+        except sqlite3.Error as error:
+            raise DatabaseError(
+                "the shop needs SQLite 3.25 or later with its JSON functions, and this Python's "
+                f"SQLite {sqlite3.sqlite_version} says: {error}"
+            ) from error
+
+
 def migrate(connection: sqlite3.Connection) -> None:
     """Apply the missing migrations, inside the caller's transaction."""
     for version in range(_pragma(connection, "user_version"), len(MIGRATIONS)):
@@ -93,6 +105,7 @@ def migrate(connection: sqlite3.Connection) -> None:
 
 def prepare(path: Path) -> None:
     """Bring a shop up to the current format. Any other file is refused and left as it is."""
+    require_features()
     try:
         if not path.exists():
             raise DatabaseError(f"{path} does not exist; `async-tools seed` makes a shop")

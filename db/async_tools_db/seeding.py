@@ -40,6 +40,7 @@ def seed(
     on_progress: Callable[[int], object] = lambda orders_written: None,
 ) -> None:
     """Make the sample shop, with `orders` orders in all. The file appears whole or not at all."""
+    schema.require_features()
     path = Path(path)
     if orders < SAMPLE_ORDERS:
         raise DatabaseError(f"a shop has at least its {SAMPLE_ORDERS} sample orders, not {orders}")

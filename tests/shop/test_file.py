@@ -55,6 +55,21 @@ async def test_an_opened_format_1_file_has_the_tables_of_a_new_one(format_1, db)
         assert await old.read(tables) == await db.read(tables)
 
 
+async def test_an_sqlite_that_lacks_a_function_is_refused_at_once(format_1, tmp_path, monkeypatch):
+    def connect(*arguments, real=sqlite3.connect, **options):
+        connection = real(*arguments, **options)
+        connection.set_authorizer(lambda action, *names: int("json_each" in names))  # 1 denies
+        return connection
+
+    before = files(tmp_path)
+    monkeypatch.setattr(sqlite3, "connect", connect)
+    with pytest.raises(DatabaseError, match="with its JSON functions"):
+        await Database(format_1).__aenter__()
+    with pytest.raises(DatabaseError, match="with its JSON functions"):
+        seed(tmp_path / "new.db")
+    assert files(tmp_path) == before
+
+
 async def test_an_older_file_is_migrated(format_1, monkeypatch):
     added = ["ALTER TABLE customers ADD COLUMN tier DEFAULT 'basic'"]
     monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, added])
