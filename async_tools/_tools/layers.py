@@ -7,6 +7,8 @@ from inspect import Parameter
 from types import MethodWrapperType
 from typing import Any
 
+from .._types.callbacks import signature_of
+
 _MAX_LAYERS = 100
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
@@ -39,10 +41,10 @@ class Layers:
             elif layer is self.origin or getattr(layer, "__signature__", None):
                 break
             elif inspect.isfunction(layer):
-                own = inspect.signature(layer, follow_wrapped=False).parameters
+                own = signature_of(layer, follow_wrapped=False).parameters
                 if not any(each.kind in _VARIADIC for each in own.values()):
                     narrowings.append(own)  # a decorator that supplies the others itself
-        every = list(inspect.signature(layer).parameters.values())
+        every = list(signature_of(layer).parameters.values())
         taken = [each for each in every if each.kind in _POSITIONAL][:bound]
         hidden = {each.name for each in taken if each.kind != each.POSITIONAL_ONLY}
         hidden.update(each.name for each in every for own in narrowings if each.name not in own)

@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Collection, Sequence
 from types import SimpleNamespace, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, ForwardRef, Union, get_args, get_origin, get_type_hints
 
 from pydantic import Field
 from pydantic.fields import FieldInfo
@@ -20,7 +20,7 @@ _ARGUMENTS_SECTION = re.compile(
     re.MULTILINE,
 )
 _CONTEXT_AS_TEXT = re.compile(
-    r"(?:['\"]|None *\| *|(?:\w+\.)*(?:Optional|Union|Annotated)\[)*((?:\w+\.)*Context)\["
+    r"(?:['\"]|None *\| *|(?:\w+\.)*(?:Optional|Union|Annotated)\[)*((?:\w+\.)*Context)(?![\w.])"
 )
 
 
@@ -35,7 +35,9 @@ class Signature:
         self.needs_instance = first in ("self", "cls") and bool(owner) and owner[-1] != ">"
         left = left[1:] if self.needs_instance else left
         parameters = {each.name: each for each in left if each.name not in self.hidden}
-        contexts = [name for name, each in parameters.items() if self._is_context(each)]
+        contexts = [
+            name for name in parameters if self._is_context(name, parameters[name].annotation)
+        ]
         if len(contexts) > 1:
             raise TypeError(f"parameter {contexts[1]!r} is a second Context; keep one")
         self.context = contexts[0] if contexts else None
@@ -71,7 +73,7 @@ class Signature:
             raise TypeError(f"parameter **{name} has no schema; name each, or pass `parameters`")
         if name == "ctx" and parameter.annotation is _EMPTY:
             raise TypeError("parameter 'ctx' has no type; for the context, write ctx: Context")
-        hint = Any if parameter.annotation is _EMPTY else self._evaluate(name, parameter.annotation)
+        hint = self._type_of(parameter)
         if batch:
             hint = _element(name, hint, default)
         elif default is not _EMPTY:
@@ -80,22 +82,39 @@ class Signature:
             hint = Annotated[hint, Field(description=self._descriptions[name])]
         return hint
 
-    def _is_context(self, parameter: inspect.Parameter) -> bool:
-        hint = parameter.annotation
-        if isinstance(hint, str) and (match := _CONTEXT_AS_TEXT.match(hint)):
-            hint = match[1]  # the type of `deps` may exist for type checkers alone
+    def _is_context(self, name: str, hint: Any) -> bool:
+        """Whether an annotation means the context, though it may name what does not exist."""
+        text = hint.__forward_arg__ if isinstance(hint, ForwardRef) else hint
+        match = _CONTEXT_AS_TEXT.match(text) if isinstance(text, str) else None
         try:
-            return _names_context(self._evaluate(parameter.name, hint))
-        except TypeError:
-            return False  # reported later, if the type is needed
+            if isinstance(text, str):
+                hint = self._evaluate(match[1] if match else text)  # The type of `deps` is cut off.
+            hint = _without_alias(hint)
+        except NameError:
+            # The model could never supply a type that does not exist, so nothing is lost by going
+            # by the spelling. The parameter's name covers an alias, such as `ctx: ShopContext`.
+            return bool(match) or name == "ctx"
+        except (AttributeError, TypeError):
+            return False  # This is reported later, if the type is needed.
+        if get_origin(hint) in (Union, UnionType):
+            return any(self._is_context(name, each) for each in get_args(hint))
+        if get_origin(hint) is Annotated:
+            return self._is_context(name, get_args(hint)[0])
+        return (get_origin(hint) or hint) is Context
 
-    def _evaluate(self, name: str, annotation: Any) -> Any:
-        holder = SimpleNamespace(__annotations__={name: annotation})
+    def _type_of(self, parameter: inspect.Parameter) -> Any:
         try:
-            return get_type_hints(holder, *self._namespaces, include_extras=True)[name]
+            return Any if parameter.annotation is _EMPTY else self._evaluate(parameter.annotation)
         except (NameError, AttributeError) as error:
-            fix = "define or import it at the top of the module"
-            raise TypeError(f"parameter {name!r} has an unknown type ({error}); {fix}") from None
+            raise TypeError(
+                f"parameter {parameter.name!r} has an unknown type ({error}); define or import it "
+                "at the top of the module, and not under TYPE_CHECKING"
+            ) from None
+
+    def _evaluate(self, annotation: Any) -> Any:
+        """Evaluate one annotation alone, so that the others need not be valid at run time."""
+        holder = SimpleNamespace(__annotations__={"value": annotation})
+        return get_type_hints(holder, *self._namespaces, include_extras=True)["value"]
 
 
 def is_async(function: Any) -> bool:
@@ -107,13 +126,6 @@ def _without_alias(hint: Any) -> Any:
     while hasattr(hint, "__value__"):
         hint = hint.__value__[get_args(hint)] if get_args(hint) else hint.__value__
     return hint
-
-
-def _names_context(hint: Any) -> bool:
-    hint = _without_alias(hint)
-    if get_origin(hint) in (Annotated, Union, UnionType):
-        return any(map(_names_context, get_args(hint)))
-    return (get_origin(hint) or hint) is Context
 
 
 def _element(name: str, hint: Any, default: Any) -> Any:

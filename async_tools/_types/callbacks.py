@@ -1,8 +1,18 @@
 """Check the application's callbacks when they are given, rather than when they fail."""
 
 import inspect
+import sys
+from functools import partial
 from types import FunctionType
 from typing import Any
+
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    # By default this would evaluate annotations, and fail at a name that only type checkers see.
+    signature_of = partial(inspect.signature, annotation_format=Format.FORWARDREF)
+else:
+    signature_of = inspect.signature
 
 
 def require_callback(role: str, callback: Any, *parameters: str) -> None:
@@ -13,7 +23,7 @@ def require_callback(role: str, callback: Any, *parameters: str) -> None:
             return
     try:
         if callback is not None:
-            inspect.signature(callback, follow_wrapped=False).bind(*parameters)
+            signature_of(callback, follow_wrapped=False).bind(*parameters)
     except ValueError:
         pass  # some built-in functions have no signature
     except TypeError:
