@@ -1,5 +1,6 @@
 """One response from the model, reduced to what the loop needs."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
@@ -41,16 +42,21 @@ class Reply:
 
     @classmethod
     def of(cls, response: Json, items: list[Json]) -> "Reply":
-        status = response.get("status") or "completed"
+        """The reply for a response with these items, in shapes that the engine can rely on.
+
+        What has the wrong type is mended where its meaning is plain, and otherwise left out. A
+        message that cannot be read is a `TypeError`.
+        """
+        status, details = response.get("status") or "completed", response.get("incomplete_details")
         cut_short = None
         if status != "completed":
-            cut_short = (response.get("incomplete_details") or {}).get("reason") or status
+            cut_short = str((isinstance(details, dict) and details.get("reason")) or status)
         elif any(_is_cut_short(item) for item in items):
             cut_short = "an item of the response is incomplete"
-        usage, model = response.get("usage") or {}, response.get("model")
-        reply = cls(_as_input(items), response.get("id"), usage, cut_short, model)
-        reply.service_tier = response.get("service_tier")
-        reply.system_fingerprint = response.get("system_fingerprint")
+        reply = cls(_as_input(items), None, usage_counts(response.get("usage")), cut_short)
+        for name in ("id", "model", "service_tier", "system_fingerprint"):
+            if isinstance(response.get(name), str):
+                setattr(reply, name, response[name])
         return reply
 
     @classmethod
@@ -128,32 +134,82 @@ class Reply:
         return None
 
 
+def usage_counts(usage: object) -> Json:
+    """The part of a server's `usage` that can be added up.
+
+    A name that ends in `_details` holds a dict of the same form, and any other name holds a finite
+    number that is not negative. So a name has one shape in every response.
+    """
+    counts: Json = {}
+    for name, value in usage.items() if isinstance(usage, dict) else ():
+        if name.endswith("_details"):
+            if isinstance(value, dict):
+                counts[name] = usage_counts(value)
+        elif type(value) in (int, float) and 0 <= value < math.inf:
+            counts[name] = value
+    return counts
+
+
 def _as_input(items: list[Json]) -> list[Json]:
-    """Each item once, and without `created_by`, which the API gives but does not take."""
+    """The items as the next request can hold them: each one once, and well formed."""
     kept: dict[object, Json] = {}
-    for place, item in enumerate(items):
-        if "created_by" in item:
-            item = {name: value for name, value in item.items() if name != "created_by"}
+    for place, item in enumerate(map(_well_formed, items)):
         key: object = place
-        if isinstance(id := item.get("id"), str) and id:
-            key = id, str(item.get("type")), str(item.get("call_id"))
+        if item.get("id") and isinstance(item["id"], str):
+            key = item["id"], str(item.get("type")), str(item.get("call_id"))
         first = kept.setdefault(key, item)
         if first is item:
             continue
         if item.get("type") not in CALL_TYPES:
             kept[key if first == item else place] = item
         elif any(first.get(part) != item.get(part) for part in ("name", "arguments", "input")):
-            kept[key] = {**first, "status": "incomplete"}  # there is no telling which was meant
+            kept[key] = {**first, "status": "incomplete"}  # There is no telling which was meant.
     return list(kept.values())
 
 
+def _well_formed(item: Json) -> Json:
+    if "created_by" in item:  # The API gives this field, but does not take it.
+        item = {name: value for name, value in item.items() if name != "created_by"}
+    if not isinstance(item.get("call_id"), str | None):
+        item = {**item, "call_id": str(item["call_id"])}
+    if item.get("type") == "message" and item.get("role") not in ("user", "system", "developer"):
+        content = item.get("content")
+        if content is not None:
+            parts = [_part(each) for each in (content if isinstance(content, list) else [content])]
+            item = item if parts == content else {**item, "content": parts}
+    return item
+
+
+def _part(part: object) -> Json:
+    if not isinstance(part, dict):
+        return {"type": "output_text", "text": _text(part), "annotations": []}
+    for name in ("text", "refusal"):
+        if not isinstance(part.get(name), str | None):
+            part = {**part, name: _text(part[name])}
+    return part
+
+
+def _text(value: object) -> str:
+    if type(value) not in (str, int, float):
+        raise TypeError(f"a message of the response has a {type(value).__name__} as its text")
+    return str(value)
+
+
 def text_of(items: list[Json]) -> str:
-    return "".join(part.get("text") or part.get("refusal") or "" for part in _parts(items))
+    """The text of the messages among these items, which may be a caller's own."""
+    texts = (part.get("text") or part.get("refusal") for part in _parts(items))
+    return "".join(text for text in texts if isinstance(text, str))
 
 
 def _parts(items: list[Json]) -> list[Json]:
-    messages = (item for item in items if item.get("type") == "message")
-    return [part for message in messages for part in message.get("content") or ()]
+    parts: list[Json] = []
+    for item in items:
+        content = item.get("content") if item.get("type") == "message" else None
+        if isinstance(content, list):
+            parts += [part for part in content if isinstance(part, dict)]
+        elif content:
+            parts.append({"text": content})
+    return parts
 
 
 def _is_cut_short(item: Json) -> bool:

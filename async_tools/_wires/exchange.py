@@ -1,124 +1,169 @@
-"""One HTTP request and its response, whole or streamed, for any wire."""
+"""Send one HTTP request, and feed its response to a reader.
 
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing, suppress
-from contextvars import ContextVar
+The events of a response come from one of two sources. Usually we decode the raw body ourselves.
+If the client is instrumented, they come from the SDK's typed stream, which the tracer is
+watching, and are turned back into dicts. The reader cannot tell the two apart.
+
+Servers do not always end a stream when its answer is whole. So from that point on the stream is
+read only for a short while, and losing the connection is no longer a failure.
+"""
+
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager, suppress
 from typing import Any, Protocol
 
 import anyio
 import httpx2
-from openai import AsyncOpenAI
+import openai
 
-from .._types.json import Json, loads
+from .._types.json import Json, loads, plain_items
 from .._types.reply import Reply
+from .decoding import GARBLED_EVENT, EventDecoder, within_limit
 from .failures import ResponseFailed, TooLarge, broken, wire_error
-from .sse import EventDecoder
-from .wire import Request
+from .sdk import Endpoint, limited_bodies
+from .wire import Request, WireError
 
 _GRACE = 0.1
 """Seconds for the body to end after its last event. A connection is reused only if it does."""
-_limit: ContextVar[int | None] = ContextVar("max_response_bytes", default=None)
+_TRACER_GRACE = 1.0
+"""The same for an instrumented client. A tracer records the answer as the stream ends."""
+_NOT_A_RESPONSE = "the server's answer is not a response: it is not a JSON object"
 
 
 class Reader(Protocol):
     """Makes a reply of one response. Any method may raise `ResponseFailed`."""
 
     ended: bool
+    """The response's last event has been read."""
+    patience: float
+    """Zero until the answer is whole. Then, the seconds to wait for an event that may follow."""
 
     def read_all(self, events: list[Json]) -> None:
-        """Events that arrived together. Any after the response's last are ignored."""
+        """Read events that arrived together. Any after the response's last are ignored."""
 
-    def reply(self) -> Reply: ...
+    def reply(self) -> Reply:
+        """The reply that the events add up to."""
 
     def whole(self, response: Json) -> Reply:
-        """For a response that was not streamed."""
+        """The reply for a response that was not streamed."""
 
 
-async def exchange(
-    send: Callable[[], Awaitable[httpx2.Response]], request: Request, reader: Reader
-) -> Reply:
-    """`send` gives a response whose body is unread. Every failure is a `WireError`."""
-    token = _limit.set(request.limits.max_response_bytes)
+async def exchange(endpoint: Endpoint, content: bytes, request: Request, reader: Reader) -> Reply:
+    """Send `content` and read the response. Every failure is raised as a `WireError`."""
+    client, max_bytes = endpoint.client, request.limits.max_response_bytes
+    is_instrumented = endpoint.is_instrumented()
     try:
-        response = await send()
+        with limited_bodies(client, max_bytes, errors_only=not is_instrumented):
+            answer = await (endpoint.create if is_instrumented else endpoint.post)(content)
     except Exception as error:
         raise wire_error(error, None, begun=False)  # noqa: B904 (its cause is set)
-    finally:
-        _limit.reset(token)
     try:
-        async with aclosing(response.aiter_bytes()) as chunks:
-            body = _Body(chunks, request.limits.max_response_bytes)
-            if request.stream and "json" not in response.headers.get("content-type", ""):
-                return await _streamed(body, request, reader)
-            return reader.whole(await _whole(body))
+        return await (_read_typed if is_instrumented else _read_raw)(answer, request, reader)
     except Exception as error:
-        raise wire_error(error, response.request, begun=True)  # noqa: B904
+        sent = httpx2.Request("POST", client.base_url) if is_instrumented else answer.request
+        raise wire_error(error, sent, begun=True)  # noqa: B904
+
+
+async def _read_raw(response: httpx2.Response, request: Request, reader: Reader) -> Reply:
+    body = within_limit(response.aiter_bytes(), request.limits.max_response_bytes)
+    try:
+        async with aclosing(body):
+            if request.stream and not _is_json(response):
+                return await _read_events(_decoded_events(body), request, reader, _GRACE)
+            return reader.whole(await _decoded_object(body))
     finally:
         if not response.is_closed:
             with anyio.CancelScope(shield=True), suppress(Exception):
                 await response.aclose()
 
 
-def bound_error_bodies(client: AsyncOpenAI) -> None:
-    """The SDK reads an error's body itself, to any length. The hook affects only our requests."""
-    hooks = getattr(getattr(client, "_client", None), "event_hooks", {}).get("response")
-    if isinstance(hooks, list) and _bound_error_body not in hooks:
-        hooks.append(_bound_error_body)
+async def _read_typed(answer: Any, request: Request, reader: Reader) -> Reply:
+    if not request.stream:
+        if not isinstance(answer, openai.BaseModel):
+            raise ResponseFailed(_NOT_A_RESPONSE)
+        return reader.whole(*plain_items([answer]))
+    with anyio.CancelScope() as scope:
+        # A tracer gives a proxy of the SDK's stream, or else a generator of its own.
+        async with answer if hasattr(answer, "__aenter__") else aclosing(answer):
+            try:
+                if hasattr(answer, "response") and _is_json(answer.response):
+                    return await _read_raw(answer.response, request, reader)
+                return await _read_events(_typed_events(answer), request, reader, _TRACER_GRACE)
+            finally:
+                scope.shield = True  # Even a cancelled run closes its connection and its span.
 
 
-async def _bound_error_body(response: Any) -> None:
-    if response.status_code >= 300 and (limit := _limit.get()):
-        unbounded = response.aiter_bytes
-
-        async def bounded(*args: Any) -> AsyncGenerator[bytes]:
-            size = 0
-            async with aclosing(unbounded(*args)) as chunks:
-                async for chunk in chunks:
-                    if (size := size + len(chunk)) > limit:
-                        raise TooLarge(limit)
-                    yield chunk
-
-        response.aiter_bytes = bounded
+def _is_json(response: httpx2.Response) -> bool:
+    """Some servers answer in one piece though they were asked to stream."""
+    return "json" in response.headers.get("content-type", "")
 
 
-class _Body:
-    def __init__(self, chunks: AsyncGenerator[bytes], limit: int) -> None:
-        self._chunks = chunks
-        self._limit = limit
-        self._size = 0
+async def _read_events(
+    batches: AsyncGenerator[list[Json]], request: Request, reader: Reader, grace: float
+) -> Reply:
+    def wait_from_now() -> float:
+        return anyio.current_time() + (grace if reader.ended else max(grace, reader.patience))
 
-    async def next(self) -> bytes | None:
-        try:
-            chunk = await anext(self._chunks, None)
-        except Exception as error:
-            raise broken(error) from error
-        self._size += len(chunk or b"")
-        if self._size > self._limit:
-            raise TooLarge(self._limit)
-        return chunk
-
-
-async def _whole(body: _Body) -> Json:
-    data = bytearray()
-    while (chunk := await body.next()) is not None:
-        data += chunk
-    with suppress(ValueError, RecursionError):
-        if isinstance(response := loads(bytes(data)), dict):
-            return response
-    raise ResponseFailed("the server's answer is not a response: it is not a JSON object")
-
-
-async def _streamed(body: _Body, request: Request, reader: Reader) -> Reply:
-    decoder = EventDecoder()
-    while not (reader.ended or decoder.done):
-        chunk = await body.next()
-        # The last event may lack its blank line.
-        reader.read_all(decoder.feed(b"\n\n" if chunk is None else chunk))
-        if chunk is None:
-            return reader.reply()
-        if request.flush:
-            await request.flush()
-    with anyio.move_on_after(_GRACE), suppress(Exception):
-        while await body.next() is not None:
-            pass
+    async with aclosing(batches):
+        async for events in batches:
+            reader.read_all(events)
+            if request.flush:
+                await request.flush()
+            if reader.ended or reader.patience:
+                break
+        harmless = Exception if reader.ended else WireError
+        with anyio.CancelScope(deadline=wait_from_now()) as scope, suppress(harmless):
+            async for events in batches:
+                if events and not reader.ended:
+                    reader.read_all(events)
+                    scope.deadline = wait_from_now()
     return reader.reply()
+
+
+async def _decoded_events(body: AsyncGenerator[bytes]) -> AsyncGenerator[list[Json]]:
+    decoder = EventDecoder()
+    with _as_broken_stream():
+        async for chunk in body:
+            yield decoder.feed(chunk)
+            if decoder.done:
+                with anyio.move_on_after(_GRACE), suppress(Exception):
+                    async for _ in body:
+                        pass
+                return
+    yield decoder.feed(b"\n\n")  # The last event may lack its blank line.
+
+
+async def _typed_events(stream: Any) -> AsyncGenerator[list[Json]]:
+    with _as_broken_stream():
+        try:
+            while True:
+                event = await anext(stream)
+                yield plain_items([event]) if isinstance(event, openai.BaseModel) else []
+        except StopAsyncIteration:
+            return
+        except openai.APIConnectionError as error:
+            raise error.__cause__ or error from None
+        except openai.APIError as error:  # This is how the SDK reports an error event.
+            yield [{"type": "error", "error": error.body}]
+        except ValueError:
+            yield [GARBLED_EVENT]
+
+
+async def _decoded_object(body: AsyncGenerator[bytes]) -> Json:
+    with _as_broken_stream():
+        data = b"".join([chunk async for chunk in body])
+    with suppress(ValueError, RecursionError):
+        response = loads(data)
+        if isinstance(response, dict):
+            return response
+    raise ResponseFailed(_NOT_A_RESPONSE)
+
+
+@contextmanager
+def _as_broken_stream() -> Iterator[None]:
+    try:
+        yield
+    except TooLarge:
+        raise
+    except Exception as error:
+        raise broken(error) from error

@@ -1,4 +1,10 @@
-"""Tell a passing fault from one that another model may not have, and from the request's own."""
+"""Classify a failure to get a response, so that the engine can decide what to do next.
+
+There are three kinds. A passing fault, such as a broken stream or an overloaded server, is worth
+asking again. A fault of this model or account, such as a spent quota, is worth asking a fallback.
+A fault of the request would happen anywhere. The SDK has already retried an error that came as an
+HTTP status, so only one that came inside a response is marked for retry.
+"""
 
 import math
 import re
@@ -11,6 +17,7 @@ import httpx2
 import openai
 
 from .._types.json import Json
+from .._types.reply import usage_counts
 from .wire import WireError
 
 _PASSING = re.compile("server_error|overloaded|service_unavailable|rate_limit|websocket_")
@@ -44,12 +51,13 @@ def wire_error(error: Exception, http: httpx2.Request | None, *, begun: bool) ->
     if isinstance(error, WireError):
         return error
     if isinstance(error, ResponseFailed) and http:
-        failure = _inside_a_response(error, begun)
+        failure = _failure_inside_a_response(error, begun)
         cause = openai.APIError(str(error), http, body=error.body)
     elif isinstance(error, openai.APIStatusError):
-        helps = _passes(error.status_code) or bool(_QUOTA.search(f"{error.code} {error.type}"))
-        delay = _delay(error.response.headers, error.message)
-        failure = WireError(str(error), elsewhere=helps, delay=delay)
+        is_quota = bool(_QUOTA.search(f"{error.code} {error.type}"))
+        elsewhere = is_quota or _is_passing(error.status_code)
+        delay = _requested_delay(error.response.headers, error.message)
+        failure = WireError(str(error), elsewhere=elsewhere, delay=delay)
     elif isinstance(error, openai.APIConnectionError):
         begun = not isinstance(error.__cause__, _NEVER_SENT)
         failure = WireError(str(error), elsewhere=True, begun=begun)
@@ -60,53 +68,58 @@ def wire_error(error: Exception, http: httpx2.Request | None, *, begun: bool) ->
 
 
 def broken(cause: BaseException, *, begun: bool = True) -> WireError:
-    """What to raise when the transport fails under a response."""
+    """What to raise when the connection fails in the middle of a response."""
     failure = WireError(str(cause) or type(cause).__name__, retry=True, elsewhere=True, begun=begun)
     failure.__cause__ = cause
     return failure
 
 
-def _inside_a_response(error: ResponseFailed, begun: bool) -> WireError:
+def _failure_inside_a_response(error: ResponseFailed, begun: bool) -> WireError:
     body, event = error.body, error.event
     code = str(body.get("code") or "")
+    # Each server has its own place for the HTTP status that the error stands for.
     numbers = (event.get("status"), body.get("status"), body.get("status_code"), code)
     status = next((int(n) for n in map(str, numbers) if re.fullmatch("[45][0-9]{2}", n)), None)
-    names = f"{code} {body.get('type')}"
-    if _QUOTA.search(names):
+    code_and_type = f"{code} {body.get('type')}"
+    if _QUOTA.search(code_and_type):
         retry, elsewhere = False, True
     elif isinstance(error, BrokenStream) or _PASSING.search(code) or not any(body.values()):
         retry = elsewhere = True
     elif status:
-        retry = elsewhere = _passes(status)
-    elif _THE_REQUESTS_FAULT.search(names):
+        retry = elsewhere = _is_passing(status)
+    elif _THE_REQUESTS_FAULT.search(code_and_type):
         retry = elsewhere = False
     else:
-        retry, elsewhere = bool(_PASSING.search(names)), True
-    headers, usage = body.get("headers") or event.get("headers"), event.get("usage")
+        retry, elsewhere = bool(_PASSING.search(code_and_type)), True
+    headers = body.get("headers") or event.get("headers")
     return WireError(
         str(error),
         retry=retry,
         elsewhere=elsewhere,
-        delay=_delay(headers if isinstance(headers, dict) else {}, str(error)),
+        delay=_requested_delay(headers if isinstance(headers, dict) else {}, str(error)),
         begun=begun,
-        usage=usage if isinstance(usage, dict) else None,
+        usage=usage_counts(event.get("usage")),
     )
 
 
-def _passes(status: int) -> bool:
+def _is_passing(status: int) -> bool:
     return status in (408, 409, 429) or status >= 500
 
 
-def _delay(headers: Mapping[str, Any], message: str) -> float | None:
+def _requested_delay(headers: Mapping[str, Any], message: str) -> float | None:
+    """The seconds that the server asks us to wait, in a header or else in its message."""
     named = {name.lower(): str(value) for name, value in headers.items()}
     for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
         try:
-            if 0 <= (seconds := float(named.get(name, "")) / per_second) < math.inf:
+            seconds = float(named.get(name, "")) / per_second
+            if 0 <= seconds < math.inf:
                 return seconds
         except ValueError:
-            if (date := parsedate_tz(named.get(name))) and date[0] < 10_000:
+            date = parsedate_tz(named.get(name))
+            if date and date[0] < 10_000:  # A later year would overflow.
                 return max(0, mktime_tz(date) - time.time())
-    if match := _DELAY.search(message):
-        minutes, amount, unit = match.groups()
-        return 60 * float(minutes or 0) + float(amount) / (1000 if unit.lower() == "ms" else 1)
-    return None
+    match = _DELAY.search(message)
+    if not match:
+        return None
+    minutes, amount, unit = match.groups()
+    return 60 * float(minutes or 0) + float(amount) / (1000 if unit.lower() == "ms" else 1)

@@ -15,6 +15,7 @@ from ._script import finished
 from ._steps import message as text_message
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+_NOTE = re.compile(r"(?:^|\n\n)<system>\n(.*?)\n</system>(?=\n\n|$)", re.DOTALL)
 _RESPONSES_ONLY = {
     "conversation",
     "include",
@@ -37,6 +38,7 @@ _PARTS = {
 
 
 def chat_faults(request: Json) -> Iterator[str]:
+    """What OpenAI would refuse in this request."""
     for name in ("model", "messages"):
         if not request.get(name):
             yield f"Missing required parameter: {name!r}."
@@ -96,6 +98,7 @@ def _pairing_faults(messages: list[Json]) -> Iterator[str]:
 
 
 def chat_history(request: Json) -> list[Json]:
+    """The messages as Responses items, so that one script serves every wire."""
     items: list[Json] = []
     kinds: dict[str, str] = {}
     for message in request["messages"]:
@@ -105,7 +108,9 @@ def chat_history(request: Json) -> list[Json]:
             items.append({"type": f"{kinds[output['call_id']]}_output", **output})
         elif role == "assistant" and content and isinstance(content, str):
             items.append(text_message(content))
-        elif content is not None and role != "assistant" and not _is_a_tools_files(content):
+        elif role == "user":
+            items += [] if _is_a_tools_files(content) else _user_items(content)
+        elif role != "assistant":
             items.append({"role": role, "content": content})
         for call in map(_call, message.get("tool_calls") or ()):
             kinds[call["call_id"]] = call["type"]
@@ -113,8 +118,19 @@ def chat_history(request: Json) -> list[Json]:
     return items
 
 
+def _user_items(content: str | list[Json]) -> list[Json]:
+    """A developer's note in mid-chat travels in a user message, but it asks no new question."""
+    if not isinstance(content, str) or not _NOTE.search(content):
+        return [{"role": "user", "content": content}]
+    # Splitting on a pattern with one group gives the user's texts and the notes in turn.
+    texts = enumerate(text.removeprefix("\n\n") for text in _NOTE.split(content))
+    return [
+        {"role": "developer" if n % 2 else "user", "content": text} for n, text in texts if text
+    ]
+
+
 def _is_a_tools_files(content: str | list[Json]) -> bool:
-    """Only a user message can carry them, but it asks no new question."""
+    """Only a user message can carry a tool's images and files, but it asks no new question."""
     first = content[0] if content and isinstance(content, list) else {}
     return str(first.get("text")).startswith("From the tool call ")
 
@@ -122,7 +138,7 @@ def _is_a_tools_files(content: str | list[Json]) -> bool:
 def _call(call: Json) -> Json:
     item = {"call_id": call["id"], "name": call["function"]["name"]}
     arguments = call["function"]["arguments"]
-    if call["id"].startswith("custom_"):  # as `custom_call` makes them
+    if call["id"].startswith("custom_"):  # `custom_call` makes such ids.
         with suppress(LookupError, TypeError):
             return {"type": "custom_tool_call", **item, "input": json.loads(arguments)["input"]}
     return {"type": "function_call", **item, "arguments": arguments}

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import async_tools as at
+from async_tools._wires.decoding import EventDecoder
 from async_tools._wires.responses.stream import StreamReader
-from async_tools._wires.sse import EventDecoder
 from async_tools.testing import call
 from tests.support import completed, data, done, sse, statuses, streaming_runner, written, yes
 

@@ -173,7 +173,7 @@ async def test_a_history_from_responses_becomes_messages():
         3,
         2,
     )
-    assert [message["content"] for message in rest] == ["1", "2", "?"]
+    assert [message["content"] for message in rest] == ["1", "2", "OK.", "?"]
 
 
 @pytest.mark.parametrize("options", [{"url": MISTRAL}, {"model": "mistralai/Devstral-Small"}])
@@ -207,7 +207,7 @@ async def test_a_tools_images_follow_all_the_tool_messages():
 
     server = ChatServer(completion(tool_calls=[tool_call("a", "draw"), tool_call("b", "look")]))
     await server.runner(draw, look).run("?")
-    _, _, drawn, looked, files = server.messages
+    _, _, drawn, looked, _, files = server.messages
     assert re.match(r"A chart\.\n\(Left out: .*file_url.*\n.*attached below", drawn["content"])
     assert (looked["role"], files["role"]) == ("tool", "user")
     assert files["content"] == [
@@ -244,11 +244,14 @@ async def test_reasoning_in_pieces_goes_back_whole():
 
 
 async def test_each_item_is_translated_once_and_not_again_by_the_sdk(monkeypatch):
-    monkeypatch.delattr(openai.resources.chat.AsyncCompletions, "with_streaming_response")
-    counts, translate = [], chat.chat_messages
-    monkeypatch.setattr(
-        chat, "chat_messages", lambda items, *a: counts.append(len(items)) or translate(items, *a)
-    )
+    monkeypatch.setattr("async_tools._wires.sdk.Endpoint.create", None)
+    counts, translate = [], chat.request_messages
+
+    def counting(items, *args, **options):
+        counts.append(len(items))
+        return translate(items, *args, **options)
+
+    monkeypatch.setattr(chat, "request_messages", counting)
     server = ChatServer(*[completion(tool_calls=[tool_call("a", "look")])] * 4)
     await server.runner(look).run("?")
     assert (sum(counts), len(server.messages)) == (9, 9)

@@ -1,6 +1,12 @@
-"""A Chat completion as a Responses response.
+"""Translate a Chat completion into a Responses response.
 
-What its server needs back goes under the key `chat`, of a reasoning item or of a call.
+Many servers need their model's reasoning or signatures back in the next request, each in fields of
+its own. Responses items have no place for those, so they are kept under the key `chat` of a
+reasoning item or a call, with the id of the server that sent them. That key is stored in journals:
+
+- `server`: the only server that may be sent the rest.
+- `fields`: fields of the message or the call, to send back as they came.
+- `text_in`: the fields that held the reasoning's text, which the item's `summary` now holds.
 """
 
 from contextlib import suppress
@@ -9,27 +15,28 @@ from uuid import uuid4
 
 from pydantic_core import from_json, to_json
 
-from ..._types.json import Json, canonical, plain_items
+from ..._types.json import Json, canonical, clip, plain_items
+from ..._types.reply import usage_counts
 from .servers import short_id
 from .tools import ChatTools
 
 REASONING_TEXT = ("reasoning_content", "reasoning")
 SIGNATURES = ("extra_content", "thought_signature")
 SERVED_BY = ("model", "service_tier", "system_fingerprint")
-_SENT_BACK = ("reasoning_details", "thinking_blocks", *SIGNATURES)
-_MAX_CALL_ID = 64  # the Responses API's
-_CUT_SHORT = {
-    "length": "max_output_tokens",
-    "model_length": "max_output_tokens",
-    "content_filter": "content_filter",
-    "error": "error",
-    "abort": "error",
-    "insufficient_system_resource": "error",
-}
+REASONING_BLOCKS = ("reasoning_details", "thinking_blocks")
+FAILED = ("error", "abort", "insufficient_system_resource")
+"""The finish reasons of a server that gave up."""
+_COMPLETE = (
+    *("stop", "tool_calls", "function_call"),
+    *("eos", "eos_token", "stop_sequence", "end_turn", "tool_use", "tool_call"),
+)
+"""OpenAI's finish reasons for a whole response, and the names that other servers have for them."""
+_OUT_OF_TOKENS = ("length", "model_length", "max_tokens")
+_RESPONSES_MAX_ID = 64
 
 
 def as_completion(given: Any) -> Json | None:
-    """From a completion or its message, as an SDK object or a dict. None for anything else."""
+    """A completion as a dict, given one or its message. None if this is not from Chat at all."""
     if not isinstance(given, dict):
         is_chat = hasattr(given, "choices") or hasattr(given, "tool_calls")
         if not (is_chat and hasattr(given, "to_dict")):
@@ -39,12 +46,12 @@ def as_completion(given: Any) -> Json | None:
     [plain] = plain_items([given])
     completion = plain if "choices" in plain else {"choices": [{"message": plain}]}
     match completion["choices"]:
-        case [{"message": {"role": "assistant"} as message}] if _is_whole(message, given):
+        case [{"message": {"role": "assistant"} as message}] if _is_readable(message, given):
             return completion
     raise TypeError("expected a Chat completion with one choice, or its assistant message")
 
 
-def _is_whole(message: Json, given: object) -> bool:
+def _is_readable(message: Json, given: object) -> bool:
     """A call in another shape would be passed over in silence, and never get its output."""
     content, calls = message.get("content"), message.get("tool_calls") or ()
     parts = content if isinstance(content, list) else ()
@@ -56,15 +63,27 @@ def _is_whole(message: Json, given: object) -> bool:
     )
 
 
+def why_cut_short(finish_reason: object) -> str | None:
+    """None for a whole response. A reason that we do not know is no success."""
+    reason = str(finish_reason or "stop").strip().lower()
+    if reason in _COMPLETE:
+        return None
+    if reason in _OUT_OF_TOKENS:
+        return "max_output_tokens"
+    if reason.startswith("content_filter"):  # Gemini adds the filter's name after a colon.
+        return "content_filter"
+    return "error" if reason in FAILED else f"the response finished with {clip(reason, 64)!r}"
+
+
 def response_of(completion: Json, tools: ChatTools, server_id: str = "") -> Json:
     choice = completion["choices"][0]
-    message, cut_short = choice["message"], _CUT_SHORT.get(choice.get("finish_reason"))
+    message, cut_short = choice["message"], why_cut_short(choice.get("finish_reason"))
     text, thinking = split_content(message.get("content"))
-    calls = _calls(message.get("tool_calls") or (), tools, server_id, bool(cut_short))
-    items = _reasoning(message, thinking, server_id, bool(calls))
+    calls = _call_items(message.get("tool_calls") or (), tools, server_id, bool(cut_short))
+    items = _reasoning_items(message, thinking, server_id, bool(calls))
     parts = [{"type": "output_text", "text": text, "annotations": []}] if text else []
-    if refusal := message.get("refusal"):
-        parts.append({"type": "refusal", "refusal": refusal})
+    if message.get("refusal"):
+        parts.append({"type": "refusal", "refusal": message["refusal"]})
     if parts:
         status = "incomplete" if cut_short and not calls else "completed"
         items.append({"type": "message", "role": "assistant", "status": status, "content": parts})
@@ -87,19 +106,19 @@ def split_content(content: Any) -> tuple[str, str]:
 
 
 def reasoning_text(message: Json) -> str:
-    """Of a message or a delta. Some servers give it in two fields at once."""
-    for field in REASONING_TEXT:
-        if (text := message.get(field)) and isinstance(text, str):
+    """The reasoning in a message or a delta. Some servers give it in two fields at once."""
+    for text in map(message.get, REASONING_TEXT):
+        if text and isinstance(text, str):
             return text
     details = message.get("reasoning_details") or ()
     return "".join(each.get("text") or each.get("summary") or "" for each in details)
 
 
-def _reasoning(message: Json, thinking: str, server_id: str, has_calls: bool) -> list[Json]:
+def _reasoning_items(message: Json, thinking: str, server_id: str, has_calls: bool) -> list[Json]:
     text = thinking or reasoning_text(message)
     text_in = ["content"] if thinking else [f for f in REASONING_TEXT if message.get(f) == text]
-    fields = {field: message[field] for field in _SENT_BACK if message.get(field)}
-    # With calls, DeepSeek wants even an empty one back.
+    fields = {f: message[f] for f in (*REASONING_BLOCKS, *SIGNATURES) if message.get(f)}
+    # Beside calls, DeepSeek wants even an empty `reasoning_content` back.
     if not (text or fields or (has_calls and "reasoning_content" in text_in)):
         return []
     summary = [{"type": "summary_text", "text": text}] if text else []
@@ -107,28 +126,30 @@ def _reasoning(message: Json, thinking: str, server_id: str, has_calls: bool) ->
     return [{"type": "reasoning", "summary": summary, "chat": kept}]
 
 
-def _calls(tool_calls: Any, tools: ChatTools, server_id: str, cut_short: bool) -> list[Json]:
+def _call_items(tool_calls: Any, tools: ChatTools, server_id: str, cut_short: bool) -> list[Json]:
+    """A call that comes twice under one id is one call. Any other gets an id of its own."""
     items: list[Json] = []
-    firsts: dict[str, tuple[str, str]] = {}
-    meanings: dict[str, set[tuple[str, str]]] = {}
+    first_with_id: dict[str, tuple[str, str]] = {}
+    meanings_with_id: dict[str, set[tuple[str, str]]] = {}
     for call in tool_calls:
-        function = call.get("function") or {}
-        if custom := call.get("custom"):
+        function, custom = call.get("function") or {}, call.get("custom")
+        if custom:
             function = {"name": custom["name"], "arguments": {"input": custom["input"]}}
         name, text = str(function.get("name") or ""), arguments_text(function.get("arguments"))
-        given = str(call.get("id") or "")
-        is_first = given not in firsts
-        if is_first:
-            firsts[given] = name, text
-        elif given:
-            alike = meanings.get(given) or meanings.setdefault(given, {_meaning(*firsts[given])})
-            if (meaning := _meaning(name, text)) in alike:
-                continue  # one call, told twice
-            alike.add(meaning)
-        item = call_item(given if given and is_first else new_call_id(), name, text, tools)
+        call_id = str(call.get("id") or "")
+        if call_id in first_with_id:  # This is rare, so only now are the arguments parsed.
+            if call_id not in meanings_with_id:
+                meanings_with_id[call_id] = {_meaning(*first_with_id[call_id])}
+            if _meaning(name, text) in meanings_with_id[call_id]:
+                continue
+            meanings_with_id[call_id].add(_meaning(name, text))
+            call_id = ""
+        elif call_id:
+            first_with_id[call_id] = name, text
+        item = call_item(call_id or new_call_id(), name, text, tools)
         fields = {field: call[field] for field in SIGNATURES if call.get(field)}
-        if len(given) > _MAX_CALL_ID and is_first:  # a gateway's, with a signature in it
-            fields["id"] = given
+        if len(call_id) > _RESPONSES_MAX_ID:  # A gateway has put a signature in it.
+            fields["id"] = call_id
         if fields:
             item["chat"] = {"server": server_id, "fields": fields}
         if cut_short and call is tool_calls[-1] and not isinstance(_parsed(text), dict):
@@ -138,15 +159,15 @@ def _calls(tool_calls: Any, tools: ChatTools, server_id: str, cut_short: bool) -
 
 
 def _meaning(name: str, arguments: str) -> tuple[str, str]:
-    """A gateway that tells a call again may write its JSON afresh."""
+    """A gateway that sends a call again may spell its JSON differently."""
     parsed = _parsed(arguments.strip() or "{}")
     return name, arguments if parsed is None else canonical(parsed)
 
 
 def call_item(call_id: str, name: str, arguments: str, tools: ChatTools) -> Json:
-    call_id = short_id(call_id) if len(call_id) > _MAX_CALL_ID else call_id
+    call_id = short_id(call_id) if len(call_id) > _RESPONSES_MAX_ID else call_id
     item = {"type": "function_call", "call_id": call_id, "name": name, "status": "completed"}
-    item.update(tools.marks.get(name, ()))
+    item.update(tools.call_fields.get(name, ()))
     if name in tools.custom:
         match _parsed(arguments):
             case {"input": str(text), **rest} if not rest:
@@ -172,14 +193,16 @@ def _parsed(text: str) -> Any:
     return None
 
 
-def usage_of(usage: Any) -> Json:
+def usage_of(given: object) -> Json:
+    """Chat's `usage` in the Responses spelling."""
+    usage = usage_counts(given)
     if not usage:
         return {}
-    used = usage.get("prompt_tokens") or 0
+    read = usage.get("prompt_tokens", 0)
     # On xAI and Gemini only the total counts reasoning.
-    made = max(usage.get("completion_tokens") or 0, (usage.get("total_tokens") or 0) - used)
-    counts: Json = {"input_tokens": used, "output_tokens": made, "total_tokens": used + made}
+    written = max(usage.get("completion_tokens", 0), usage.get("total_tokens", 0) - read)
+    counts: Json = {"input_tokens": read, "output_tokens": written, "total_tokens": read + written}
     for theirs, ours in (("prompt", "input"), ("completion", "output")):
-        if details := usage.get(f"{theirs}_tokens_details"):
-            counts[f"{ours}_tokens_details"] = {k: v for k, v in details.items() if v is not None}
+        if usage.get(f"{theirs}_tokens_details"):
+            counts[f"{ours}_tokens_details"] = usage[f"{theirs}_tokens_details"]
     return counts

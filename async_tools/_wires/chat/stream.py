@@ -1,4 +1,10 @@
-"""Read a Chat stream, without I/O: chunks in; text, early calls and a reply out."""
+"""Read a Chat stream, without I/O: chunks go in, and text, calls and a reply come out.
+
+The chunks are added up to the completion that the server would have sent in one piece, so that
+`reply.py` translates both alike. Chat has no event that ends a response. The answer is whole at a
+`finish_reason`, but usage may follow in a chunk of its own, and some servers even send more calls.
+So the reader goes on listening for a while, which it states as its `patience`.
+"""
 
 import time
 from collections import defaultdict
@@ -10,6 +16,8 @@ from ..failures import BrokenStream, ResponseFailed
 from ..wire import Request
 from .calls import ChatCalls
 from .reply import (
+    FAILED,
+    REASONING_BLOCKS,
     REASONING_TEXT,
     SERVED_BY,
     SIGNATURES,
@@ -17,67 +25,65 @@ from .reply import (
     response_of,
     split_content,
     usage_of,
+    why_cut_short,
 )
 from .tools import ChatTools
 
-_FAILED = ("error", "abort", "insufficient_system_resource")
-_JOINED = ("text", "summary", "thinking")
+_WAIT_FOR_USAGE = 5.0
+"""Seconds of silence to bear after a `finish_reason`, while the usage is still to come."""
+_WAIT_AFTER_USAGE = 0.5
 _MISSHAPEN = (AttributeError, LookupError, TypeError)
+"""What reading a value of the wrong shape raises. Checking each shape first would be slow."""
 
 
 class ChatReader:
-    """Adds the chunks up to the completion that they stand for."""
+    """Collects a response's chunks, and reports each call that could start before it ends."""
 
     def __init__(self, request: Request, tools: ChatTools, server_id: str) -> None:
         self.ended = False
-        self.finish_reason: str | None = None
+        self.patience = 0.0
         self._request, self._tools, self._server_id = request, tools, server_id
         self._calls = ChatCalls(request, tools)
         self._completion: Json = {}
+        self._has_steady_id = False
+        self._finish_reason: object = None
+        self._calls_at_finish = 0
         self._texts: defaultdict[str, list[str]] = defaultdict(list)
-        self._lists: defaultdict[str, list[Json]] = defaultdict(list)
+        self._blocks: defaultdict[str, list[Json]] = defaultdict(list)
         self._signatures: Json = {}
         self._first_token_at: float | None = None
 
     def read_all(self, events: list[Json]) -> None:
-        """Chunks that arrived together. With the last among them, no call gains by a head start."""
+        """Read chunks that arrived together. Any after the response's last are ignored."""
         if events and events[-1].get("usage") and not events[-1].get("choices"):
-            self._calls.start_no_more()
-        for event in events:
-            if not self.ended:
-                self.read(event)
-
-    def read(self, event: Json) -> None:
+            self._calls.start_early_below = 0  # The whole reply is here, so nothing is gained.
         try:
-            choices = event.get("choices")
-            if usage := event.get("usage"):
-                self._completion["usage"] = usage  # it can repeat, and the last is the whole
-            if not self._completion.get("id"):  # Azure's first chunk has an empty one
-                self._completion.update({name: event.get(name) for name in ("id", *SERVED_BY)})
-            if not choices:
-                self._raise_if_failed(event, {})
-                self.ended = bool(usage and self.finish_reason)
-                return
-            choice = choices[0]
-            if delta := choice.get("delta"):
-                self._add(delta)
-            if choice.get("finish_reason") or "error" in event or "error" in choice:
-                self._raise_if_failed(event, choice)
-                self.finish_reason = choice.get("finish_reason") or self.finish_reason
+            for event in events:
+                if not self.ended:
+                    self._read(event)
         except _MISSHAPEN as error:
             raise BrokenStream("the stream has a chunk that is not a Chat chunk") from error
+        if self._finish_reason:
+            self.patience = _WAIT_AFTER_USAGE if "usage" in self._completion else _WAIT_FOR_USAGE
 
     def reply(self) -> Reply:
-        if not self.finish_reason:
+        if not self._finish_reason:
             raise BrokenStream("the stream ended before the response did")
         message: Json = {field: "".join(texts) for field, texts in self._texts.items()}
-        if thinking := message.pop("thinking", None):
-            message["content"] = [{"thinking": thinking}, {"text": message.get("content")}]
-        message.update({field: _joined(parts) for field, parts in self._lists.items()})
-        message.update(self._signatures, tool_calls=self._calls.told())
-        choice = {"message": message, "finish_reason": self.finish_reason}
+        if "thinking" in message:
+            message["content"] = [
+                {"thinking": message["thinking"]},
+                {"text": message.get("content")},
+            ]
+        message.update({field: _joined_blocks(parts) for field, parts in self._blocks.items()})
+        message.update(self._signatures, tool_calls=self._calls.as_tool_calls())
+        choice = {"message": message, "finish_reason": self._finish_reason}
         reply = self._reply_of({**self._completion, "choices": [choice]})
         reply.first_token_at = self._first_token_at
+        if self._calls.is_write_in_doubt(
+            may_be_cut_off=len(self._calls.all) > self._calls_at_finish
+        ):
+            reply.cut_short = reply.cut_short or "the fragments of the calls do not add up"
         return reply
 
     def whole(self, response: Json) -> Reply:
@@ -87,9 +93,39 @@ class ChatReader:
         reply = self._reply_of(response)
         if reply.items and reply.items[0].get("summary"):
             self._request.on_reasoning(reply.items[0]["summary"][0]["text"])
-        if text := text_of(reply.items):
+        text = text_of(reply.items)
+        if text:
             self._request.on_text(text)
         return reply
+
+    def _read(self, chunk: Json) -> None:
+        choices, usage, first_id = (
+            chunk.get("choices"),
+            chunk.get("usage"),
+            self._completion.get("id"),
+        )
+        if usage:
+            self._completion["usage"] = usage  # It can repeat, and the last is the total.
+        if not first_id:  # Azure's first chunk has an empty one.
+            self._completion.update({name: chunk.get(name) for name in ("id", *SERVED_BY)})
+        elif chunk.get("id") == first_id:
+            self._has_steady_id = True  # Some servers give each chunk a new one.
+        elif self._has_steady_id and chunk.get("id") and self._calls.all and _says_more(choices):
+            # A gateway that starts again would have us run the calls of both attempts.
+            raise BrokenStream("the stream began a second response")
+        if not choices:
+            self._raise_if_failed(chunk, {})
+            self.ended = bool(usage and self._finish_reason)
+            return
+        for choice in choices:  # Some gateways put the text and the calls in separate choices.
+            delta, reason = choice.get("delta"), choice.get("finish_reason")
+            if delta:
+                self._add(delta)
+            if reason or "error" in chunk or "error" in choice:
+                self._raise_if_failed(chunk, choice)
+            # A later `stop` does not undo an earlier `length` or `content_filter`.
+            if reason and reason != "null" and not why_cut_short(self._finish_reason):
+                self._finish_reason, self._calls_at_finish = reason, len(self._calls.all)
 
     def _reply_of(self, completion: Json) -> Reply:
         try:
@@ -102,16 +138,17 @@ class ChatReader:
         if not self._first_token_at and any(v for k, v in delta.items() if k != "role"):
             self._first_token_at = time.perf_counter()
         content, fragments = delta.get("content"), delta.get("tool_calls")
-        if len(delta) > 1 or not (fragments or type(content) is str):  # most hold one of the two
-            content = self._add_the_rest(delta)
+        # Most deltas hold only text or only fragments, and skip the search for anything else.
+        if len(delta) > 1 or not (fragments or type(content) is str):
+            content = self._add_reasoning_and_refusal(delta)
         if content:
             self._texts["content"].append(content)
             self._request.on_text(content)
         for fragment in fragments or ():
             self._calls.add(fragment)
 
-    def _add_the_rest(self, delta: Json) -> str:
-        """Gives the text of its content."""
+    def _add_reasoning_and_refusal(self, delta: Json) -> str:
+        """Returns the text of the delta's content, without any reasoning that is in it."""
         text, thinking = split_content(delta.get("content"))
         if thinking:
             self._texts["thinking"].append(thinking)
@@ -123,26 +160,32 @@ class ChatReader:
             elif field == "refusal":
                 self._texts[field].append(value)
                 self._request.on_text(value)
-            elif field in ("reasoning_details", "thinking_blocks"):
-                self._lists[field] += map(dict, value)
+            elif field in REASONING_BLOCKS:
+                self._blocks[field] += map(dict, value)
             elif field in SIGNATURES:
                 self._signatures[field] = value
-        if thought := thinking or reasoning_text(delta):
+        thought = thinking or reasoning_text(delta)
+        if thought:
             self._request.on_reasoning(thought)
         return text
 
     def _raise_if_failed(self, event: Json, choice: Json) -> None:
-        error = event.get("error") or choice.get("error")
-        if event.get("object") == "error":  # vLLM and Mistral
+        error, reason = event.get("error") or choice.get("error"), choice.get("finish_reason")
+        if event.get("object") == "error":  # vLLM and Mistral do not nest an error's fields.
             error = event
-        if not error and (reason := choice.get("finish_reason")) in _FAILED:
+        if not error and reason in FAILED:
             error = {"code": "server_error", "message": f"the response finished with {reason!r}"}
         if error:
             raise ResponseFailed(error, {**event, "usage": usage_of(self._completion.get("usage"))})
 
 
-def _joined(fragments: list[Json]) -> list[Json]:
-    """A block of reasoning comes in pieces, and its signature last. Encrypted ones come whole."""
+def _says_more(choices: Any) -> bool:
+    deltas = (choice.get("delta") or {} for choice in choices or ())
+    return any(delta.get("content") or delta.get("tool_calls") for delta in deltas)
+
+
+def _joined_blocks(fragments: list[Json]) -> list[Json]:
+    """A block of reasoning comes in pieces, with its signature last. Encrypted ones come whole."""
     blocks: list[tuple[Json, defaultdict[str, list[Any]]]] = []
     for fragment in fragments:
         last = blocks[-1][0] if blocks else None
@@ -155,7 +198,7 @@ def _joined(fragments: list[Json]) -> list[Json]:
             blocks.append(({}, defaultdict(list)))
         block, texts = blocks[-1]
         for key, value in fragment.items():
-            if key in _JOINED and isinstance(value, str):
+            if key in ("text", "summary", "thinking") and isinstance(value, str):
                 texts[key].append(value)
             elif value or key not in block:
                 block[key] = value

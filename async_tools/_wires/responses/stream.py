@@ -1,4 +1,10 @@
-"""Read a Responses stream, without I/O: events in; text, early calls and a reply out."""
+"""Read a Responses stream, without I/O: events go in, and text, calls and a reply come out.
+
+A read may start as soon as its arguments are whole, before the response ends. The reader reports
+such calls as it finds them, up to the first write, since a later read must see what that wrote.
+An early report is only a guess: the engine checks it against the reply, which is made from all
+the events once the last has come.
+"""
 
 import time
 from collections.abc import Callable, Container
@@ -9,8 +15,7 @@ from ..._types.limits import Limits
 from ..._types.reply import Reply, text_of
 from ..failures import BrokenStream, ResponseFailed
 from ..wire import Request
-from .drafts import TEXT_FIELD, Draft
-from .items import Items, checked
+from .items import TEXT_FIELD, Draft, Drafts, require_item
 
 TERMINAL = ("response.completed", "response.incomplete", "response.failed")
 _ARGUMENTS = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
@@ -22,6 +27,9 @@ _REASONING = ("response.reasoning_summary_text.delta", "response.reasoning_text.
 class StreamReader:
     """Collects a response's items, and reports each call that could start before it ends."""
 
+    patience = 0.0
+    """Nothing follows the event that makes the answer whole."""
+
     def __init__(
         self,
         limits: Limits,
@@ -30,7 +38,7 @@ class StreamReader:
         on_text: Callable[[str], None],
         on_reasoning: Callable[[str], None] = lambda text: None,
         custom: Container[str] = (),
-        live: bool = True,
+        is_streaming: bool = True,
     ) -> None:
         self.ended = False
         self.is_verbatim = True
@@ -41,13 +49,14 @@ class StreamReader:
         self._on_call = on_call
         self._on_text = on_text
         self._on_reasoning = on_reasoning
-        self._live = live
-        self._items = Items()
-        self._calls = 0
-        self._may_start_early = live
-        self._told_text = self._told_reasoning = False
+        self._is_streaming = is_streaming
+        """A socket sends events even for `stream=False`. Then nothing is reported until the end."""
+        self._drafts = Drafts()
+        self._call_count = 0
+        self._may_start_early = is_streaming
+        self._has_sent_text = self._has_sent_reasoning = False
         self._first_token_at: float | None = None
-        self._previous: Json = {}
+        self._previous_event: Json = {}
         self._response: Json = {}
 
     @classmethod
@@ -56,42 +65,44 @@ class StreamReader:
         return cls(request.limits, request.writes, *callbacks, request.custom, request.stream)
 
     def read_all(self, events: list[Json]) -> None:
-        """Events that arrived together. With the last among them, no call gains by a head start."""
+        """Read events that arrived together. Any after the response's last are ignored."""
         if events and events[-1].get("type") == "response.completed":
-            self._may_start_early = False
-        elif len(events) > 1 and events[-2].get("type") == "error":  # the last may say what it cost
+            self._may_start_early = False  # The whole reply is here, so nothing would be gained.
+        elif len(events) > 1 and events[-2].get("type") == "error":
+            # Reading stops at the error, but the `response.failed` after it says what it cost.
             events[-2].setdefault("usage", _response_of(events[-1]).get("usage"))
         for event in events:
             if not self.ended:
                 self.read(event)
 
     def read(self, event: Json) -> None:
-        if event == self._previous and event.get("sequence_number"):
+        if event == self._previous_event and event.get("sequence_number"):
             return
-        self._previous = event
-        kind = event.get("type")
-        if not self._first_token_at and "delta" in event and self._live:
+        self._previous_event = event
+        kind, delta = event.get("type"), event.get("delta")
+        if not self._first_token_at and "delta" in event and self._is_streaming:
             self._first_token_at = time.perf_counter()
         if kind in _ARGUMENTS:
-            self._write(self._draft_of(event), event.get("delta"))
+            self._add_delta(self._draft_of(event), delta)
         elif kind in _TEXT:
-            if self._live and (delta := event.get("delta")) and isinstance(delta, str):
-                self._told_text = True
+            if self._is_streaming and delta and isinstance(delta, str):
+                self._has_sent_text = True
                 self._on_text(delta)
         elif kind == "response.output_item.added":
-            self._find(event, is_done=False)
+            self._find_or_add(event, is_done=False)
         elif kind == "response.output_item.done":
-            draft, item = self._find(event, is_done=True), event["item"]
+            draft, item = self._find_or_add(event, is_done=True), event["item"]
             draft.finished.append(item)
-            if draft.early is not None and item.get("status") != "incomplete":
-                self._report(draft, item.get(TEXT_FIELD[item["type"]]))
+            if draft.early_index is not None and item.get("status") != "incomplete":
+                self._start_early(draft, item.get(TEXT_FIELD[item["type"]]))
         elif kind in _ARGUMENTS_DONE:
-            if call := self._draft_of(event):
-                call.whole.append(text := event.get("arguments", event.get("input")))
-                self._report(call, text)
+            call, text = self._draft_of(event), event.get("arguments", event.get("input"))
+            if call:
+                call.whole_texts.append(text)
+                self._start_early(call, text)
         elif kind in _REASONING:
-            if self._live and (delta := event.get("delta")) and isinstance(delta, str):
-                self._told_reasoning = True
+            if self._is_streaming and delta and isinstance(delta, str):
+                self._has_sent_reasoning = True
                 self._on_reasoning(delta)
         elif kind in TERMINAL:
             self.ended = True
@@ -99,7 +110,7 @@ class StreamReader:
         elif kind == "response.created":
             # A gateway that starts again would have us run the calls of both attempts.
             begun, self._response = self._response, _response_of(event)
-            if begun and self._items.drafts and begun.get("id") != self._response.get("id"):
+            if begun and self._drafts.all and begun.get("id") != self._response.get("id"):
                 raise BrokenStream("the stream began a second response")
         elif kind == "error" or event.get("error"):
             raise ResponseFailed(event.get("error") or event, event)
@@ -109,10 +120,10 @@ class StreamReader:
             raise BrokenStream("the stream ended before the response did")
         response = _unless_failed(self._response)
         output = response["output"] if isinstance(response.get("output"), list) else []
-        drafts = self._items.with_output(output)
-        items = [draft.settle(self._writes) for draft in drafts if draft.finished]
-        kept = output or [item for draft in drafts for item in draft.finished]
-        self.is_verbatim = items == kept or _gist(items) == _gist(kept)
+        drafts = self._drafts.merged_with(output)
+        items = [draft.final_item(self._writes) for draft in drafts if draft.finished]
+        as_sent = output or [item for draft in drafts for item in draft.finished]
+        self.is_verbatim = items == as_sent or _comparable(items) == _comparable(as_sent)
         reply = self._reply_of(response, items)
         if any(not draft.finished and self._is_call(draft.added) for draft in drafts):
             reply.cut_short = reply.cut_short or "the stream began a call and never finished it"
@@ -121,14 +132,16 @@ class StreamReader:
     def whole(self, response: Json) -> Reply:
         if not isinstance(_unless_failed(response).get("output"), list):
             raise ResponseFailed("the server's answer is not a response: it has no output")
-        return self._reply_of(response, [checked(item) for item in response["output"]])
+        return self._reply_of(response, [require_item(item) for item in response["output"]])
 
     def _reply_of(self, response: Json, items: list[Json]) -> Reply:
         reply = Reply.of(response, items)
         reply.first_token_at = self._first_token_at
-        if not self._told_reasoning and (text := _reasoning_of(reply.items)):
-            self._on_reasoning(text)
-        if not self._told_text and (text := text_of(reply.items)):
+        reasoning = "" if self._has_sent_reasoning else _reasoning_of(reply.items)
+        text = "" if self._has_sent_text else text_of(reply.items)
+        if reasoning:
+            self._on_reasoning(reasoning)
+        if text:
             self._on_text(text)
         return reply
 
@@ -142,34 +155,40 @@ class StreamReader:
         if type(key) is not int:
             key = event.get("item_id")
             key = key if isinstance(key, str) else None
-        return self._items.at.get(key)
+        return self._drafts.by_key.get(key)
 
-    def _find(self, event: Json, *, is_done: bool) -> Draft:
-        item, index = checked(event.get("item")), event.get("output_index")
+    def _find_or_add(self, event: Json, *, is_done: bool) -> Draft:
+        item, index = require_item(event.get("item")), event.get("output_index")
         index = index if type(index) is int else None
-        if draft := self._items.find(index, item, is_done=is_done):
+        draft = self._drafts.find(index, item, is_done=is_done)
+        if draft:
             return draft
-        draft = self._items.add(index, item)
+        draft = self._drafts.add(index, item)
         if self._is_call(item):
-            if str(item.get("name")) in self._writes or self._calls >= self._limits.max_calls:
+            is_write = str(item.get("name")) in self._writes
+            if is_write or self._call_count >= self._limits.max_calls:
                 self._may_start_early = False
             if self._may_start_early:
-                draft.early, draft.room = self._calls, self._limits.max_argument_bytes
-            self._calls += 1
+                draft.early_index = self._call_count
+            self._call_count += 1
         return draft
 
-    def _write(self, draft: Draft | None, delta: object) -> None:
+    def _add_delta(self, draft: Draft | None, delta: object) -> None:
         if draft is None or draft.finished or not isinstance(delta, str):
             return
-        draft.deltas.append(delta)
-        draft.room -= len(delta)
-        is_watched = "}" in delta and draft.early is not None and draft.room >= 0
-        if is_watched and draft.added["type"] == "function_call":
-            self._report(draft, draft.closed_arguments())
+        draft.deltas.pieces.append(delta)
+        draft.length += len(delta)
+        if (
+            "}" in delta
+            and draft.early_index is not None
+            and draft.length <= self._limits.max_argument_bytes
+            and draft.added["type"] == "function_call"
+        ):
+            self._start_early(draft, draft.deltas.text_if_closed())
 
-    def _report(self, draft: Draft, text: object) -> None:
-        if text and (index := draft.early) is not None:
-            draft.early = None
+    def _start_early(self, draft: Draft, text: object) -> None:
+        if text and draft.early_index is not None:
+            index, draft.early_index = draft.early_index, None
             self._on_call(index, {**draft.added, TEXT_FIELD[draft.added["type"]]: text})
 
 
@@ -184,8 +203,8 @@ def _unless_failed(response: Json) -> Json:
     return response
 
 
-def _gist(items: list[Json]) -> list[Json]:
-    """Reasoning is encrypted afresh for each event."""
+def _comparable(items: list[Json]) -> list[Json]:
+    """The same reasoning is encrypted differently in each event, so that part is left out."""
     return [{**item, "encrypted_content": None} for item in items]
 
 
@@ -193,5 +212,6 @@ def _reasoning_of(items: list[Json]) -> str:
     parts: list[Any] = []
     for item in items:
         if item["type"] == "reasoning":
-            parts += (*(item.get("summary") or ()), *(item.get("content") or ()))
+            for given in (item.get("summary"), item.get("content")):
+                parts += given if isinstance(given, list) else ()
     return "".join(str(part.get("text") or "") for part in parts if isinstance(part, dict))
