@@ -87,10 +87,14 @@ async def _read_typed(answer: Any, request: Request, reader: Reader) -> Reply:
         async with answer if hasattr(answer, "__aenter__") else aclosing(answer):
             try:
                 if hasattr(answer, "response") and _is_json(answer.response):
-                    return await _read_raw(answer.response, request, reader)
-                return await _read_events(_typed_events(answer), request, reader, _TRACER_GRACE)
+                    reply = await _read_raw(answer.response, request, reader)
+                else:
+                    reply = await _read_events(
+                        _typed_events(answer), request, reader, _TRACER_GRACE
+                    )
             finally:
                 scope.shield = True  # Even a cancelled run closes its connection and its span.
+    return reply
 
 
 def _is_json(response: httpx2.Response) -> bool:

@@ -132,7 +132,7 @@ def limited_bodies(client: AsyncOpenAI, max_bytes: int, *, errors_only: bool) ->
 async def _limit_body(response: Any) -> None:
     limit = _limit.get()
     if limit and response.status_code >= limit[0] and not response.is_closed:
-        response.stream = _limited_stream_type(type(response))(response, limit[1])
+        response.stream = _limited_stream_type(response.__module__)(response, limit[1])
         response.headers.pop("content-encoding", None)  # The new stream is already unpacked.
 
 
@@ -151,7 +151,7 @@ class _LimitedStream:
 
 
 @cache
-def _limited_stream_type(response_type: type) -> type:
+def _limited_stream_type(response_module: str) -> type:
     """The SDK takes clients of both httpx and httpx2, and each accepts only its own streams."""
-    library = import_module(response_type.__module__.partition(".")[0])
+    library = import_module(response_module.partition(".")[0])
     return type("LimitedStream", (_LimitedStream, library.AsyncByteStream), {})
