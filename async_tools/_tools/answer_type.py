@@ -1,4 +1,9 @@
-"""A typed final answer: the format that asks for it, and the check that it came."""
+"""A run's typed answer: the format that asks the model for it, and the check of what came.
+
+The API takes only an object at the root of a schema, so any other type is asked for as
+`{"value": ...}` and unwrapped afterwards. A run can also end with the value of a final tool, which
+is checked against the same type but was never wrapped.
+"""
 
 import re
 from collections.abc import Callable
@@ -21,8 +26,8 @@ class AnswerType:
     def __init__(self, kind: Any) -> None:
         self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
         self._schema = schema = self._adapter.json_schema(schema_generator=ToolSchema)
-        self._wraps = resolve(schema, schema.get("$ref", "#")).get("type") != "object"
-        if self._wraps:  # the API takes only an object at the root
+        self._is_wrapped = resolve(schema, schema.get("$ref", "#")).get("type") != "object"
+        if self._is_wrapped:
             schema = TypeValidator({"value": kind}).schema
         self._tidier = Tidier(self._schema, closed=True)
         name = re.sub(r"[^a-zA-Z0-9_-]", "_", getattr(kind, "__name__", "answer"))[:64]
@@ -36,22 +41,23 @@ class AnswerType:
         self.format: Json = {"type": "json_schema", "name": name, "schema": schema, "strict": True}
 
     def read(self, result: Result[Any]) -> None:
+        """Set the result's `output` from its text, or make its status `invalid_output`."""
         if result.status not in ("completed", "round_limit"):
             return
-        # A final tool's string stands in `text` as it is, not as JSON.
-        given, result.output = result.output, None
-        is_text = given is not None and snapshot(given) == result.text
+        final_value, result.output = result.output, None
+        # `text` is JSON, unless a final tool returned a string: then it is that very string.
+        is_text = final_value is not None and snapshot(final_value) == result.text
         try:
             answer = result.text if is_text else from_json(result.text, allow_inf_nan=False)
             result.output = self._unwrap(answer)
         except ValidationError as error:
             result.status, result.reason = "invalid_output", describe(error)
-        except Exception as error:  # not JSON, not tidy, or refused by the type's own code
+        except Exception as error:  # It is not JSON, or the type's own code has refused it.
             result.status, result.reason = "invalid_output", f"the answer does not fit: {error}"
 
     def _unwrap(self, answer: Any) -> Any:
-        """The model's answer comes wrapped. A final tool's does not, though it may look so."""
-        if self._wraps and type(answer) is dict and answer.keys() == {"value"}:
+        """Validate an answer. `{"value": ...}` may be our wrapper, or a final tool's own value."""
+        if self._is_wrapped and type(answer) is dict and answer.keys() == {"value"}:
             try:
                 return self._validate(answer["value"])
             except (ValidationError, Invalid):

@@ -1,6 +1,12 @@
-"""The API's other kinds of tool: deferred, in a namespace, custom, and called by a program.
+"""The API's kinds of tool beyond a plain function.
 
-A tool's schema is one flat dict, whatever its kind. `request_tools` gives the API's own form.
+- A deferred tool is hidden from the model until a tool search finds it.
+- A tool in a namespace is sent inside a group, and its calls name that group.
+- A custom tool takes free text, perhaps held to a grammar, in place of JSON arguments.
+- A tool with `callers` may be called by a program that the model wrote, or only by one.
+
+We keep each tool's schema as one flat dict, whatever its kind, so the rest of the library treats
+them all alike. `request_tools` builds the nested form that the API takes.
 """
 
 import re
@@ -44,13 +50,14 @@ def marks(deferred: object, namespace: Any, callers: Any) -> Json:
 
 
 def custom_format(format: object) -> Json:
+    """A custom tool's `format` option, checked and spelt as the API takes it."""
     match dict(format) if isinstance(format, Mapping) else format:
         case "text" | {"type": "text"}:
             return {"type": "text"}
         case {"syntax": "lark" | "regex" as syntax, "definition": str(definition), **rest} if (
             definition.strip() and rest in ({}, {"type": "grammar"})
         ):
-            if syntax == "regex" and not (matcher(definition) and matcher(_whole(definition))):
+            if syntax == "regex" and not (matcher(definition) and matcher(_anchored(definition))):
                 raise ValueError(f"format has the regex {definition!r}, which cannot be compiled")
             return {"type": "grammar", "syntax": syntax, "definition": definition}
     raise ValueError(
@@ -59,10 +66,11 @@ def custom_format(format: object) -> Json:
 
 
 def text_validator(fields: dict[str, Any], format: Json) -> TypeValidator:
-    """For a custom tool, whose input becomes its one argument."""
-    matches = matcher(_whole(format["definition"])) if format.get("syntax") == "regex" else None
+    """The validator of a custom tool, whose input becomes its one argument."""
+    matches = matcher(_anchored(format["definition"])) if format.get("syntax") == "regex" else None
 
-    def check(text: object) -> object:  # not every server holds the model to the grammar
+    # Not every server holds the model to the grammar, so a regex is checked here too.
+    def check(text: object) -> object:
         if matches and isinstance(text, str) and not matches(text):
             raise ValueError(f"the text must match {format['definition']}")
         return text
@@ -75,20 +83,23 @@ def text_validator(fields: dict[str, Any], format: Json) -> TypeValidator:
     return validator
 
 
-def _whole(pattern: str) -> str:
+def _anchored(pattern: str) -> str:
     return f"^(?:{pattern})$"
 
 
 def is_addressed(schema: Json, call: Json) -> bool:
-    if not (given := call.get("namespace")):
+    """Whether the call's namespace, if it names one, is this tool's."""
+    given = call.get("namespace")
+    if not given:
         return True
     # A deferred tool with no namespace arrives in one of its own name.
     return bool(given == (schema["namespace"]["name"] if "namespace" in schema else schema["name"]))
 
 
 def may_call(schema: Json, call: Json) -> bool:
-    """Chat has no programs, so there every tool is a plain function."""
-    if (allowed := schema.get("allowed_callers")) is None or "chat" in call:
+    """Whether the tool allows this call's caller: the model itself, or a program of the model's."""
+    allowed = schema.get("allowed_callers")
+    if allowed is None or "chat" in call:  # Chat has no programs, so every call there is allowed.
         return True
     caller = call.get("caller") or {"type": "direct"}
     is_direct = isinstance(caller, dict) and caller.get("type") == "direct"
@@ -96,25 +107,27 @@ def may_call(schema: Json, call: Json) -> bool:
 
 
 def request_tools(schemas: Iterable[Json], hosted: Iterable[Json] = ()) -> list[Json]:
-    """A request's `tools`: namespaces grouped, then `hosted`, then the hosted tools they need."""
+    """A request's `tools`: ours grouped by namespace, `hosted`, and any hosted tool ours need."""
     tools: list[Json] = []
     groups: dict[str, Json] = {}
-    needed: dict[str, None] = {}
+    needed: dict[str, None] = {}  # A set that keeps its order.
     for schema in schemas:
         if "defer_loading" in schema:
             needed["tool_search"] = None
         if "programmatic" in schema.get("allowed_callers", ()):
             needed["programmatic_tool_calling"] = None
-        if (namespace := schema.get("namespace")) is None:
+        namespace = schema.get("namespace")
+        if namespace is None:
             tools.append(schema)
             continue
-        if (group := groups.get(namespace["name"])) is None:
+        group = groups.get(namespace["name"])
+        if group is None:
             group = groups[namespace["name"]] = {"type": "namespace", **namespace, "tools": []}
             tools.append(group)
         group["description"] = group["description"] or namespace["description"]
         group["tools"].append({key: each for key, each in schema.items() if key != "namespace"})
     for name, group in groups.items():
-        group["description"] = group["description"] or name  # the API requires one
+        group["description"] = group["description"] or name  # The API requires one.
     for tool in hosted:
         tools.append(tool)
         needed.pop(tool.get("type", ""), None)

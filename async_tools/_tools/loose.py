@@ -1,6 +1,9 @@
-"""Rewrite a JSON Schema into a form that the API accepts outside strict mode.
+"""Rewrites a JSON Schema into a form that the API accepts outside strict mode.
 
-It may allow more than the original, which is what the arguments are held to.
+Even there, the API refuses a whole request for one tool whose schema has a composition at its root,
+an array with no `items`, a pattern that it cannot compile or a reference that leads nowhere. MCP
+servers send all of these. The rewritten schema may allow more than the original, which is safe,
+because arguments are checked against the original.
 """
 
 from typing import Any
@@ -32,14 +35,14 @@ def loose_schema(schema: Json) -> Json:
 
 
 def one_object(schema: Json) -> Json:
-    """A composition at the root, as one object with the fields of all its parts."""
+    """Merge a composition at the root into one object, which has the fields of all its parts."""
     if _NOT_AT_THE_ROOT.isdisjoint(schema):
         return schema
     fields, required = _fields(schema, schema, frozenset("#"))
     merged = {key: value for key, value in schema.items() if key not in _NOT_AT_THE_ROOT}
     merged["properties"] = {name: _any_of(forms) for name, forms in fields.items()}
     merged["required"] = [name for name in fields if name in required]
-    # The model is no longer shown which fields go together, so it is told.
+    # The schema no longer shows which fields go together, so the description says it.
     choices = [_fields(each, schema, frozenset("#"))[1] for each in _choices(schema)]
     groups = dict.fromkeys(", ".join(sorted(each - required)) for each in choices)
     if len(groups) > 1 and all(groups):
@@ -57,7 +60,8 @@ def _fields(node: Any, root: Json, seen: frozenset[str]) -> tuple[dict[str, list
     if not isinstance(node, dict):
         return {}, set()
     parts = [_fields(each, root, seen) for each in node.get("allOf", ())]
-    if (reference := node.get("$ref", "#")) not in seen:
+    reference = node.get("$ref", "#")  # "#" is always in `seen`.
+    if reference not in seen:
         parts.append(_fields(resolve(root, reference), root, seen | {reference}))
     choices = [_fields(each, root, seen) for each in _choices(node)]
     conditional = [_fields(node.get(each), root, seen) for each in ("then", "else")]
@@ -69,7 +73,8 @@ def _fields(node: Any, root: Json, seen: frozenset[str]) -> tuple[dict[str, list
     for inner, _ in (*parts, *choices, *conditional):
         for name, forms in inner.items():
             fields.setdefault(name, []).extend(forms)
-    fields.update((name, [each]) for name, each in own.items() if each)  # it holds in any case
+    # A field's own schema holds in every alternative, so it replaces the forms that they give.
+    fields.update((name, [each]) for name, each in own.items() if each)
     return fields, required
 
 

@@ -1,4 +1,13 @@
-"""Validate a call's arguments against a JSON Schema."""
+"""Validates a call's arguments against a JSON Schema that was given as `parameters`.
+
+The schema is kept in three forms. `schema` is in the latest draft's spelling, and is what the
+model's version is made from. `_shape` is that as one flat object, and tells the tidier which fields
+exist. The `jsonschema` validator has the schema in its own draft, and has the last word.
+
+Arguments become the function's keywords, so no schema, however open, may let through the name of a
+parameter that is hidden from the model. `jsonschema` is slow to import, and is imported only when
+a tool needs it.
+"""
 
 from collections.abc import Collection, Iterator
 from copy import deepcopy
@@ -7,7 +16,7 @@ from typing import Any
 
 from .._types.json import Json, clip
 from .loose import COMPOSITIONS, one_object
-from .patterns import matcher, suits_python
+from .patterns import compiles_in_python, matcher
 from .schemas import modernise, rewritten
 from .signature import Signature
 from .tidy import Invalid, Tidier
@@ -21,25 +30,29 @@ class SchemaValidator:
         self.schema: Json = {"type": "object", **rewritten(deepcopy(schema), modernise)}
         self._shape = dict(one_object(self.schema))
         listed = self._shape.get("properties", {})
-        if unlisted := [name for name in self._shape.get("required", ()) if name not in listed]:
-            self._shape["properties"] = listed | {name: {} for name in unlisted}
+        unlisted: Json = {
+            name: {} for name in self._shape.get("required", ()) if name not in listed
+        }
+        if unlisted:
+            self._shape["properties"] = listed | unlisted
         self.names: Collection[str] = self._shape.get("properties", {}).keys()
         for name in signature.hidden.intersection(self.names):
             raise ValueError(f"parameter {name!r} is the Context, or fixed; rename the property")
-        # Arguments become keywords, so an undeclared one could set a hidden parameter.
         self._reserved = set(signature.hidden)
         if not (schema.get("additionalProperties") or "patternProperties" in schema):
             self._reserved |= signature.named.difference(self.names)
+        # JSON Schema allows unlisted fields by default. We refuse them, unless the function takes
+        # **kwargs and the schema has no plain list of fields.
         if signature.takes_any and schema.keys() & COMPOSITIONS:
             self._shape.setdefault("additionalProperties", not strict)
         elif "additionalProperties" not in self._shape:
             is_open = not strict and signature.takes_any and "properties" not in schema
             self._shape["additionalProperties"] = is_open
-            if "patternProperties" in schema:  # which the tidier leaves to the validator
+            if "patternProperties" in schema:  # The tidier cannot tell which names these allow.
                 enforced["additionalProperties"] = False
         self._defaults: Json = {}
         self._tidier = Tidier(self._shape, closed=strict)
-        # An empty registry: a remote $ref is never fetched.
+        # The registry is empty, so that a remote $ref is never fetched.
         self._validator = _with_our_patterns(dialect)(enforced, registry=Registry())
 
     def validate(self, arguments: Json) -> Json:
@@ -68,7 +81,7 @@ def _reason(error: Any) -> str:
 
 
 def _checked(schema: Json) -> tuple[Any, Json]:
-    """The schema's dialect, and the schema as that spells it."""
+    """Check the schema itself. Returns its draft's validator class, and the schema to enforce."""
     import jsonschema
 
     latest: Any = jsonschema.Draft202012Validator
@@ -77,7 +90,7 @@ def _checked(schema: Json) -> tuple[Any, Json]:
         try:
             dialect.check_schema(schema, format_checker=None)
         except jsonschema.SchemaError:
-            dialect, schema = latest, rewritten(schema, modernise)  # people mix the drafts
+            dialect, schema = latest, rewritten(schema, modernise)  # People mix the drafts.
             dialect.check_schema(schema, format_checker=None)
     except jsonschema.SchemaError as error:
         raise ValueError(f"`parameters` is wrong at {error.json_path}: {error.message}") from None
@@ -87,8 +100,9 @@ def _checked(schema: Json) -> tuple[Any, Json]:
 
 
 def _check_patterns(node: Json) -> None:
-    node.pop("$schema", None)  # on meeting it, jsonschema would go back to its own patterns
-    wrong = [each for each in node.get("patternProperties", ()) if not suits_python(each)]
+    # On meeting this keyword, `jsonschema` would go back to its own way of matching patterns.
+    node.pop("$schema", None)
+    wrong = [each for each in node.get("patternProperties", ()) if not compiles_in_python(each)]
     if "pattern" in node and not matcher(node["pattern"]):
         wrong.append(node["pattern"])
     if wrong:
@@ -97,10 +111,12 @@ def _check_patterns(node: Json) -> None:
 
 @cache
 def _with_our_patterns(dialect: Any) -> Any:
+    """The same validator class, except that it matches patterns with `matcher`."""
     import jsonschema
 
     def check(validator: Any, pattern: str, value: Any, schema: Json) -> Iterator[Exception]:
-        if isinstance(value, str) and not ((matches := matcher(pattern)) and matches(value)):
+        matches = matcher(pattern)
+        if isinstance(value, str) and not (matches and matches(value)):
             yield jsonschema.ValidationError(f"{clip(value, 64)!r} does not match {pattern!r}")
 
     return jsonschema.validators.extend(dialect, {"pattern": check})  # type: ignore[no-untyped-call]

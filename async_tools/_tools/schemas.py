@@ -1,4 +1,4 @@
-"""Read and walk a JSON Schema."""
+"""Reads and walks a JSON Schema, and brings one from an older draft up to date."""
 
 import math
 from collections.abc import Callable
@@ -36,12 +36,13 @@ def types_of(schema: Json) -> list[str]:
 
 
 def rewritten(schema: Any, change: Callable[[Json], object]) -> Any:
-    """A copy, after `change` has edited each schema in it, from the outside in."""
+    """A copy in which `change` has edited every subschema in place, from the outside in."""
     if isinstance(schema, list):
         return [rewritten(each, change) for each in schema]
     if not isinstance(schema, dict):
         return schema
-    change(node := dict(schema))
+    node = dict(schema)
+    change(node)
     for key, value in node.items():
         if key in _SCHEMAS:
             node[key] = rewritten(value, change)
@@ -51,7 +52,7 @@ def rewritten(schema: Any, change: Callable[[Json], object]) -> Any:
 
 
 def modernise(node: Json) -> None:
-    """Spell as draft 2020-12 does, which is what the API checks a schema against."""
+    """Respell one node as draft 2020-12 does, since the API checks schemas against that."""
     for key, value in list(node.items()):
         is_unset = value is None and key not in ("default", "const")
         if is_unset or (isinstance(value, float) and not math.isfinite(value)):
@@ -64,7 +65,7 @@ def modernise(node: Json) -> None:
         if isinstance(node.get(flag), bool) and node.pop(flag) and bound in node:
             node[flag] = node.pop(bound)
     if isinstance(node.get("required"), bool):
-        del node["required"]  # its parent has taken note
+        del node["required"]  # In draft 3 a field marks itself. Its parent has now listed it.
     fields = node["properties"].items() if isinstance(node.get("properties"), dict) else ()
     marked = [name for name, each in fields if type(each) is dict and each.get("required") is True]
     if marked:

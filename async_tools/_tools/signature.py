@@ -1,4 +1,10 @@
-"""Read a tool's parameters and descriptions from its function."""
+"""Reads a tool's parameters and descriptions from its function.
+
+Each parameter is the context, hidden because the application has fixed it, or an argument for the
+model to fill in. Annotations are evaluated one at a time, and only when they are needed. So the
+return type, the context and the type of its `deps` may all be imported under `TYPE_CHECKING`; only
+the type of an argument has to exist at run time.
+"""
 
 import inspect
 import re
@@ -19,39 +25,49 @@ _ARGUMENTS_SECTION = re.compile(
     r"|^:(?:param|type) .*\n?(?:[ \t]+.*\n?)*",  # Sphinx
     re.MULTILINE,
 )
+# The start of an annotation such as `Optional[at.Context[Db]]`. The group is `at.Context`.
 _CONTEXT_AS_TEXT = re.compile(
     r"(?:['\"]|None *\| *|(?:\w+\.)*(?:Optional|Union|Annotated)\[)*((?:\w+\.)*Context)(?![\w.])"
 )
 
 
 class Signature:
+    """What a function says of itself as a tool.
+
+    Attributes:
+        description: Its docstring, without the section on arguments.
+        context: The name of the parameter that takes the `Context`, if there is one.
+        hidden: The names that the model may never set: the context's, and those that are fixed.
+        named: The names of the other parameters.
+        takes_any: Whether it also takes `**kwargs`.
+        needs_instance: Whether it is a method that was declared in its class, and is not yet bound.
+    """
+
     def __init__(self, function: Callable[..., Any]) -> None:
         layers = Layers(function)
         self._namespaces = layers.namespaces()
         self.description, self._descriptions = _read_docstring(layers.docstring())
-        left, self.hidden = layers.parameters()
+        unbound, self.hidden = layers.parameters()
         owner = getattr(layers.origin, "__qualname__", "").rpartition(".")[0]
-        first = left[0].name if left else None
-        self.needs_instance = first in ("self", "cls") and bool(owner) and owner[-1] != ">"
-        left = left[1:] if self.needs_instance else left
-        parameters = {each.name: each for each in left if each.name not in self.hidden}
-        contexts = [
-            name for name in parameters if self._is_context(name, parameters[name].annotation)
-        ]
+        is_in_class = bool(owner) and not owner.endswith(">")  # In a function it is "<locals>".
+        self.needs_instance = is_in_class and bool(unbound) and unbound[0].name in ("self", "cls")
+        unbound = unbound[1:] if self.needs_instance else unbound
+        parameters = [each for each in unbound if each.name not in self.hidden]
+        contexts = [one.name for one in parameters if self._is_context(one.name, one.annotation)]
         if len(contexts) > 1:
             raise TypeError(f"parameter {contexts[1]!r} is a second Context; keep one")
         self.context = contexts[0] if contexts else None
         self.hidden.update(contexts)
-        for each in parameters.values():
+        for each in parameters:
             if each.kind in (each.POSITIONAL_ONLY, each.VAR_POSITIONAL):
                 fix = "let it take a keyword, or if this is a decorator's, use functools.wraps"
                 raise TypeError(f"parameter {each.name!r} is positional; {fix}")
-        self._parameters = [each for each in parameters.values() if each.name != self.context]
+        self._parameters = [each for each in parameters if each.name != self.context]
         self.named = {each.name for each in self._parameters if each.kind != each.VAR_KEYWORD}
         self.takes_any = len(self.named) < len(self._parameters)
 
     def fields(self, *, batch: bool) -> dict[str, Any]:
-        """Each argument of one call, as an annotated type."""
+        """The type of each argument of one call, annotated with its default and description."""
         return {each.name: self._field(each, batch) for each in self._parameters}
 
     def without_default(self) -> list[str]:
@@ -59,7 +75,7 @@ class Signature:
         return [each.name for each in named if each.default is _EMPTY]
 
     def check_takes(self, names: Collection[str]) -> None:
-        """The function can be called with the properties of a schema given in its place."""
+        """Raise unless the function can be called with the properties of a given schema."""
         for name in self.without_default():
             if name not in names:
                 raise TypeError(f"parameter {name!r} is not in `parameters`; add it there")
@@ -132,7 +148,8 @@ def _element(name: str, hint: Any, default: Any) -> Any:
     """The type of one call's value, from a batch tool's `list[...]`."""
     hint = _without_alias(hint)
     hint, *notes = get_args(hint) if get_origin(hint) is Annotated else (hint,)
-    if get_origin(hint := _without_alias(hint)) not in (list, Sequence) or not get_args(hint):
+    hint = _without_alias(hint)
+    if get_origin(hint) not in (list, Sequence) or not get_args(hint):
         raise TypeError(f"parameter {name!r} of a batch tool must be a list[...], one item a call")
     if default is not _EMPTY or any(getattr(note, "metadata", True) for note in notes):
         raise TypeError(
@@ -147,7 +164,7 @@ def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
     section = "".join(_ARGUMENTS_SECTION.findall(text))
     if not section:
         return text, {}
-    import docstring_parser
+    import docstring_parser  # Imported only when needed, to keep start-up quick.
 
     described = docstring_parser.parse(f"Summary.\n\n{section}").params
     arguments = {each.arg_name: each.description for each in described if each.description}

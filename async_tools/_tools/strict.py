@@ -1,4 +1,13 @@
-"""Rewrite a JSON Schema into the subset that the API's strict mode accepts."""
+"""Rewrites a JSON Schema into the subset that the API's strict mode accepts.
+
+In strict mode the model can write only what the schema allows. The price is that every object is
+closed and every property required. An optional property therefore becomes nullable here, and
+`tidy.py` later reads that null as "use the default".
+
+A constraint that the subset lacks is left out, since the validator still enforces it. A shape that
+the subset lacks, such as a tuple or a mapping, raises `NotStrict`, and so does a schema past the
+API's limits on size. It is better to fail at the declaration than to have every request refused.
+"""
 
 import json
 import re
@@ -6,15 +15,15 @@ from collections import Counter
 from typing import Any
 
 from .._types.json import Json
-from .patterns import suits_python
+from .patterns import compiles_in_python
 from .schemas import modernise, resolve, rewritten, types_of
 
-_REFUSED = (
+_REFUSED_KEYWORDS = (
     *("allOf", "not", "if", "then", "else", "dependentRequired", "dependentSchemas"),
     *("prefixItems", "patternProperties"),
 )
-# Any other keyword is left out of what the model sees. The arguments are still held to it.
-_KEPT = {
+# Any keyword that is neither refused nor kept is left out of what the model sees.
+_KEPT_KEYWORDS = {
     *("type", "description", "enum", "const", "anyOf", "$ref", "format", "pattern"),
     *("properties", "required", "additionalProperties", "items", "minItems", "maxItems"),
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
@@ -30,7 +39,7 @@ _RENAMED = {
 }
 _FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
 _LOOKS_AROUND_OR_BACK = re.compile(r"\(\?(<?[=!]|P=)|\\[1-9]")
-_ESCAPED_IN_JSON = re.compile(r'["\\\x00-\x1f]')  # refused in a name or a listed value
+_ESCAPED_IN_JSON = re.compile(r'["\\\x00-\x1f]')  # The API refuses these in names and enums.
 _LIMITS = {"properties": 5000, "enum values": 1000, "characters of names and values": 120_000}
 _MAX_DEPTH = 10
 
@@ -41,7 +50,7 @@ class NotStrict(TypeError):
 
 
 def strict_schema(schema: Json) -> Json:
-    """Every object closed, every property required, and the optional ones nullable."""
+    """A copy with every object closed, every property required, and optional ones nullable."""
     schema = rewritten(schema, modernise)
     root = resolve(schema, schema["$ref"]) if "$ref" in schema else schema
     if type(root) is not dict or root.get("type") != "object" or root.keys() & {"anyOf", "oneOf"}:
@@ -51,11 +60,13 @@ def strict_schema(schema: Json) -> Json:
 
 
 class _Rewriter:
+    """One pass over a schema, which also counts all that the API limits."""
+
     def __init__(self, root: Json) -> None:
         self._root = root
         self._definitions: dict[str, Json] = {}
         self._counts: Counter[str] = Counter()
-        self._heights: dict[str, int] = {}  # the levels of objects in each definition
+        self._levels: dict[str, int] = {}  # How many levels of objects each definition has.
         self._deepest = 0
 
     def rewrite(self, schema: Json) -> Json:
@@ -68,16 +79,18 @@ class _Rewriter:
         return strict
 
     def _node(self, schema: Any, path: str, depth: int) -> Json:
+        """The strict form of one subschema. `path` names it in errors; `depth` counts objects."""
         if not isinstance(schema, dict):
             raise NotStrict(path, "can be anything")
-        for keyword in _REFUSED:
+        for keyword in _REFUSED_KEYWORDS:
             if keyword in schema:
                 raise NotStrict(
                     path, "is a tuple" if keyword == "prefixItems" else f"uses {keyword}"
                 )
         renamed: Json = {_RENAMED.get(key) or key: value for key, value in schema.items()}
         node = {key: value for key, value in renamed.items() if _is_kept(key, value)}
-        if "type" not in node and (implied := types_of(node)):
+        implied = [] if "type" in node else types_of(node)
+        if implied:
             node["type"] = implied if len(implied) > 1 else implied[0]
         if not node.keys() & {"type", "anyOf", "$ref", "properties"}:
             raise NotStrict(path, "can be anything")
@@ -85,10 +98,11 @@ class _Rewriter:
             node["anyOf"] = [self._node(branch, path, depth) for branch in node["anyOf"]]
         if "$ref" in node:
             reference = self._reference(node.pop("$ref"), path, depth)
-            return {"anyOf": [reference], **node} if node else reference  # $ref takes no siblings
+            # The API allows no other keyword beside a $ref.
+            return {"anyOf": [reference], **node} if node else reference
         types = node.get("type", ())
         if "object" in types or "properties" in node:
-            self._close(node, path, depth + 1)
+            self._close_object(node, path, depth + 1)
         else:
             node.pop("additionalProperties", None)
         if "array" in types:
@@ -100,26 +114,27 @@ class _Rewriter:
         return node
 
     def _reference(self, reference: str, path: str, depth: int) -> Json:
+        """Rewrite a reference's target once, into `$defs`. Its depth counts at every use."""
         if reference == "#":
             return {"$ref": "#"}
         name = reference.removeprefix("#/").removeprefix("$defs/").replace("/", ".")
         if name not in self._definitions:
-            self._definitions[name] = {}  # a recursive type meets itself here
+            self._definitions[name] = {}  # Set first, so that a recursive type ends.
             outside, self._deepest = self._deepest, depth
             self._definitions[name] = self._node(resolve(self._root, reference), path, depth)
-            self._heights[name], self._deepest = self._deepest - depth, outside
-        self._reach(path, depth + self._heights.get(name, 0))
+            self._levels[name], self._deepest = self._deepest - depth, outside
+        self._record_depth(path, depth + self._levels.get(name, 0))
         return {"$ref": f"#/$defs/{name}"}
 
-    def _reach(self, path: str, depth: int) -> None:
+    def _record_depth(self, path: str, depth: int) -> None:
         if depth > _MAX_DEPTH:
             raise NotStrict(path, f"is nested more than {_MAX_DEPTH} levels deep")
         self._deepest = max(self._deepest, depth)
 
-    def _close(self, node: Json, path: str, depth: int) -> None:
+    def _close_object(self, node: Json, path: str, depth: int) -> None:
         if "properties" not in node and node.get("additionalProperties") is not False:
             raise NotStrict(path, "is a mapping with free keys")
-        self._reach(path, depth)
+        self._record_depth(path, depth)
         properties = {}
         for name, each in node.get("properties", {}).items():
             if _ESCAPED_IN_JSON.search(name):
@@ -144,11 +159,12 @@ def _is_kept(key: str, value: Any) -> bool:
     if key == "format":
         return value in _FORMATS
     if key == "pattern":
-        return suits_python(value) and not _LOOKS_AROUND_OR_BACK.search(value)
-    return key in _KEPT
+        return compiles_in_python(value) and not _LOOKS_AROUND_OR_BACK.search(value)
+    return key in _KEPT_KEYWORDS
 
 
 def _describe_refused_values(node: Json) -> None:
+    """Move an enum into the description if the API would refuse one of its values."""
     values = [node["const"]] if "const" in node else node.get("enum", ())
     if any(isinstance(each, str) and _ESCAPED_IN_JSON.search(each) for each in values):
         node.pop("const", None)
@@ -159,7 +175,7 @@ def _describe_refused_values(node: Json) -> None:
 
 def _nullable(node: Json) -> Json:
     null = {"type": "null"}
-    # A constant is often a union's tag, which null would lose.
+    # A constant stays as it is. It is often a union's tag, and null would not tell the branch.
     if "const" in node or "null" in node.get("type", ()) or null in node.get("anyOf", ()):
         return node
     described = {"description": node.pop("description")} if "description" in node else {}

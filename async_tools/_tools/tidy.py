@@ -1,13 +1,21 @@
 """The rules for arguments that hold whichever validator follows, at every depth.
 
-Booleans and numbers never stand for each other, numbers are finite, a string where none is allowed
-is read as what it spells, null for an optional field means its default, and an unknown field is an
-error.
+Models make the same small slips again and again, and pydantic and `jsonschema` each forgive
+different ones. So a `Tidier` first walks the arguments beside their schema, and makes a copy by
+these rules:
+
+- A string where none is allowed is read as what it spells, such as "3", "true" or "[1]".
+- Null for an optional field means its default, so the field is dropped.
+- Booleans and numbers never stand for each other, and numbers are finite.
+- An unknown field is an error.
+
+Everything else is left for the validator to judge. This runs for every call, so what it learns of a
+subschema is cached by that object's `id`. The schema must therefore never change afterwards.
 """
 
 import sys
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
@@ -34,29 +42,41 @@ class Invalid(Exception):
         return f"{field}: {self.problem}" if field else self.problem
 
 
+class _Shape(NamedTuple):
+    """A schema's alternatives, and the JSON types that they allow. No types means any."""
+
+    branches: list[Json]
+    types: frozenset[str]
+
+
 class Tidier:
+    """Tidies values of one schema.
+
+    With `closed`, as in strict mode, an object takes no unlisted field unless its schema says so,
+    and null means the default in every optional field.
+    """
+
     def __init__(self, schema: Json, *, closed: bool) -> None:
-        """Where `closed`, objects take no other fields unless they say so."""
         self._root = schema
         self._closed = closed
-        self._shapes: dict[int, tuple[list[Json], frozenset[str]]] = {}
-        self._plans: dict[int, tuple[dict[str, set[type]], set[str]]] = {}
+        self._shapes: dict[int, _Shape] = {}
+        self._field_rules: dict[int, tuple[dict[str, set[type]], set[str]]] = {}
 
     def tidy(self, value: Any, schema: Any, depth: int = 1) -> Any:
-        branches, types = self._shapes.get(id(schema)) or self._shape(schema)
-        kind = type(value)
+        """A tidy copy of `value`, whose schema is the root or a part of it. Raises `Invalid`."""
+        shape = self._shapes.get(id(schema)) or self._shape(schema)
+        kind, types = type(value), shape.types
         if kind is str:
             if "string" in types or not types:
                 return value
-            value = _meant(value, types)
+            value = _parse_spelling(value, types)
             kind = type(value)
         if kind is dict or kind is list:
-            if depth > _MAX_DEPTH:  # text that was parsed here has not been measured
+            if depth > _MAX_DEPTH:  # JSON from inside a string has escaped the earlier check.
                 raise Invalid(f"nested more than {_MAX_DEPTH} levels deep")
             if kind is list:
-                return self._array(value, branches, depth + 1)
-            best = branches[0] if len(branches) == 1 else _best_object(value, branches)
-            return self._object(value, best, depth + 1)
+                return self._array(value, shape.branches, depth + 1)
+            return self._object(value, _best_object(value, shape.branches), depth + 1)
         if kind is bool:
             if types and "boolean" not in types:
                 raise Invalid(f"expected {' or '.join(sorted(types))}, not a boolean")
@@ -70,11 +90,12 @@ class Tidier:
         return value
 
     def _object(self, value: Json, schema: Json, depth: int) -> Json:
-        fine, defaulted = self._plans.get(id(schema)) or self._plan(schema)
+        as_is, defaulted = self._field_rules.get(id(schema)) or self._read_fields(schema)
         tidied = {}
         for name, each in value.items():
             kind = type(each)
-            if kind in fine.get(name, ()) and (kind is str or -_LARGEST <= each <= _LARGEST):
+            # The usual case is a scalar of the right type, which needs no further look.
+            if kind in as_is.get(name, ()) and (kind is str or -_LARGEST <= each <= _LARGEST):
                 tidied[name] = each
             elif name in defaulted and (each is None or self._spells_null(each, schema, name)):
                 continue
@@ -85,16 +106,16 @@ class Tidier:
                     raise Invalid(error.problem, name, *error.path) from None
         return tidied
 
-    def _plan(self, schema: Json) -> tuple[dict[str, set[type]], set[str]]:
-        """The scalars that each field takes as they are, and where null means the default."""
-        fine = {}
+    def _read_fields(self, schema: Json) -> tuple[dict[str, set[type]], set[str]]:
+        """The scalar types that each field takes as they are, and the fields that drop a null."""
+        as_is = {}
         for name, field in schema.get("properties", _ANYTHING).items():
-            fine[name] = {_SCALARS[each] for each in self._shape(field)[1] if each in _SCALARS}
-            if float in fine[name]:
-                fine[name].add(int)
-        defaulted = {name for name in fine if self._null_means_default(name, schema)}
-        self._plans[id(schema)] = fine, defaulted
-        return fine, defaulted
+            as_is[name] = {_SCALARS[each] for each in self._shape(field).types if each in _SCALARS}
+            if float in as_is[name]:
+                as_is[name].add(int)
+        defaulted = {name for name in as_is if self._null_means_default(name, schema)}
+        self._field_rules[id(schema)] = as_is, defaulted
+        return as_is, defaulted
 
     def _field(self, schema: Json, name: str) -> Any:
         properties = schema.get("properties", _ANYTHING)
@@ -105,17 +126,18 @@ class Tidier:
         return field
 
     def _spells_null(self, value: Any, schema: Json, name: str) -> bool:
-        types = self._shape(schema["properties"][name])[1]
+        types = self._shape(schema["properties"][name]).types
         return bool(types) and type(value) is str and value.strip().lower() == "null"
 
     def _null_means_default(self, name: str, schema: Json) -> bool:
         if name in schema.get("required", ()):
             return False
         field = schema["properties"][name]
-        types = self._shape(field)[1]
+        types = self._shape(field).types
         return self._closed or (bool(types) and ("default" in field or "null" not in types))
 
     def _array(self, value: list[Any], branches: list[Json], depth: int) -> list[Any]:
+        """Tidy by the first of a union's arrays that fits. If none does, the last one raises."""
         arrays = [branch for branch in branches if "items" in branch or "prefixItems" in branch]
         for schema in arrays[:-1]:
             try:
@@ -134,12 +156,13 @@ class Tidier:
             raise Invalid(error.problem, len(tidied), *error.path) from None
         return tidied
 
-    def _shape(self, schema: Any) -> tuple[list[Json], frozenset[str]]:
-        """A schema's alternatives and the JSON types that they allow; none means any."""
+    def _shape(self, schema: Any) -> _Shape:
         if id(schema) not in self._shapes:
             branches = self._branches(schema)
             types = [types_of(branch) for branch in branches]
-            self._shapes[id(schema)] = branches, frozenset().union(*types if all(types) else ())
+            self._shapes[id(schema)] = _Shape(
+                branches, frozenset().union(*types if all(types) else ())
+            )
         return self._shapes[id(schema)]
 
     def _branches(self, schema: Any) -> list[Json]:
@@ -149,14 +172,14 @@ class Tidier:
             return self._branches(resolve(self._root, schema["$ref"]))
         alternatives = schema.get("anyOf") or schema.get("oneOf")
         if not alternatives and len(schema.get("allOf", ())) == 1:
-            alternatives = schema["allOf"]  # how older drafts put a description beside a $ref
+            alternatives = schema["allOf"]  # Older drafts use this to describe a $ref.
         if not alternatives or "type" in schema or "properties" in schema:
             return [schema]
         return [branch for each in alternatives for branch in self._branches(each)]
 
 
-def _meant(text: str, types: frozenset[str]) -> Any:
-    """What a string spells, where no string is allowed."""
+def _parse_spelling(text: str, types: frozenset[str]) -> Any:
+    """The value of one of `types` that a string spells, or else the string."""
     word = text.strip()
     if word.startswith(("{", "[")):
         if ("object" if word[0] == "{" else "array") in types:
@@ -169,11 +192,13 @@ def _meant(text: str, types: frozenset[str]) -> Any:
         for parse in (int, float):
             with suppress(ValueError):
                 return parse(text)
-    return text  # the validator names the fault
+    return text  # The validator will say what is wrong with it.
 
 
 def _best_object(value: Json, branches: list[Json]) -> Json:
     """Of a union's objects, the one that agrees with the most of `value`."""
+    if len(branches) == 1:
+        return branches[0]
 
     def agreement(schema: Json) -> tuple[bool, int]:
         fields = schema.get("properties", _ANYTHING)

@@ -1,4 +1,8 @@
-"""Validate a call's arguments against Python types."""
+"""Validates a call's arguments against the function's annotations, with pydantic.
+
+The parameters become the fields of one `TypedDict`, which gives both the schema and the validator.
+`Validator` is what a run needs of it, and `schema_validator.py` has the other implementation.
+"""
 
 from collections.abc import Callable, Collection
 from typing import Any, NoReturn, Protocol
@@ -26,8 +30,10 @@ class Validator(Protocol):
 
 
 class ToolSchema(GenerateJsonSchema):
+    """Pydantic's schema generator, adjusted for a schema that a model reads."""
+
     def field_title_should_be_set(self, schema: Any) -> bool:
-        return False  # titles repeat the names, and cost tokens in every request
+        return False  # Titles repeat the names, and cost tokens in every request.
 
     def generator_schema(self, schema: Any) -> NoReturn:
         raise PydanticInvalidForJsonSchema("An Iterable can be read only once, unlike a list")
@@ -40,10 +46,10 @@ class TypeValidator:
         try:
             adapter, self.schema = _adapt(fields)
         except PydanticUserError:
-            raise _blame(fields) from None
+            raise _error_naming_the_parameter(fields) from None
         self._validate_json: Callable[[bytes], Json] = adapter.validator.validate_json
         self._tidier = Tidier(self.schema, closed=True)
-        self._alone: dict[str, TypeValidator] = {}
+        self._single_field_validators: dict[str, TypeValidator] = {}
 
     def validate(self, arguments: Json) -> Json:
         try:
@@ -53,14 +59,15 @@ class TypeValidator:
             raise Invalid(describe(error)) from None
 
     def normalise(self, name: str, arguments: Json) -> Any:
-        if name not in self._alone:
-            self._alone[name] = TypeValidator({name: self._fields[name]})
-        alone = self._alone[name]
-        spellings = alone.schema["properties"].keys() & arguments.keys()  # it may have an alias
+        if name not in self._single_field_validators:
+            self._single_field_validators[name] = TypeValidator({name: self._fields[name]})
+        alone = self._single_field_validators[name]
+        spellings = alone.schema["properties"].keys() & arguments.keys()  # It may have an alias.
         return alone.validate({each: arguments[each] for each in spellings})[name]
 
 
 def describe(error: ValidationError) -> str:
+    """The first few problems, each with its field, in words that a model can act on."""
     problems = error.errors(include_url=False, include_context=False, include_input=False)
     return "; ".join(
         str(Invalid(clip(problem["msg"], 300), *problem["loc"]))
@@ -75,7 +82,7 @@ def _adapt(fields: dict[str, Any]) -> tuple[TypeAdapter[Json], Json]:
     return adapter, {**schema, "additionalProperties": False}
 
 
-def _blame(fields: dict[str, Any]) -> TypeError:
+def _error_naming_the_parameter(fields: dict[str, Any]) -> TypeError:
     for name, hint in fields.items():
         try:
             _adapt({name: hint})
