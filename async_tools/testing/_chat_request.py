@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from .._types.json import Json
-from ._rules import argument_faults
-from ._schema_rules import schema_faults
+from ._rules import argument_faults, schema_faults
 from ._script import finished
 from ._steps import message as text_message
 

@@ -1,4 +1,8 @@
-"""A response as the stream of events that would have carried it."""
+"""A response as the stream of events that would have carried it.
+
+Nothing here waits. Each event comes with the delay before it, and the wire that sends it does the
+waiting, so HTTP and the WebSocket share these events and their pace.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -24,6 +28,8 @@ _BLANK: Json = {
 
 @dataclass(frozen=True)
 class Pace:
+    """How quickly the model writes, and in what pieces. These are `ScriptedModel`'s options."""
+
     first_token: float
     per_call: float
     per_word: float
@@ -39,6 +45,7 @@ class Pace:
 
 
 def whole(answer: Answer) -> Json:
+    """The response as one body, for a request that is not streamed."""
     if answer.error:
         return {**answer.response, "status": "failed", "error": answer.error}
     return answer.response
@@ -50,7 +57,7 @@ def events_of(answer: Answer, pace: Pace) -> Timed:
 
 
 def bursts(events: Iterable[tuple[float, Json]]) -> Iterator[tuple[float, list[Json]]]:
-    """Events with no delay between them go out together."""
+    """Group the events that have no delay between them, so that they go out in one write."""
     wait = 0.0
     burst: list[Json] = []
     for delay, event in events:

@@ -1,3 +1,5 @@
+"""The scripted model's public face, which joins the server to a client or to a port."""
+
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
@@ -7,8 +9,7 @@ from openai import AsyncOpenAI
 
 from .._types.json import Json
 from ._events import Pace
-from ._http import serve
-from ._routes import handle
+from ._http import handle, serve
 from ._script import Script
 from ._server import Server
 
@@ -16,9 +17,14 @@ from ._server import Server
 class ScriptedModel:
     """Says what a script tells it to, and refuses the requests that the real API refuses.
 
-    The script is a list of replies, one for each round, or a function of a `Turn`. A reply is a
-    text, an item such as `call(...)`, a list of those, or a function of a `Turn` that returns one.
-    The delays are in seconds. With `done_last`, no item is reported done until all are written.
+    Args:
+        script: A list of replies, one for each round, or a function of a `Turn`. A reply is a text,
+            an item such as `call(...)`, a list of those, or a function of a `Turn` that gives one.
+        first_token: Seconds before each response begins.
+        per_call: Seconds that it takes to write each call's arguments.
+        per_word: Seconds that it takes to write each word.
+        delta_size: The number of characters in each piece of streamed arguments.
+        done_last: Report no item as done until all are written, as llama.cpp does.
     """
 
     def __init__(
@@ -41,15 +47,22 @@ class ScriptedModel:
         return list(self._server.requests)
 
     def client(self) -> AsyncOpenAI:
-        """A real client whose transport ends here, in this process."""
+        """Make a real client whose requests this model answers, in this process."""
         http = httpx2.AsyncClient(transport=httpx2.MockTransport(self._handle))
         url = "http://scripted.invalid/v1"
         return AsyncOpenAI(api_key="none", base_url=url, http_client=http, max_retries=0)
 
     @asynccontextmanager
     async def serve(self, port: int = 0) -> AsyncIterator[str]:
-        """Serve over HTTP and WebSocket on loopback. Gives the `base_url`."""
-        from ._socket import converse  # only a served model needs `websockets`
+        """Serve over HTTP and WebSocket on loopback, for the length of an `async with` block.
+
+        Args:
+            port: The port to listen on. The default takes any that is free.
+
+        Yields:
+            The `base_url` for a client.
+        """
+        from ._socket import converse  # Only a served model needs to import `websockets`.
 
         async with serve(self._handle, partial(converse, self._server, self._pace), port) as origin:
             yield f"{origin}/v1"

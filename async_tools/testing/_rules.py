@@ -1,15 +1,23 @@
-"""The requests that the real API, or a well-known compatible server, answers with an error."""
+"""The requests that the real API, or a well-known compatible server, answers with an error.
+
+A model that accepted anything would let a test pass with a request that fails in production. Each
+function here yields a message for each fault that it finds, and the server refuses with the first.
+The rules share no code with the parts of the library that build requests, so that one mistake
+cannot be made on both sides. docs/testing.md lists them.
+"""
 
 import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 from .._types.json import Json
-from ._schema_rules import schema_faults
 from ._script import CALLS, OUTPUTS
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
+_NOT_IN_STRICT = ("allOf", "oneOf", "not", "if", "dependentRequired", "dependentSchemas")
+_MAX_LEVELS = 10
 
 
 def faults(request: Json, history: list[Json]) -> Iterator[str]:
@@ -28,10 +36,10 @@ def faults(request: Json, history: list[Json]) -> Iterator[str]:
     if isinstance(new, list) and any("created_by" in item for item in new):
         yield "Unknown parameter: 'created_by'."
     yield from _pairing_faults(history)
-    homes = namespaces(request)
+    namespace_of = namespaces(request)
     for item, following in zip(history, [*history[1:], {"role": "user"}], strict=False):
         yield from _item_faults(item, following)
-        if item.get("type") in CALLS and item["name"] in homes and not item.get("namespace"):
+        if item.get("type") in CALLS and item["name"] in namespace_of and not item.get("namespace"):
             yield f"Missing namespace for {item['type']} {item['name']!r}."
 
 
@@ -65,6 +73,7 @@ def _tool_faults(tool: Json, searches: bool) -> Iterator[str]:
 
 
 def _pairing_faults(history: list[Json]) -> Iterator[str]:
+    """Each call needs exactly one output, of its own kind and later in the history."""
     open_calls: Counter[tuple[str, str]] = Counter()
     for item in history:
         if item.get("type") in CALLS:
@@ -101,3 +110,58 @@ def argument_faults(arguments: str) -> Iterator[str]:
         json.loads(arguments)
     except (ValueError, RecursionError):
         yield "Invalid 'arguments': not JSON."
+
+
+def schema_faults(schema: Any, name: str, *, strict: bool) -> Iterator[str]:
+    if not isinstance(schema, dict):
+        return
+    for fault in _subschema_faults(schema, strict):
+        yield f"Invalid schema for {name!r}: {fault}."
+    if strict and _levels(schema, schema.get("$defs", {}), {}) > _MAX_LEVELS:
+        yield f"Invalid schema for {name!r}: more than {_MAX_LEVELS} levels of nesting."
+
+
+def _subschema_faults(schema: Json, strict: bool) -> Iterator[str]:
+    if "array" in schema.get("type", ()) and "items" not in schema:
+        yield "array schema missing items"
+    if strict:
+        yield from _strict_faults(schema)
+    for each in [*_nested(schema), *schema.get("$defs", {}).values()]:
+        if isinstance(each, dict):
+            yield from _subschema_faults(each, strict)
+
+
+def _strict_faults(schema: Json) -> Iterator[str]:
+    for keyword in _NOT_IN_STRICT:
+        if keyword in schema:
+            yield f"{keyword!r} is not permitted"
+    if "$ref" in schema and len(schema) > 1:
+        yield "$ref cannot have other keywords"
+    if "object" in schema.get("type", ()):
+        if schema.get("additionalProperties") is not False:
+            yield "'additionalProperties' must be false"
+        if set(schema.get("required", ())) != set(schema.get("properties", ())):
+            yield "'required' must list every property"
+    for literal in [*schema.get("enum", ()), schema.get("const")]:
+        if isinstance(literal, str) and ('"' in literal or "\n" in literal):
+            yield "a quote or a line break is not allowed in string literals"
+
+
+def _nested(schema: Json) -> list[Json]:
+    nested = [*schema.get("properties", {}).values()]
+    nested += [schema.get("items"), schema.get("additionalProperties")]
+    for keyword in ("anyOf", "oneOf", "allOf", "prefixItems"):
+        nested += schema.get(keyword, ())
+    return [each for each in nested if isinstance(each, dict)]
+
+
+def _levels(schema: Json, definitions: Json, known: dict[str, int]) -> int:
+    """How deeply objects nest, through references too. A recursive reference adds nothing."""
+    if "$ref" in schema:
+        name = schema["$ref"].rpartition("/")[2]
+        if name not in known:
+            known[name] = 0
+            known[name] = _levels(definitions.get(name, {}), definitions, known)
+        return known[name]
+    below = max((_levels(each, definitions, known) for each in _nested(schema)), default=0)
+    return below + ("object" in schema.get("type", ()))

@@ -1,4 +1,9 @@
-"""What a script is told, and what it says."""
+"""What a script is told of a request, and how its reply becomes a response's items.
+
+A request does not say which round it is, so `read_turn` counts. A user's message begins round 1,
+and each group of outputs begins the next. So does a response that held only commentary. In a
+history that looks just like commentary before a call, so `play` marks it with a special id.
+"""
 
 import json
 from collections.abc import Callable, Sequence
@@ -13,8 +18,7 @@ Script = Sequence[Any] | Callable[["Turn"], Said]
 
 CALLS = ("function_call", "custom_tool_call")
 OUTPUTS = ("function_call_output", "custom_tool_call_output")
-# Only its id tells commentary that was a whole response from commentary that led up to a call.
-_WHOLE_RESPONSE = "msg_alone"
+_LONE_COMMENTARY_ID = "msg_alone"
 
 
 @dataclass(frozen=True)
@@ -40,11 +44,11 @@ class Turn:
 
 @dataclass
 class Played:
-    """A reply, up to the step that cuts it off."""
+    """A script's reply: its items, up to the `broken()` or `error()` that is its `failure`."""
 
     output: list[Json] = field(default_factory=list)
     usage: Json | None = None
-    mishap: Json | None = None
+    failure: Json | None = None
 
 
 def read_turn(request: Json, history: list[Json]) -> Turn:
@@ -62,7 +66,7 @@ def read_turn(request: Json, history: list[Json]) -> Turn:
         elif kind in OUTPUTS:
             round += not answering
             outputs.append(_parsed(item["output"]))
-        elif str(item.get("id")).startswith(_WHOLE_RESPONSE):
+        elif str(item.get("id")).startswith(_LONE_COMMENTARY_ID):
             round += 1
         answering = kind in OUTPUTS
     return Turn(question, round, calls, outputs, request, model=request["model"], items=history)
@@ -81,23 +85,28 @@ def play(script: Script, turn: Turn) -> Played:
             raise TypeError("a reply is a text, an item such as call(...), or a list of those")
         if item["type"] == USAGE:
             played.usage = item
-        elif played.mishap:
+        elif played.failure:
             continue
         elif item["type"] in (BROKEN, ERROR):
-            played.mishap = item
+            played.failure = item
         else:
-            played.output.append(whole := finished(item))
-            if "id" not in item and whole.get("id") in ids:  # `[call(...)] * 3` is three calls
+            whole = finished(item)
+            played.output.append(whole)
+            if "id" not in item and whole.get("id") in ids:  # `[call(...)] * 3` is three calls.
                 whole["id"] = new_id("fc")
             ids.add(whole.get("id", ""))
     spoken = [item for item in played.output if item["type"] in ("message", *CALLS)]
     if spoken and all(item.get("phase") == "commentary" for item in spoken):
-        spoken[-1]["id"] = new_id(_WHOLE_RESPONSE)
+        spoken[-1]["id"] = new_id(_LONE_COMMENTARY_ID)
     return played
 
 
 def finished(item: Json) -> Json:
-    """With an id and a status. A call's id follows from its `call_id`, which every wire has."""
+    """The item with an id and a status.
+
+    A call's id is made from its `call_id`, so that it is the same after a trip over Chat, which
+    carries no item ids.
+    """
     if item["type"] == "message":
         return {"id": new_id("msg"), "status": "completed", **item}
     if item["type"] in CALLS:

@@ -1,4 +1,10 @@
-"""What the scripted model does with a request, whichever wire it came by. No I/O."""
+"""What the scripted model does with a request, whichever wire it came by. It does no I/O.
+
+The round is read from each request's history, so one model serves any number of conversations at
+once. The server remembers only what a request cannot tell: the histories that a
+`previous_response_id` or a `conversation` refers to, and how often each point of a conversation has
+failed. Both are bounded, because a demo's server may run for days.
+"""
 
 import json
 import time
@@ -12,7 +18,6 @@ from ._rules import faults, namespaces
 from ._script import CALLS, Played, Script, play, read_turn
 from ._steps import BROKEN, new_id
 
-# All that is kept is bounded, because a demo server runs for as long as it is left to.
 _REMEMBERED = 100
 _FAILURES_REMEMBERED = 10_000
 
@@ -30,7 +35,7 @@ def invalid(message: str, code: str | None = None, status: int = 400) -> Refused
 
 
 def refuse(faults: Iterator[str]) -> None:
-    """Raise the first of them, if there is one."""
+    """Raise `Refused` for the first fault, or for a request too malformed to be checked."""
     try:
         fault = next(faults, None)
     except (LookupError, TypeError, AttributeError) as error:
@@ -41,6 +46,8 @@ def refuse(faults: Iterator[str]) -> None:
 
 @dataclass
 class Answer:
+    """A response, and how it fails if the script says so: with a break, or with an `error`."""
+
     response: Json
     history: list[Json]
     """The whole conversation, with this response."""
@@ -84,33 +91,36 @@ class Server:
         return answer
 
     def answer(self, request: Json, size: int, history: list[Json]) -> Answer:
+        """Play the script for a request that has passed its wire's checks. `size` is in bytes."""
         played = Played() if request.get("generate") is False else self._play(request, history)
-        mishap = played.mishap or {}
-        if mishap.get("status"):
-            raise Refused(mishap["status"], mishap["error"])
+        failure = played.failure or {}
+        if failure.get("status"):
+            raise Refused(failure["status"], failure["error"])
         response = _response(request, played, size)
-        breaks = mishap.get("type") == BROKEN
-        return Answer(response, [*history, *played.output], breaks, mishap.get("error"))
+        breaks = failure.get("type") == BROKEN
+        return Answer(response, [*history, *played.output], breaks, failure.get("error"))
 
     def _play(self, request: Json, history: list[Json]) -> Played:
         turn = read_turn(request, history)
         asked = [str(item["content"]) for item in history if item.get("role") == "user"]
+        # This tells one point of one conversation from all others, to count the attempts at it.
         point = hash((*asked[:-1], turn.question, turn.round, *(c["call_id"] for c in turn.calls)))
         attempt = self._failures.pop(point, 0) + 1
         try:
             played = play(self._script, replace(turn, attempt=attempt))
         except Exception as error:
             raise invalid(f"The script failed: {error!r}") from None
-        if played.mishap or all(item["type"] == "reasoning" for item in played.output):
+        if played.failure or all(item["type"] == "reasoning" for item in played.output):
             _remember(self._failures, point, attempt, _FAILURES_REMEMBERED)
-        homes = namespaces(request)
+        namespace_of = namespaces(request)
         for item in played.output:
-            if item["type"] in CALLS and item.get("name") in homes:
-                item.setdefault("namespace", homes[item["name"]])
+            if item["type"] in CALLS and item.get("name") in namespace_of:
+                item.setdefault("namespace", namespace_of[item["name"]])
         return played
 
 
 def _remember(memory: dict[Any, Any], key: object, value: object, most: int) -> None:
+    """Store a value as the newest, and forget the oldest if there are more than `most`."""
     memory.pop(key, None)
     memory[key] = value
     if len(memory) > most:
@@ -119,7 +129,8 @@ def _remember(memory: dict[Any, Any], key: object, value: object, most: int) -> 
 
 def _response(request: Json, played: Played, request_bytes: int) -> Json:
     cut_short = any(item.get("status") == "incomplete" for item in played.output)
-    used, made = request_bytes // 4, len(json.dumps(played.output)) // 4  # four bytes to a token
+    # Unless the script sets the usage, a token is taken to be four bytes.
+    used, made = request_bytes // 4, len(json.dumps(played.output)) // 4
     if played.usage:
         used, made = played.usage["input_tokens"], played.usage["output_tokens"]
     return {

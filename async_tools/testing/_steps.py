@@ -1,4 +1,8 @@
-"""What a script can say: items, and steps that are not items."""
+"""What a script can say.
+
+Most steps are items, spelt as the Responses API spells them. `usage`, `broken` and `error` are
+instructions to the server instead. They have types of their own, which no client is ever sent.
+"""
 
 import json
 from typing import Any
@@ -10,34 +14,40 @@ USAGE, BROKEN, ERROR = "script.usage", "script.broken", "script.error"
 
 
 def call(name: str, text: str | None = None, /, **arguments: Any) -> Json:
-    """A `function_call` item. Give `text` to send those exact characters as the arguments."""
+    """Make a `function_call` item.
+
+    Args:
+        name: The tool's name.
+        text: The exact characters to send as the arguments, which need not be valid JSON.
+        **arguments: The arguments, unless `text` is given.
+    """
     text = json.dumps(arguments, ensure_ascii=False) if text is None else text
     return {"type": "function_call", "call_id": new_id("call"), "name": name, "arguments": text}
 
 
 def custom_call(name: str, text: str, /) -> Json:
-    """A `custom_tool_call` item, whose input is `text`."""
+    """Make a `custom_tool_call` item for the tool `name`, whose input is `text`."""
     return {"type": "custom_tool_call", "call_id": new_id("custom"), "name": name, "input": text}
 
 
 def commentary(text: str) -> Json:
-    """A message that is not the answer."""
+    """Make a message that is not the answer. Alone in a reply, it is a round of its own."""
     return {**message(text), "phase": "commentary"}
 
 
 def reasoning(text: str) -> Json:
-    """A `reasoning` item, whose summary is `text`."""
+    """Make a `reasoning` item, whose summary is `text`."""
     summary = [{"type": "summary_text", "text": text}]
     return {"type": "reasoning", "id": new_id("rs"), "summary": summary}
 
 
 def usage(*, input_tokens: int = 0, output_tokens: int = 0) -> Json:
-    """Sets the token counts of the reply that it is in."""
+    """Report these token counts for the reply, in place of estimates from its size."""
     return {"type": USAGE, "input_tokens": input_tokens, "output_tokens": output_tokens}
 
 
 def broken() -> Json:
-    """What is before this is sent, and then the connection breaks."""
+    """Break the connection at this point of the reply, once the steps before it are sent."""
     return {"type": BROKEN}
 
 
@@ -47,7 +57,17 @@ def error(
     status: int | None = None,
     retry_after: float | None = None,
 ) -> Json:
-    """An error at this point of the response. With `status`, an error in place of a response."""
+    """Fail at this point of the reply.
+
+    Args:
+        code: The error's code and type.
+        message: The error's message.
+        status: An HTTP status. With it, the error comes in place of a response, not inside one.
+        retry_after: The seconds to ask for in a `retry-after` header.
+
+    Raises:
+        ValueError: If `status` is not from 400 to 599.
+    """
     if status is not None and not 400 <= status < 600:
         raise ValueError(f"status must be that of an HTTP error, 400 to 599, not {status!r}")
     body: Json = {"message": message, "type": code, "param": None, "code": code}
