@@ -7,7 +7,7 @@ import typing as _typing
 _HOMES = {
     "Abort": "._types.errors",
     "Call": "._types.records",
-    "Content": "._types.outcomes",
+    "Content": "._types.values",
     "Context": "._types.context",
     "Edit": "._types.records",
     "Executor": "._engine.executor",
@@ -15,7 +15,7 @@ _HOMES = {
     "NextRound": "._engine.steering",
     "Pending": "._types.records",
     "Result": "._types.records",
-    "Round": "._types.records",
+    "Round": "._engine.executor",
     "RunError": "._types.errors",
     "Runner": "._engine.runner",
     "ToolError": "._types.errors",
@@ -28,15 +28,15 @@ _HOMES = {
 
 if _typing.TYPE_CHECKING:
     from . import events, wires
-    from ._engine.executor import Executor
+    from ._engine.executor import Executor, Round
     from ._engine.runner import Runner
     from ._engine.steering import NextRound
     from ._tools.decorators import batch_tool, read_tool, write_tool
     from ._types.context import Context
     from ._types.errors import Abort, RunError, ToolError
     from ._types.limits import Limits
-    from ._types.outcomes import Content
-    from ._types.records import Call, Edit, Pending, Result, Round
+    from ._types.records import Call, Edit, Pending, Result
+    from ._types.values import Content
 else:  # out of a type checker's sight, or it would accept any name
 
     def __getattr__(name):

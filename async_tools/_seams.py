@@ -1,59 +1,103 @@
-"""All that an integration may use of the core, beside the public names and `_base`.
+"""All that an integration may use of the core, beside the public names and `_types`.
 
-Observers are in `_base.observer`, and leases in `_base.lease`.
+There are three seams. An *observer* is told of a run as it happens, as tracing is. A *journal*
+lends out a run's ledger and stores its changes. A *remote tool* runs its calls in another process.
+The rest of this module answers what a service or the command needs to ask of a runner.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from ._engine.call import CallRecord, Checked, Edited, Intent, Verdict
 from ._engine.check import validate
-from ._engine.decisions import missing_tool, verdicts_of
+from ._engine.decisions import toolset_for, undecided, verdicts_of
 from ._engine.executor import Executor
 from ._engine.invoke import invoke, outcome_of
-from ._engine.lease import Edited, Journal
-from ._engine.run import Caller, NewObserver
+from ._engine.lease import Journal, Revise
+from ._engine.ledger import Ending, Halt, Ledger
+from ._engine.run import Caller, CallOrigin, NewObserver
+from ._engine.state import State
+from ._observe.callbacks import call_back
+from ._observe.log import Log
+from ._observe.observer import Observer
 from ._tools.decorators import WriteOptions
 from ._tools.patterns import checkable
 from ._tools.tool import Check, Remote, Tool, as_function, tool_of
-from ._types.calls import place_of
+from ._types.calls import Place
 from ._types.context import Context
 from ._types.json import Json
 from ._types.limits import Limits
 from ._types.outcomes import Outcome
-from ._types.records import Edit, Result
+from ._types.records import Edit
 
 if TYPE_CHECKING:
     from ._engine.runner import Runner
 
 __all__ = [
+    "CallRecord",
     "Check",
+    "Checked",
+    "Edited",
+    "Ending",
+    "Halt",
+    "Intent",
+    "Ledger",
+    "Log",
+    "Observer",
+    "Revise",
+    "State",
     "Tool",
+    "Verdict",
     "WriteOptions",
+    "call_back",
     "checkable",
-    "edited_arguments",
-    "elsewhere",
-    "has_hooks",
-    "is_repeat",
-    "journal_of",
-    "missing_tools",
-    "observe",
-    "run_here",
-    "tools_of",
 ]
+
+# ---- Observers
 
 
 def observe(executor: Executor, new_observer: NewObserver) -> None:
     """Each of the executor's runs gets an observer of its own."""
-    executor._kit.new_observer = new_observer
+    executor._toolset.new_observer = new_observer
+
+
+# ---- Remote tools
+
+
+def elsewhere(function: Callable[..., Any], send: Remote) -> Callable[..., Any]:
+    """The same tool, with `send` around its calls: innermost, and in place of its function."""
+    return as_function(replace(tool_of(function), remote=send))
+
+
+def is_repeat(ctx: Context[Any]) -> bool:
+    """Whether an earlier attempt at this write may have taken effect."""
+    return isinstance(ctx._origin, CallOrigin) and ctx._origin.record.in_doubt
+
+
+async def run_here(
+    tool: Tool, ctx: Context[Any], calls: list[Json], limits: Limits
+) -> list[Outcome]:
+    """The far side of `elsewhere`. Raises `Abort` if the tool does."""
+    here = replace(tool, remote=None, timeout=limits.timeout)
+    checked = [validate(here, arguments) for arguments in calls]
+    valid = [each for each in checked if not isinstance(each, Outcome)]
+    results = iter(await invoke(here, ctx, valid, limits) if valid else ())
+    return [
+        each if isinstance(each, Outcome) else outcome_of(next(results), here, limits)
+        for each in checked
+    ]
+
+
+# ---- Questions for an executor or a runner
 
 
 def tools_of(executor: Executor) -> dict[str, Tool]:
-    return executor._kit.tools
+    return executor._toolset.tools
 
 
 def has_hooks(executor: Executor) -> bool:
-    return bool(executor._kit.around_call)
+    return bool(executor._toolset.around_call)
 
 
 def journal_of(runner: "Runner") -> Journal | None:
@@ -65,37 +109,21 @@ async def edited_arguments(
 ) -> Json | None:
     """All the validated arguments that an edit would give. None if it comes too late to count."""
     assert runner._journal is not None
-    caller = Caller(deps, user)
-    verdicts = await verdicts_of({pending_id: edit}, runner._journal, run_id, runner._kit, caller)
-    return verdict.arguments if isinstance(verdict := verdicts[pending_id], Edited) else None
+    caller, decisions = Caller(deps, user), {pending_id: edit}
+    verdicts = await verdicts_of(decisions, runner._journal, run_id, runner._toolset, caller)
+    verdict = verdicts[pending_id]
+    return verdict.arguments if isinstance(verdict, Edited) else None
 
 
-async def missing_tools(runner: "Runner", stored: Result[Any], user: str) -> list[str]:
+async def missing_tools(runner: "Runner", run_id: str, user: str) -> list[str]:
     """The tools and sub-agents that the run's waiting writes need, and the runner lacks."""
     assert runner._journal is not None
-    ids = {each.id for each in stored.pending}
-    requests = await runner._journal._undecided(user, stored.run_id, ids)
-    return [name for each in requests if (name := missing_tool(each, runner._kit))]
+    waiting = undecided(await runner._journal._load(user, run_id)).values()
+    found = (toolset_for(ledger, record, runner._toolset) for ledger, record in waiting)
+    return [name for name in found if isinstance(name, str)]
 
 
-def elsewhere(function: Callable[..., Any], send: Remote) -> Callable[..., Any]:
-    """The same tool, with `send` around its calls: innermost, and in place of its function."""
-    return as_function(replace(tool_of(function), remote=send))
-
-
-def is_repeat(ctx: Context[Any]) -> bool:
-    """Whether this write had begun before its run was resumed."""
-    return place_of(ctx._origin.call) in ctx._origin.run.earlier.begun
-
-
-async def run_here(
-    tool: Tool, ctx: Context[Any], calls: list[Json], limits: Limits
-) -> list[Outcome]:
-    """The far side of `elsewhere`. Raises `Abort` if the tool does."""
-    here = replace(tool, remote=None, timeout=limits.timeout)
-    checked = [validate(here, arguments) for arguments in calls]
-    valid = [each for each in checked if not isinstance(each, Outcome)]
-    values = iter(await invoke(here, ctx, valid, limits) if valid else ())
-    return [
-        outcome_of(e if isinstance(e, Outcome) else next(values), here, limits) for e in checked
-    ]
+async def late_calls(journal: Journal, run_id: str, user: str) -> set[Place]:
+    """The calls that a run went on without, whether or not they have been settled since."""
+    ledger = await journal._load(user, run_id)
+    return {record.place for record in (*ledger.records, *ledger.open) if not record.pauses}

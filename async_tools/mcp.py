@@ -28,7 +28,7 @@ from ._types.errors import ToolError
 from ._types.extras import needs_extra
 from ._types.json import Json
 from ._types.mask import mask_text
-from ._types.outcomes import Content
+from ._types.values import Content
 
 with needs_extra("mcp"):
     from mcp import Client, ClientSession, InputRequiredRoundsExceededError, MCPError, types

@@ -1,1 +1,34 @@
-"""Answer one response: check, plan, gate, perform."""
+"""The engine: ask the model, give each of its calls one output, and repeat.
+
+The model proposes and the application decides. Three things hold however a run is steered,
+cancelled or resumed: every call gets exactly one output, a write runs only with a clear yes, and an
+approved write happens once.
+
+Read the modules in this order. Each imports only those above it.
+
+What is known, with no I/O:
+    call       one record for each call, its phases, and the table of moves between them
+    state      `ctx.state`, and the last version of it that was kept
+    ledger     a run's progress, and the only code that changes it
+    lease      what a run needs of a journal
+    check      parse and validate a call's arguments
+    plan       which calls may run together
+
+Answering the calls of one response:
+    run        what all the calls of a run share (`slots` has each tool's `max_concurrency`)
+    approval   `authorize`, and getting a yes for a write
+    invoke     call a tool's function under its timeout (`threads` serves the sync ones)
+    hooks      `around_call` (`batcher` gathers the calls of a batch tool)
+    perform    take one call from its slot to its outcome
+    agents     a runner as a tool of another
+    schedule   start each call when its turn comes
+
+The conversation:
+    request    the body of each request
+    models     retries and fallbacks
+    steering   `before_round`
+    fetch      get one response
+    loop       from the first round to the result
+    decisions  check what a `resume` brings
+    executor, runner, stream   the public classes
+"""

@@ -1,10 +1,8 @@
-"""Check one function call, without running anything."""
+"""Parse and validate a call's arguments, without running anything."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from decimal import Decimal
-from hashlib import sha256
 from typing import Any
 
 from pydantic_core import to_json
@@ -12,101 +10,64 @@ from pydantic_core import to_json
 from .._tools.kinds import is_addressed, may_call
 from .._tools.tidy import Invalid
 from .._tools.tool import Tool
-from .._types.calls import read_call
+from .._types.calls import Place, read_call
 from .._types.errors import ToolError
 from .._types.json import Json, canonical, clip, scrub, snapshot
 from .._types.limits import Limits
 from .._types.outcomes import Outcome, failure, internal_error
 from .._types.records import Call
-
-_NO_TOOL: Any = None
-
-
-@dataclass(eq=False, slots=True)
-class Checked:
-    """A call that has been checked. Only `check` makes one, and only its `call` changes."""
-
-    call: Call
-    tool: Tool
-    """Set unless the call is refused."""
-    arguments: Json
-    """Validated."""
-    refusal: Outcome | None = None
-    snapshot: Json | None = None
-    """A write's validated arguments as JSON, taken before its tool could change them."""
-    key: tuple[str, str] | None = None
-
-    @property
-    def done(self) -> bool:
-        return self.call.status != "pending"
-
-    @property
-    def is_write(self) -> bool:
-        return self.call.kind == "write"
-
-    def identities(self) -> set[str]:
-        """A repeat of this write shares one: it is sent the same, or validates the same."""
-        forms = (self.call.arguments, self.snapshot)
-        return {sha256(canonical([self.call.name, form]).encode()).hexdigest() for form in forms}
-
-    def marks(self) -> list[str]:
-        """A write of the same thing shares one: it is a repeat, or has the same key."""
-        return sorted(self.identities()) + ([canonical(self.key)] if self.key else [])
+from .call import Checked
 
 
 def check(
-    item: Json,
-    round: int,
-    index: int,
-    tools: Mapping[str, Tool],
-    limits: Limits,
-    *,
-    is_new: bool = True,
-) -> Checked:
+    item: Json, place: Place, tools: Mapping[str, Tool], limits: Limits, *, is_new: bool = True
+) -> tuple[Call, Checked]:
+    """Read a call from a response's item. One that is not new has passed `callers` already."""
     tool = tools.get(str(item.get("name") or ""))
     text_argument = tool.text_argument if tool else None
-    call, problem = read_call(item, round, index, limits.max_argument_bytes, text_argument)
+    call, problem = read_call(item, *place, limits.max_argument_bytes, text_argument)
     if tool is None or not is_addressed(tool.schema, item):
         name = f"{item['namespace']}.{call.name}" if tool else call.name
         others = f"The tools are: {', '.join(tools)}" if tools else "No tool can be called"
         message = f"There is no tool {clip(name, 64)!r}. {others}."
-        return Checked(call, _NO_TOOL, {}, failure("unknown_tool", message))
+        return call, Checked(refusal=failure("unknown_tool", message))
     call.kind = tool.kind
     if is_new and not may_call(tool.schema, item):
         how = "directly" if "direct" in tool.schema["allowed_callers"] else "from a program"
-        refusal = failure("forbidden", f"This tool can only be called {how}.")
-        return Checked(call, tool, {}, refusal, None, _key_of_refused(tool, call))
+        return call, _refused(
+            tool, call, failure("forbidden", f"This tool can only be called {how}.")
+        )
     if problem:
-        return Checked(call, tool, {}, failure("invalid_arguments", problem))
+        return call, Checked(tool, refusal=failure("invalid_arguments", problem))
     arguments = validate(tool, call.arguments)
     if isinstance(arguments, Outcome):
-        return Checked(call, tool, {}, arguments, None, _key_of_refused(tool, call))
+        return call, _refused(tool, call, arguments)
     if tool.kind != "write":
-        return Checked(call, tool, arguments)
+        return call, Checked(tool, arguments)
     key = _key(tool.key, arguments.get(tool.key)) if tool.key else None
-    return Checked(call, tool, arguments, None, snapshot(arguments), key)
+    return call, Checked(tool, arguments, None, snapshot(arguments), key)
 
 
 def check_again(call: Call, arguments: Json, tools: Mapping[str, Tool], limits: Limits) -> Checked:
-    """A new record for a call of an earlier time, with these arguments."""
-    item = {
-        "call_id": call.call_id,
-        "name": call.name,
-        "arguments": to_json(scrub(arguments)).decode(),
-    }
-    return check(item, call.round, call.index, tools, limits, is_new=False)
+    """Check a call that was made earlier, as if it had these arguments."""
+    item = {"name": call.name, "arguments": to_json(scrub(arguments)).decode()}
+    return check(item, (call.round, call.index), tools, limits, is_new=False)[1]
 
 
-def check_edit(checked: Checked, fields: Json, limits: Limits) -> Checked:
-    call, tool = checked.call, checked.tool
+def check_edit(call: Call, before: Checked, fields: Json, limits: Limits) -> Checked:
+    """Check a call with an approver's changes."""
+    tool = before.tool
+    if tool is None or before.refusal:
+        return before
     edited = check_again(call, call.arguments | fields, {tool.name: tool}, limits)
-    if not edited.refusal and edited.key != checked.key:
+    if not edited.refusal and edited.key != before.key:
         why = f"{tool.key}: an edit cannot change what the write is about"
-        return Checked(edited.call, tool, {}, failure("invalid_arguments", why))
+        return Checked(tool, refusal=failure("invalid_arguments", why))
     return edited
 
 
 def validate(tool: Tool, arguments: Json) -> Json | Outcome:
+    """The tool's keywords, or the failure to tell the model."""
     try:
         return tool.validator.validate(arguments)
     except Invalid as error:
@@ -117,14 +78,13 @@ def validate(tool: Tool, arguments: Json) -> Json | Outcome:
         return internal_error(error)
 
 
-def _key_of_refused(tool: Tool, call: Call) -> tuple[str, str] | None:
-    """A refused write has a key too, if it can be made out, so that its followers are skipped."""
+def _refused(tool: Tool, call: Call, refusal: Outcome) -> Checked:
+    """A refused write has a key too, if it can be made out, so that later ones are skipped."""
     try:
-        return (
-            _key(tool.key, tool.validator.normalise(tool.key, call.arguments)) if tool.key else None
-        )
+        value = tool.validator.normalise(tool.key, call.arguments) if tool.key else None
+        return Checked(tool, refusal=refusal, key=_key(tool.key, value) if tool.key else None)
     except Exception:
-        return None
+        return Checked(tool, refusal=refusal)
 
 
 def _key(name: str, value: Any) -> tuple[str, str]:

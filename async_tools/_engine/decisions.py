@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from .._types.errors import RunError
 from .._types.outcomes import value_of
 from .._types.records import Edit
+from .agents import AgentTool
+from .approval import objection
+from .call import CallRecord, Edited, Verdict
 from .check import check_again, check_edit
-from .lease import Edited, Journal, Undecided, Verdict
-from .policy import objection
-from .progress import Progress
-from .run import Caller, Kit, Run
+from .lease import Journal
+from .ledger import Ledger
+from .run import Caller, Run, Toolset
 
 Decisions = Mapping[str, bool | str | Edit]
 
@@ -25,43 +27,62 @@ def require_decisions(decisions: Decisions) -> None:
 
 
 async def verdicts_of(
-    decisions: Decisions, journal: Journal, run_id: str, kit: Kit, caller: Caller
+    decisions: Decisions, journal: Journal, run_id: str, toolset: Toolset, caller: Caller
 ) -> dict[str, Verdict]:
+    """Raises `RunError` if an edit is not valid, or not permitted."""
     edits = {id: each for id, each in decisions.items() if isinstance(each, Edit)}
-    # An edit that is not undecided cannot count, but its id is still checked. It must not be a yes.
+    # An edit of a request that has been decided cannot count. It goes on as a no, so that its id
+    # is still checked.
     verdicts: dict[str, Verdict] = {
         id: False if isinstance(each, Edit) else each for id, each in decisions.items()
     }
-    for request in await journal._undecided(caller.user, run_id, edits.keys()) if edits else ():
-        verdicts[request.id] = await _vetted(edits[request.id], request, run_id, kit, caller)
+    if edits:
+        for id, (ledger, record) in undecided(await journal._load(caller.user, run_id)).items():
+            if id in edits:
+                verdicts[id] = await _vetted(edits[id], ledger, record, toolset, caller)
     return verdicts
 
 
-def missing_tool(request: Undecided, kit: Kit) -> str | None:
-    """The first that `kit` lacks, on the way down to the tool that waits."""
-    for name in request.agents:
-        if name not in kit.tools or not kit.tools[name].agent:
-            return name
-        kit = kit.tools[name].agent
-    return None if request.call.name in kit.tools else request.call.name
+def undecided(root: Ledger) -> dict[str, tuple[Ledger, CallRecord]]:
+    """The requests of a run and of its sub-agents that can still be decided, by id."""
+    return {
+        record.request.id: (ledger, record)
+        for ledger in root.family.ledgers
+        for record in (*ledger.late, *ledger.open)
+        if record.is_undecided and record.request
+    }
 
 
-async def _vetted(edit: Edit, request: Undecided, run_id: str, kit: Kit, caller: Caller) -> Edited:
-    if name := missing_tool(request, kit):
-        raise _invalid(request, f"there is no tool {name!r}")
-    for name in request.agents:
-        kit = kit.tools[name].agent
-    checked = check_again(request.call, request.call.arguments, kit.tools, kit.limits)
-    edited = checked if checked.refusal else check_edit(checked, dict(edit.arguments), kit.limits)
+def toolset_for(ledger: Ledger, record: CallRecord, root: Toolset) -> Toolset | str:
+    """The toolset that has this call's tool, or else the name of the first tool that is missing."""
+    toolset: Toolset | str = root
+    if ledger.caller:
+        toolset = toolset_for(*ledger.caller, root)
+        if isinstance(toolset, Toolset):
+            tool = toolset.tools[ledger.caller[1].call.name]
+            toolset = tool.agent.toolset if isinstance(tool, AgentTool) else tool.name
+    if isinstance(toolset, Toolset) and record.call.name not in toolset.tools:
+        return record.call.name
+    return toolset
+
+
+async def _vetted(
+    edit: Edit, ledger: Ledger, record: CallRecord, root: Toolset, caller: Caller
+) -> Edited:
+    toolset, call, fields = toolset_for(ledger, record, root), record.call, dict(edit.arguments)
+    if isinstance(toolset, str):
+        raise _invalid(record, f"there is no tool {toolset!r}")
+    checked = check_again(call, call.arguments, toolset.tools, toolset.limits)
+    edited = check_edit(call, checked, fields, toolset.limits)
     if edited.refusal:
-        raise _invalid(request, str(value_of(edited.refusal)))
-    progress = Progress({}, {}, state=request.state)
-    run = Run(run_id, kit, Caller(caller.deps, caller.user), progress)
-    if why := await objection(run, edited):
-        raise _invalid(request, why)
-    return Edited(dict(edit.arguments), edited.snapshot or {})
+        raise _invalid(record, str(value_of(edited.refusal)))
+    ledger.edit(record, fields, edited)  # This ledger was loaded only to be read.
+    why = await objection(Run(ledger, toolset, Caller(caller.deps, caller.user)), record)
+    if why:
+        raise _invalid(record, why)
+    return Edited(fields, edited.snapshot or {})
 
 
-def _invalid(request: Undecided, why: str) -> RunError:
+def _invalid(record: CallRecord, why: str) -> RunError:
     """`why` is only what the model would be told, since a service shows it to the decider."""
-    return RunError(f"the edit of {request.call.name!r} is refused: {why}", code="invalid_decision")
+    return RunError(f"the edit of {record.call.name!r} is refused: {why}", code="invalid_decision")

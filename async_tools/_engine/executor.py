@@ -1,5 +1,7 @@
+"""`Executor`: a set of tools, and the answer to one response for those who keep their own loop."""
+
 from collections.abc import Iterable, Sequence
-from copy import deepcopy
+from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
@@ -7,17 +9,37 @@ from .._observe.outbox import Listener
 from .._tools.kinds import request_tools
 from .._tools.tool import Tool, tool_of
 from .._types.callbacks import hook_list
-from .._types.json import state_copy
+from .._types.json import copied
 from .._types.limits import Limits, require_limits
-from .._types.records import Round
+from .._types.records import Call
 from .._types.reply import Reply
 from .._types.tasks import in_own_task
+from .._wires.chat.messages import chat_messages
 from .._wires.chat.reply import as_completion, response_of
+from .._wires.chat.servers import Server
 from .._wires.chat.tools import ChatTools
-from .answer import Answer
-from .progress import Progress
-from .run import Approver, AroundCall, Caller, Kit, Run
-from .watch import Watch
+from .ledger import Ledger
+from .loop import conclude, final_call, under_clock
+from .run import Approver, AroundCall, Caller, Run, Toolset
+from .schedule import Schedule
+from .state import json_copy
+
+
+@dataclass(slots=True)
+class Round:
+    """The answer to one response."""
+
+    outputs: list[Any]
+    items: list[Any]
+    """The response's items as they are to be replayed, then the outputs."""
+    calls: list[Call]
+    final: Call | None = None
+    """The first call of a `final` tool that succeeded."""
+
+    @property
+    def messages(self) -> list[Any]:
+        """`items` for Chat Completions: the assistant's message, then the tools'."""
+        return chat_messages(self.items, Server())
 
 
 class Executor:
@@ -35,12 +57,12 @@ class Executor:
             if by_name.setdefault(tool.name, tool) is not tool:
                 raise ValueError(f"two tools are named {tool.name!r}; give one another name=...")
         hooks = hook_list("around_call", around_call, "ctx", "call", "proceed")
-        self._kit = Kit(by_name, require_limits(limits) or Limits(), hooks)
+        self._toolset = Toolset(by_name, require_limits(limits) or Limits(), hooks)
 
     @property
     def schemas(self) -> list[Any]:
         """The `tools` of a Responses request."""
-        return request_tools(deepcopy(tool.schema) for tool in self._kit.tools.values())
+        return request_tools(copied(self._toolset.schemas()).values())
 
     @property
     def chat_schemas(self) -> list[Any]:
@@ -61,31 +83,30 @@ class Executor:
         limits: Limits | None = None,
     ) -> Round:
         """Answer each call of a response or its items, or of a Chat completion or its message."""
-        if completion := as_completion(response):
-            schemas = request_tools(tool.schema for tool in self._kit.tools.values())
-            response = response_of(completion, ChatTools(schemas))
+        toolset, schemas = self._toolset, self._toolset.schemas()
+        completion = as_completion(response)
+        if completion:
+            response = response_of(completion, ChatTools(request_tools(schemas.values())))
         caller, reply = Caller(deps, user, approve, on_event), Reply.given(response)
-        progress = Progress({}, {name: tool.schema for name, tool in self._kit.tools.items()})
-        progress.limits, reply.custom = require_limits(limits), progress.custom_tools()
-        progress.offered = self._kit.names(tools)
-        run = Run(run_id or uuid4().hex, self._kit, caller, progress)
-        if state is not None:  # the caller has the loop, and so keeps the one dict
-            run.state, progress.state = state, state_copy(state)
-        return await in_own_task(lambda: _answer(run, reply))
+        ledger = Ledger(run_id or uuid4().hex, {}, schemas, limits=require_limits(limits))
+        ledger.offer(toolset.names(tools))
+        reply.custom = ledger.custom_tools()
+        if state is not None:  # The caller has the loop, and so keeps the one dict.
+            ledger.state.values, ledger.state.kept = state, json_copy(state)
+        return await in_own_task(lambda: _answer(Run(ledger, toolset, caller), reply))
 
 
 async def _answer(run: Run, reply: Reply) -> Round:
     async def fetch(on_call: object) -> Reply:
         return reply
 
-    watch = Watch(run)
-    watch.answer = answer = Answer(run)
+    ledger = run.ledger
     async with run.delivering_events():
-        with watch.over():
-            await answer.complete(fetch)
-    if watch.error:
-        watch.fill_in()
-        raise watch.error
-    answered = answer.so_far()
-    answered.final = run.final_call(answered.calls)
-    return answered
+        with under_clock(run, lambda halt: ledger.interrupt(halt) if halt else None):
+            await Schedule(run).answer_response(fetch)
+    if ledger.halt and ledger.halt.error:
+        conclude(ledger)
+        raise ledger.halt.error
+    items, outputs = ledger.answered()
+    calls, final = [record.call for record in ledger.open], final_call(ledger)
+    return Round(outputs, items + outputs, calls, final.call if final else None)

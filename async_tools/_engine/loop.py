@@ -1,108 +1,208 @@
-"""Take a run from its first round to its result, however it ends."""
+"""Take a run from wherever its ledger stands to its result.
+
+`_take_rounds` is the loop itself. It returns only when the run has its ending. A pause, a stop, a
+failure, the run's timeout and a cancellation all leave it by an exception. However it is left,
+`_wind_up` tells the ledger, the lease is released, and the listener gets `RunEnded`.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 import anyio.lowlevel
 
+from .._observe.observer import Observer
 from .._tools.answer_type import AnswerType
-from .._types.errors import RunError
+from .._types.errors import RunError, first_leaf
+from .._types.outcomes import Outcome, failure, value_of
 from .._types.records import Result
-from .ask import Asker
-from .endings import ending_of
-from .late import is_undecided, run_late_writes, withdraw_waiting
-from .progress import Ending
+from .._types.values import as_text
+from .._wires.wire import WireError
+from .call import CallRecord
+from .fetch import Fetcher
+from .ledger import Ending, Halt, Ledger
 from .run import Run
-from .watch import Watch
+from .schedule import Schedule, is_due
 
 
-async def _loop(run: Run, asker: Asker, watch: Watch) -> None:
-    """A pause, a stop, a failure or a cancellation leaves by an exception."""
-    progress = run.progress
-    while not progress.ending:
-        await anyio.lowlevel.checkpoint_if_cancelled()
-        await run_late_writes(run)
-        if progress.reply is None:
-            await asker.prepare()  # the budget, and `before_round`
-        answered = await asker.ask_and_answer(watch)  # again, if the response breaks
-        ending, watch.result.text = ending_of(run, answered), progress.text()
-        progress.advance(answered)
-        progress.ending, watch.answer = ending, None
-    await run_late_writes(run)
-    _end(watch.result, progress.ending)
-
-
-def _end(result: Result, ending: Ending) -> None:
-    result.status, result.reason, result.text, result.output = ending
-
-
-def _has_decided_writes(run: Run) -> bool:
-    return any(not is_undecided(run, waiting) for waiting in run.progress.waiting)
-
-
-async def converse(run: Run, asker: Asker, answer_type: AnswerType | None) -> Result:
-    watch = Watch(run)
-    run.observer.run_started(run.id, run.progress.request)
+async def converse(run: Run, fetcher: Fetcher, answer_type: AnswerType | None) -> Result[Any]:
+    """Raises `RunError` if the run fails. Call it in a task of its own, so that shields hold."""
+    ledger = run.ledger
+    run.observer.run_started(ledger.run_id, ledger.request)
     async with run.delivering_events():
         try:
-            if run.lease and run.lease.stored:
-                _recall(run.lease.stored, watch, answer_type)
-            else:
-                await _carry_on(run, asker, watch, answer_type)
+            with under_clock(run, partial(_wind_up, run)), fetcher:
+                await _take_rounds(run, fetcher, answer_type)
         finally:
-            run.observer.run_ended(watch.result, watch.error)
-    if watch.error:
-        raise watch.error
-    return watch.result
+            await _release(run)
+            result, error = conclude(ledger)
+            run.observer.run_ended(result, error)
+            ledger.observer = Observer()  # Its caller may yet settle a sub-agent's calls.
+    if error:
+        raise error
+    return result
 
 
-def _recall(stored: Result, watch: Watch, answer_type: AnswerType | None) -> None:
-    watch.result = stored
-    if stored.status == "failed":
-        watch.fail(RunError(stored.reason or "the run was aborted", code="aborted"))
-    elif answer_type:
-        answer_type.read(stored)
+async def _take_rounds(run: Run, fetcher: Fetcher, answer_type: AnswerType | None) -> None:
+    ledger = run.ledger
+    ledger.go_on()
+    if ledger.ending:
+        ledger.end(_typed(ledger.ending, answer_type))
+    while True:
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        if ledger.late:
+            await Schedule(run).answer_late_calls()
+        if ledger.ending:
+            return
+        if ledger.reply is None:
+            await fetcher.prepare()
+        await _answer_a_response(run, fetcher)
+        ending = _ending_of(run)
+        fetcher.keep_round()
+        ledger.close_round(ending and _typed(ending, answer_type))
 
 
-async def _carry_on(run: Run, asker: Asker, watch: Watch, answer_type: AnswerType | None) -> None:
-    try:
-        with watch.over(), asker:
-            await _loop(run, asker, watch)
-        ending = run.progress.ending
-        if ending and watch.result.status == "timeout" and not _has_decided_writes(run):
-            _end(watch.result, ending)  # the time ran out in the last late write
-        if answer_type:
-            answer_type.read(watch.result)
-    finally:
-        resumable = _wind_up(run, watch)
+async def _answer_a_response(run: Run, fetcher: Fetcher) -> None:
+    """Reads start while a response is written, so it is fetched from within its schedule."""
+    while True:
         try:
-            if run.lease:
-                await run.lease.release(watch.result, resumable=resumable, error=watch.error)
-        except RunError as error:
-            watch.fail(error)
-            watch.fill_in()
+            return await Schedule(run).answer_response(fetcher.fetch)
+        except BaseExceptionGroup as errors:
+            broken, others = errors.split(WireError)
+            if others or not broken:
+                raise others or errors from None
+            [error] = broken.exceptions
+        assert isinstance(error, WireError)
+        await fetcher.recover(error)
 
 
-def _wind_up(run: Run, watch: Watch) -> bool:
-    """Complete the result and the progress. Returns whether the run has still to end."""
-    progress, result = run.progress, watch.result
+# ---- Whether the conversation is over
+
+
+def _ending_of(run: Run) -> Ending | None:
+    """None if the model has outputs to read, or has yet to answer."""
+    reply = run.ledger.reply
+    assert reply is not None
+    unanswerable, final = reply.left_for_the_client(), final_call(run.ledger)
+    if unanswerable:
+        why = f"the response has a {unanswerable} item, which the caller must answer"
+        return Ending("incomplete", reply.cut_short or why, reply.text())
+    if final:
+        return _final_ending(final)
+    if reply.cut_short:
+        return Ending("incomplete", reply.cut_short, reply.text())
+    if run.ledger.open and not run.must_answer:
+        return None
+    if reply.is_refusal():
+        return Ending("refused", None, reply.text())
+    if run.must_answer:
+        why = "the model used all its rounds of calls and was told to answer"
+        return Ending("round_limit", why, reply.text())
+    return Ending("completed", None, reply.text()) if reply.has_answer() else None
+
+
+def final_call(ledger: Ledger) -> CallRecord | None:
+    """The open round's first call of a `final` tool that succeeded."""
+    for record in ledger.open:
+        if record.call.status == "ok" and record.checked.tool and record.checked.tool.final:
+            return record
+    return None
+
+
+def _final_ending(record: CallRecord) -> Ending:
+    sent = value_of(Outcome(record.call.status, record.call.output))
+    value = sent if record.value is None else record.value  # A resume has only what was sent.
+    return Ending("completed", None, as_text(sent if isinstance(value, Iterator) else value), value)
+
+
+def _typed(ending: Ending, answer_type: AnswerType | None) -> Ending:
+    """The ending with its answer read as the run's `output` type."""
+    if answer_type is None:
+        return ending
+    result: Result[Any] = Result(**ending._asdict())
+    answer_type.read(result)
+    return Ending(result.status, result.reason, result.text, result.output)
+
+
+# ---- However the loop is left
+
+
+@contextmanager
+def under_clock(run: Run, on_exit: Callable[[Halt | None], None]) -> Iterator[None]:
+    """Run a block under the run's clock, and tell `on_exit` what stopped it, if anything did.
+
+    Only a cancellation gets out as an exception.
+    """
+    halt: Halt | None = Halt("cancelled")
     try:
-        run.keep_state()
+        with run.clock.scope:
+            yield
+        why = f"the run took longer than its limit of {run.limits.run_timeout:g} s"
+        halt = Halt("timeout", why) if run.clock.scope.cancelled_caught else None
+    except (Exception, BaseExceptionGroup) as raised:
+        error = first_leaf(raised)
+        if not isinstance(error, Exception):
+            raise
+        halt = _halt_for(error)
+    finally:
+        on_exit(halt)
+
+
+def _halt_for(error: Exception) -> Halt:
+    if isinstance(error, Halt):
+        return _halt_for(error.error) if error.error else error
+    if isinstance(error, RunError):
+        return Halt("failed", str(error), error)
+    unexpected = RunError(f"the run failed with {type(error).__name__}")
+    unexpected.__cause__ = error
+    return _halt_for(unexpected)
+
+
+def _wind_up(run: Run, halt: Halt | None) -> None:
+    """The run pauses, ends for good, or is interrupted, in which case a resume goes on."""
+    ledger = run.ledger
+    ledger.drop_early_state()
+    try:
+        ledger.state.keep()
     except RunError as error:
-        watch.fail(error)
-    is_aborted = watch.error is not None and watch.error.code == "aborted"
-    resumable = not is_aborted and (
-        result.status in ("paused", "cancelled", "failed")
-        or (result.status == "timeout" and _has_decided_writes(run))
-    )
-    if result.status == "paused":
-        result.text = progress.text()
-    if not resumable:
-        if watch.answer:
-            progress.advance(watch.answer.so_far())
-            watch.answer = None
-        if is_aborted:
-            withdraw_waiting(run)
-        progress.ending = Ending(result.status, result.reason, result.text, result.output)
-    watch.fill_in()
-    if not watch.error:
-        waiting = [each.pending for each in progress.waiting if is_undecided(run, each)]
-        result.pending = [*result.pending, *waiting]
-    return resumable
+        halt = halt if halt and halt.error else _halt_for(error)  # The first failure is the cause.
+    if halt is None:
+        return
+    if halt.error and halt.error.code == "aborted":
+        ledger.end(Ending("failed", halt.reason, ledger.last_text))
+        ledger.withdraw(failure("cancelled", "Not run: the run was aborted."))
+        ledger.interrupt(halt)
+    elif halt.status == "paused":
+        ledger.pause()
+    elif halt.status in ("cancelled", "failed") or _has_cut_off_a_late_call(run, halt):
+        ledger.interrupt(halt)
+    else:
+        ledger.end(ledger.ending or Ending(halt.status, halt.reason, ledger.last_text))
+
+
+def _has_cut_off_a_late_call(run: Run, halt: Halt) -> bool:
+    """Someone said yes to it, so the run must stay open until it has been taken up."""
+    return halt.status == "timeout" and any(is_due(run, record) for record in run.ledger.late)
+
+
+async def _release(run: Run) -> None:
+    """A sub-agent's lease is its caller's, so it only commits."""
+    ledger = run.ledger
+    try:
+        if run.lease:
+            await (run.lease.commit() if run.outer else run.lease.release())
+    except RunError as error:
+        if not (ledger.halt and ledger.halt.error):
+            ledger.interrupt(_halt_for(error))
+
+
+def conclude(ledger: Ledger) -> tuple[Result[Any], RunError | None]:
+    """The result, and the error to raise if the run has failed, now or in an earlier attempt."""
+    result = ledger.result()
+    error = ledger.halt.error if ledger.halt else None
+    if error is None and result.status == "failed":
+        error = RunError(result.reason or "the run was aborted", code="aborted")
+    if error:
+        error.result = result
+    return result, error

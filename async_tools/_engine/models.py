@@ -63,7 +63,7 @@ class Models:
         """The seconds to wait before asking `current`, or None if nothing is left to try."""
         if was_shown and not self._may_take_back:
             return None
-        most = self.current.wire._client.max_retries if self._retries is None else self._retries
+        most = self.current.wire._max_retries() if self._retries is None else self._retries
         self._failures += 1
         if error.retry and self._failures <= most and (error.delay or 0) <= _MAX_DELAY:
             backoff = _FIRST_DELAY * 2.0 ** min(self._failures - 1, 4) * random.uniform(0.75, 1)
@@ -91,4 +91,4 @@ class Models:
         return not self._is_away(model)
 
     def _is_away(self, model: Model) -> bool:
-        return model.wire._client is not self._home.wire._client
+        return not model.wire._has_client_of(self._home.wire)

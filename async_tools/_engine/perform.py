@@ -1,35 +1,30 @@
-"""Carry out a call whose turn has come: slot, `authorize`, hooks, intent, tool, outcome."""
-
-from functools import partial
-
-import anyio
+"""Take a cleared call to its outcome: slot, `authorize`, hooks, intent, tool, commit."""
 
 from .._types.errors import Abort, RunError
 from .._types.outcomes import outcome_unknown
-from .around import around
-from .attempt import Attempt
-from .check import Checked
-from .invoke import outcome_of
-from .lease import Intent
-from .policy import authorized, those_that
+from .approval import authorized
+from .call import CallRecord
+from .hooks import invoke_in_hooks
+from .invoke import Attempt, Captured, outcome_of
 from .run import Run
 
 
-async def perform(
-    run: Run, room: anyio.Semaphore, calls: list[Checked], intent: Intent | None = None
-) -> None:
-    """A read, a batch, or a write with its `intent`. `room` is the response's `max_concurrency`."""
-    tool, limit = calls[0].tool, calls[0].tool.max_concurrency
-    # The tool's slot first, so that a queue for one tool does not hold up the others.
-    slot = await run.kit.slots.take(tool.name, limit) if limit else None
+async def perform(run: Run, records: list[CallRecord]) -> None:
+    """Carry out one read, one write, or the calls of one batch. Give it a task of its own."""
+    tool = records[0].tool
+    # The tool's slot comes first, so that a queue for one tool does not hold up the others.
+    limit = tool.max_concurrency
+    slot = await run.toolset.slots.take(tool.name, limit) if limit else None
     try:
-        async with room:
-            if tool.authorize:  # last of all: rights can lapse during a wait
-                calls = await those_that(run, partial(authorized, run), calls)
+        async with run.concurrency:
+            if tool.authorize:  # Last of all, since rights can lapse during a wait.
+                records = await authorized(run, records)
             if run.outbox:
-                await _announce(run, calls)
-            if calls := [checked for checked in calls if not checked.done]:
-                await _call(Attempt(run, calls, slot, intent))
+                await _announce(run, records)
+            # An early read may have been dropped by now.
+            records = [record for record in records if not record.has_outcome]
+            if records:
+                await _attempt(Attempt(run, records, slot))
     finally:
         if slot:
             slot.leave()
@@ -37,27 +32,37 @@ async def perform(
         await run.outbox.flush()
 
 
-async def _announce(run: Run, calls: list[Checked]) -> None:
-    for checked in calls:
-        if not checked.done:
-            run.observer.call_started(checked.call)
+async def _announce(run: Run, records: list[CallRecord]) -> None:
+    for record in records:
+        if not record.has_outcome:
+            run.observer.call_started(record.call)
     await run.flush()
 
 
-async def _call(attempt: Attempt) -> None:
-    run, calls, tool = attempt.run, attempt.calls, attempt.tool
+async def _attempt(attempt: Attempt) -> None:
+    run, records = attempt.run, attempt.records
     try:
-        values = await (around(attempt) if run.kit.around_call else attempt.invoke(calls))
+        if run.toolset.around_call:
+            results = await invoke_in_hooks(attempt)
+        else:
+            results = await attempt.invoke(records)
     finally:
-        attempt.stop_clock()
+        attempt.stop_timing()
+    for record, result in zip(records, results, strict=True):
+        settle_with(run, record, result)
+    if attempt.tool.kind == "write":
+        await run.commit()  # A write's outcome is on disk before the model hears of it.
+
+
+def settle_with(run: Run, record: CallRecord, result: Captured) -> None:
+    """Raises `RunError` if the tool or a hook has aborted the run."""
     try:
-        for checked, value in zip(calls, values, strict=True):
-            run.settle(checked, outcome := outcome_of(value, tool, run.limits))
-            if isinstance(outcome.error, Abort):  # a hook's, after the write had its status
-                raise outcome.error
+        outcome = outcome_of(result, record.tool, run.limits)
+        run.ledger.settle(record, outcome)
+        if isinstance(outcome.error, Abort):  # a hook's, after the write had its status
+            raise outcome.error
     except Abort as error:
-        if attempt.intent:
-            run.settle(calls[0], outcome_unknown("The tool stopped the run midway.", error))
-        raise RunError(f"tool {tool.name!r} aborted the run: {error}", code="aborted") from error
-    if attempt.intent:
-        await run.save()
+        if record.is_write:
+            run.ledger.settle(record, outcome_unknown("The tool stopped the run midway.", error))
+        message = f"tool {record.tool.name!r} aborted the run: {error}"
+        raise RunError(message, code="aborted") from error

@@ -1,29 +1,32 @@
-"""The order of a response's calls, decided without I/O."""
+"""Decide which of a response's calls may run together, with no I/O.
+
+A lock would keep writes apart, but not in the model's order. So the calls are cut into steps
+beforehand. Steps are taken one after another, and the calls of a step run together.
+"""
 
 from collections.abc import Iterable
 
-from .check import Checked
+from .call import CallRecord
+
+Step = list[CallRecord]
 
 
-def plan(calls: Iterable[Checked]) -> list[list[Checked]]:
-    """Steps to take one after another; the calls in a step run together.
-
-    The first step holds the reads before any write, and may be empty.
-    """
-    steps: list[list[Checked]] = [[]]
+def plan(records: Iterable[CallRecord]) -> list[Step]:
+    """The first step holds the reads before any write, and may be empty."""
+    steps: list[Step] = [[]]
     keys: set[object] = set()
-    for checked in calls:
-        if not _joins(checked, steps[-1], keys):
+    for record in records:
+        if not _joins(record, steps[-1], keys):
             steps.append([])
             keys.clear()
-        steps[-1].append(checked)
-        keys.add(checked.key)
+        steps[-1].append(record)
+        keys.add(record.checked.key)
     return steps
 
 
-def _joins(checked: Checked, step: list[Checked], keys: set[object]) -> bool:
+def _joins(record: CallRecord, step: Step, keys: set[object]) -> bool:
     if not step or not step[0].is_write:
-        return not checked.is_write
-    first = step[0].key
+        return not record.is_write
     # Writes run together only if their keys name one argument and differ in value.
-    return bool(checked.key and first and checked.key[0] == first[0] and checked.key not in keys)
+    key, first = record.checked.key, step[0].checked.key
+    return bool(key and first and key[0] == first[0] and key not in keys)

@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from .._tools.kinds import request_tools
 from .._types.json import Json, scrub
-from .progress import Progress
+from .ledger import Ledger
 
 SERVER_STATE = ("previous_response_id", "conversation")
 _NOT_FIELDS = {
@@ -65,16 +65,16 @@ def without_nulls(fields: Json) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def next_fields(request: Json, progress: Progress) -> Json:
+def next_fields(request: Json, ledger: Ledger) -> Json:
     """The next round's body, without its input and the run's own tools."""
     fields = dict(request)
     if fields.get("store") is False and _ENCRYPTED_REASONING not in fields.get("include", ()):
         # Reasoning that the server does not keep can only be replayed whole.
         fields["include"] = [*fields.get("include", ()), _ENCRYPTED_REASONING]
-    if not progress.rounds:
+    if not ledger.rounds:
         return fields
-    if "previous_response_id" in fields and progress.has_server_state:
-        fields["previous_response_id"] = progress.response_id
+    if "previous_response_id" in fields and ledger.has_server_state:
+        fields["previous_response_id"] = ledger.response_id
     choice = fields.get("tool_choice")
     if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
         fields["tool_choice"] = {**choice, "mode": "auto"}
@@ -83,10 +83,10 @@ def next_fields(request: Json, progress: Progress) -> Json:
     return fields
 
 
-def body_of(fields: Json, items: list[Json], progress: Progress, *, must_answer: bool) -> Json:
+def body_of(fields: Json, items: list[Json], ledger: Ledger, *, must_answer: bool) -> Json:
     body = {**fields, "input": items}
-    names = progress.tools if progress.offered is None else progress.offered
-    if tools := request_tools([progress.tools[name] for name in names], body.pop("tools", ())):
+    names = ledger.tools if ledger.offered is None else ledger.offered
+    if tools := request_tools([ledger.tools[name] for name in names], body.pop("tools", ())):
         body["tools"] = tools
         if must_answer:
             body["tool_choice"] = "none"

@@ -1,4 +1,8 @@
-"""What the calls of one run share, and the one place where a call gets its output."""
+"""What all the calls of one run share while this process has it.
+
+The ledger is what lasts. A `Run` adds what cannot be stored: the tools, the caller's `deps` and
+callbacks, the observers, the clock and the lease. A resume makes a new `Run` around the old ledger.
+"""
 
 import math
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
@@ -13,26 +17,23 @@ from .._observe.observer import Observer, Observers
 from .._observe.outbox import Listener, Outbox
 from .._tools.tool import Tool
 from .._types.callbacks import require_callback
-from .._types.calls import Place, place_of
 from .._types.context import Context, Origin
-from .._types.errors import RunError
-from .._types.json import Json, copied, state_copy
+from .._types.json import copied
 from .._types.limits import Limits
-from .._types.outcomes import Outcome, outcome_unknown, telling_of_edit
 from .._types.records import Call
-from .check import Checked
-from .lease import Earlier, Intent, Lease
-from .progress import Progress
+from .call import CallRecord
+from .lease import Lease
+from .ledger import Halt, Ledger
 from .slots import Slots
 
 Approver = Callable[[Context[Any], Call], object]
 AroundCall = Callable[[Context[Any], Call, Callable[[], Awaitable[Any]]], Awaitable[object]]
 NewObserver = Callable[[Mapping[str, Tool], Tool | None, Log], Observer]
-"""Given the executor's tools, the tool that the run is a sub-agent for, and the run's log."""
+"""It is given the executor's tools, the tool that the run is a sub-agent for, and the run's log."""
 
 
 @dataclass(slots=True)
-class Kit:
+class Toolset:
     """What an executor gives to every run."""
 
     tools: dict[str, Tool]
@@ -41,184 +42,154 @@ class Kit:
     slots: Slots = field(default_factory=Slots)
     new_observer: NewObserver | None = None
 
+    def schemas(self) -> dict[str, Any]:
+        return {name: tool.schema for name, tool in self.tools.items()}
+
     def names(self, names: Iterable[str] | None) -> list[str] | None:
         """A checked copy of `tools=`."""
         if names is None:
             return None
         if isinstance(names, str):
             raise TypeError(f"tools is a list of names: write tools=[{names!r}]")
-        chosen, known = list(names), self.tools
+        chosen = list(names)
         for name in chosen:
             if not isinstance(name, str):
-                raise TypeError(f"tools is a list of names, from {list(known)}")
-            if name not in known:
-                raise ValueError(f"there is no tool {name!r}; the tools are {list(known)}")
+                raise TypeError(f"tools is a list of names, from {list(self.tools)}")
+            if name not in self.tools:
+                raise ValueError(f"there is no tool {name!r}; the tools are {list(self.tools)}")
         return chosen
 
 
 @dataclass(slots=True)
 class Caller:
-    """What the application, or the run that delegates, gives to one run."""
+    """What the application gives to one run. A sub-agent gets it from the run that calls it."""
 
     deps: Any
     user: str | None
     approve: Approver | None = None
     on_event: Listener | None = None
-    parent: "tuple[Run, Call] | None" = None
 
     def __post_init__(self) -> None:
         require_callback("approve", self.approve, "ctx", "call")
         require_callback("on_event", self.on_event, "event")
 
 
+class Clock:
+    """A run's `run_timeout`. While a person is being asked, it stops, and so do its callers'."""
+
+    def __init__(self, seconds: float, outer: "Clock | None") -> None:
+        self.scope = anyio.move_on_after(seconds)
+        self._outer = outer
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        left = self.scope.deadline - anyio.current_time()
+        self.scope.deadline = math.inf
+        try:
+            with self._outer.stopped() if self._outer else nullcontext():
+                yield
+        finally:
+            self.scope.deadline = anyio.current_time() + left
+
+
 class Run:
     def __init__(
-        self, run_id: str, kit: Kit, caller: Caller, progress: Progress, lease: Lease | None = None
+        self,
+        ledger: Ledger,
+        toolset: Toolset,
+        caller: Caller,
+        lease: Lease | None = None,
+        outer: "Run | None" = None,
     ) -> None:
-        self.id = run_id
-        self.kit = kit
+        """`outer` is the run that this one is a sub-agent of."""
+        self.ledger = ledger
+        self.toolset = toolset
         self.caller = caller
-        self.progress = progress
-        self.limits = progress.limits or kit.limits
-        self.state: Json = copied(progress.state)
-        self.own_tools = {name: kit.tools[name] for name in progress.tools if name in kit.tools}
-        self.tools: Mapping[str, Tool] = self.own_tools
-        """Those that are offered in this round."""
-        self.offer(progress.offered)
         self.lease = lease
-        self.earlier = lease.earlier if lease else Earlier()
-        self.in_doubt = {*self.earlier.begun, *self.earlier.delegated}
-        """The open calls that may already have taken effect."""
-        self.edits: dict[Place, Json] = {}
-        self.delegating: set[Place] = set()
-        self.finals: dict[Place, Any] = {}
-        self.log = Log(run_id)
+        self.outer = outer
+        self.limits = ledger.limits or toolset.limits
+        self.tools = {name: toolset.tools[name] for name in ledger.tools if name in toolset.tools}
+        self.concurrency = anyio.Semaphore(self.limits.max_concurrency, fast_acquire=True)
+        self.clock: Clock = Clock(self.limits.run_timeout, outer.clock if outer else None)
+        self.log = Log(ledger.run_id)
         self.outbox = Outbox(caller.on_event, self.log) if caller.on_event else None
-        members = self.outbox, self._new_observer(), self.log.as_observer()
-        self.observer = Observers([each for each in members if each], self.log.failure)
-        self.clock = anyio.move_on_after(self.limits.run_timeout)
+        # A sub-agent is traced if its caller is, though its own executor may not be.
+        self.new_observer: NewObserver | None = toolset.new_observer or (
+            outer.new_observer if outer else None
+        )
+        observers = self.outbox, self._trace(), self.log.as_observer()
+        self.observer = Observers([each for each in observers if each], self.log.failure)
+        ledger.observer = self.observer
 
-    def _new_observer(self) -> Observer | None:
-        """A sub-agent whose executor has none gets its caller's kind."""
-        for run in self.lineage():
-            if run.kit.new_observer:
-                parent = self.caller.parent
-                agent = parent[0].kit.tools[parent[1].name] if parent else None
-                return run.kit.new_observer(self.kit.tools, agent, self.log)
-        return None
+    def _trace(self) -> Observer | None:
+        if self.new_observer is None:
+            return None
+        agent = self.ledger.caller[1].tool if self.outer and self.ledger.caller else None
+        return self.new_observer(self.toolset.tools, agent, self.log)
 
-    @property
-    def round(self) -> int:
-        return self.progress.rounds + 1
+    def offered_tools(self) -> Mapping[str, Tool]:
+        """Those that can be called in the open round."""
+        names, tools = self.ledger.offered, self.tools
+        return tools if names is None else {name: tools[name] for name in names if name in tools}
 
     @property
     def must_answer(self) -> bool:
-        return self.progress.rounds >= self.limits.max_rounds
+        """The model has used all its rounds of calls."""
+        return self.ledger.rounds >= self.limits.max_rounds
 
-    def lineage(self) -> Iterator["Run"]:
-        """This run, and each that it is a sub-agent of."""
-        yield self
-        if self.caller.parent:
-            yield from self.caller.parent[0].lineage()
+    def keep_to_budget(self) -> None:
+        """Raises `Halt` if this run, or one that it works for, has used up its tokens."""
+        usage, most = self.ledger.usage, self.limits.max_tokens
+        if most:
+            parts = usage.get("input_tokens", 0) + usage.get("output_tokens", 0)
+            used = max(usage.get("total_tokens", 0), parts)
+            if used >= most:
+                raise Halt("token_limit", f"the run has used {used} tokens; its limit is {most}")
+        if self.outer:
+            self.outer.keep_to_budget()
 
-    def offer(self, names: list[str] | None) -> None:
-        own, self.progress.offered = self.own_tools, names
-        self.tools = own if names is None else {name: own[name] for name in names if name in own}
-
-    def final_call(self, calls: list[Call]) -> Call | None:
-        for call in calls:
-            if call.status == "ok" and call.name in self.tools and self.tools[call.name].final:
-                return call
-        return None
-
-    def context(self, call: Call | None = None, intent: Intent | None = None) -> Context[Any]:
+    def context(self, record: CallRecord | None = None) -> Context[Any]:
+        intent = record.intent if record else None
         return Context(
             self.caller.deps,
             self.caller.user,
             intent.idempotency_key if intent else None,
-            run_id=self.id,
-            call=call and call_with(call, copied(call.arguments)),
-            state=self.state,
-            _origin=Origin(self, call) if call else None,
+            run_id=self.ledger.run_id,
+            call=call_copy(record.call, record.call.arguments) if record else None,
+            state=self.ledger.state.values,
+            _origin=CallOrigin(self, record) if record else None,
         )
 
     def delivering_events(self) -> AbstractAsyncContextManager[None]:
-        return self.outbox.delivering(self.clock) if self.outbox else nullcontext()
+        return self.outbox.delivering(self.clock.scope) if self.outbox else nullcontext()
 
     async def flush(self) -> None:
+        """Wait until the listener has had the events so far."""
         if self.outbox:
             await self.outbox.flush()
 
-    @contextmanager
-    def clock_stopped(self) -> Iterator[None]:
-        left = {run.clock: run.clock.deadline - anyio.current_time() for run in self.lineage()}
-        for clock in left:
-            clock.deadline = math.inf
+    async def commit(self) -> None:
+        """Store what is new. Outcomes are stored even if the state cannot be."""
         try:
-            yield
-        finally:
-            for clock, seconds in left.items():
-                clock.deadline = anyio.current_time() + seconds
-
-    def keep_state(self) -> None:
-        """A sub-agent's commit stores its callers' outcomes too, and so needs their state."""
-        for run in self.lineage() if self.lease else (self,):
-            try:
-                run.progress.state = state_copy(run.state, "ctx.state")
-            except TypeError as error:
-                raise RunError(str(error), code="state") from None
-
-    def restore_state(self) -> None:
-        self.state.clear()
-        self.state.update(copied(self.progress.state))
-
-    async def save(self) -> None:
-        """Outcomes are recorded even if the state cannot be."""
-        try:
-            self.keep_state()
+            self.ledger.state.keep()
         finally:
             if self.lease:
-                await self.lease.save()
-
-    async def begin_write(self, call: Call, intent: Intent) -> None:
-        self.keep_state()
-        if self.lease:
-            await self.lease.begin_write(call, intent)
-        self.in_doubt.discard(place_of(call))  # this attempt speaks for an earlier one too
-        for run in self.lineage():
-            if parent := run.caller.parent:
-                parent[0].in_doubt.add(place_of(parent[1]))
-
-    def settle(self, checked: Checked, outcome: Outcome, *, for_good: bool = True) -> None:
-        """Give a call its output, unless it has one. If not `for_good`, a resume takes it up."""
-        if checked.done:
-            return
-        call = checked.call
-        if call.kind == "write" or self.in_doubt:
-            place = place_of(call)
-            if place in self.in_doubt and outcome.status not in ("ok", "outcome_unknown"):
-                outcome = outcome_unknown("It was interrupted after it had begun.", outcome.error)
-            if place in self.edits:
-                outcome = telling_of_edit(outcome, self.edits[place])
-        call.status, call.output = outcome.status, outcome.output
-        if outcome.value is not None and checked.tool.final and outcome.status == "ok":
-            self.finals[place_of(call)] = outcome.value
-        if for_good:
-            self.remember(checked)
-        self.observer.call_ended(call, outcome.error)
-
-    def remember(self, checked: Checked) -> None:
-        call, progress = checked.call, self.progress
-        if call.status == "outcome_unknown":
-            for run in self.lineage():
-                run.progress.unknown_writes |= checked.identities()
-        is_late = call.round <= progress.rounds
-        if is_late:
-            progress.amend(call)
-        if self.lease and (is_late or progress.reply):  # until then, the call may yet be dropped
-            self.lease.note(call)
+                await self.lease.commit()
 
 
-def call_with(call: Call, arguments: Json) -> Call:
-    """For the application's code, which must not get hold of the record itself."""
-    return Call(call.call_id, call.name, call.round, call.index, arguments, kind=call.kind)
+class CallOrigin(Origin):
+    """The way back from a `Context` to the call that it was made for."""
+
+    __slots__ = ("record", "run")
+
+    def __init__(self, run: Run, record: CallRecord) -> None:
+        self.run = run
+        self.record = record
+
+    def emit(self, data: object) -> None:
+        self.run.observer.emitted(self.record.call, data)
+
+
+def call_copy(call: Call, arguments: dict[str, Any]) -> Call:
+    """For the application's code, which must not be able to change the record."""
+    return Call(call.call_id, call.name, call.round, call.index, copied(arguments), kind=call.kind)

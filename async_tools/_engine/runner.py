@@ -1,3 +1,5 @@
+"""`Runner`: it checks what the application passes, finds the ledger, and starts the loop."""
+
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import partial
@@ -12,22 +14,23 @@ from .._tools.answer_type import AnswerType, answer_type
 from .._types.callbacks import hook_list
 from .._types.errors import RunError
 from .._types.events import Event
-from .._types.json import Json, plain_items, state_copy
+from .._types.json import Json, plain_items
 from .._types.limits import Limits, require_limits
 from .._types.records import Result
 from .._types.secrets import hidden
 from .._types.tasks import in_own_task
 from .._wires.wire import Wire
-from .agents import agent_tool
-from .ask import Asker
+from .agents import Agent, agent_tool
 from .decisions import Decisions, require_decisions, verdicts_of
 from .executor import Executor
-from .lease import Journal
+from .fetch import Fetcher
+from .lease import Journal, Revise
+from .ledger import Ledger
 from .loop import converse
 from .models import Model, Models, fallbacks, wire_of
-from .progress import Progress
 from .request import body_fields, without_nulls
 from .run import Approver, Caller, Run
+from .state import State, json_copy
 from .steering import BeforeRound
 from .stream import Stream
 
@@ -81,7 +84,7 @@ class Runner:
         self._models = [Model(wire), *fallbacks(() if fallback is None else fallback, wire)]
         self._retries = retries
         self._before_round = hook_list("before_round", before_round, "ctx", "round")
-        self._executor, self._kit = executor, executor._kit
+        self._executor, self._toolset = executor, executor._toolset
         self._stream = stream
         self._request = {"model": model, **body_fields(request, shared=True)}
         for each in self._models:
@@ -105,22 +108,21 @@ class Runner:
     ) -> Result[Output]:
         """Answer a text or a list of items. With a journal, a known `run_id` is safe to retry."""
         caller, answer = Caller(deps, user, approve, on_event), _answer_type(output)
-        fields, names = body_fields(request, shared=False), self._kit.names(tools)
+        fields, names = body_fields(request, shared=False), self._toolset.names(tools)
         if answer:
             text = fields.get("text", self._request.get("text")) or {}
             fields["text"] = {**text, "format": answer.format}
-        progress = self._progress(_items(input))
-        revise = partial(_apply, fields, names, require_limits(limits))
-        revise(progress)
-        if fields:
-            Models(self._models, self._retries, progress.request).check(progress.request)
-        progress.state = state_copy(state)
         known_as = uuid4().hex if run_id is None else run_id
+        ledger = self._new_ledger(_items(input), known_as, State(json_copy(state)))
+        revise = _reviser(fields, names, limits)
+        revise(ledger)
+        if fields:
+            Models(self._models, self._retries, ledger.request).check(ledger.request)
 
         async def work() -> Result[Output]:
             journal = self._journal
-            lease = await journal._start(user, known_as, progress, revise) if journal else None
-            run = Run(known_as, self._kit, caller, lease.progress if lease else progress, lease)
+            lease = await journal._start(user, ledger, revise) if journal else None
+            run = Run(lease.ledger if lease else ledger, self._toolset, caller, lease)
             return await self._converse(run, fields, answer)
 
         return await in_own_task(work)
@@ -141,16 +143,16 @@ class Runner:
     ) -> Result[Output]:
         """Carry on a journalled run. A decision is True, False, a reason to refuse, or an Edit."""
         caller, answer = Caller(deps, user, None, on_event), _answer_type(output)
-        fields, names = body_fields(request, shared=False), self._kit.names(tools)
-        revise = partial(_apply, fields, names, require_limits(limits))
-        require_decisions(decisions := decisions or {})
-        if (journal := self._journal) is None:
+        fields, names = body_fields(request, shared=False), self._toolset.names(tools)
+        revise, decisions, journal = _reviser(fields, names, limits), decisions or {}, self._journal
+        require_decisions(decisions)
+        if journal is None:
             raise RunError("only a Runner with a journal can resume a run", code="no_journal")
 
         async def work() -> Result[Output]:
-            verdicts = await verdicts_of(decisions, journal, run_id, self._kit, caller)
+            verdicts = await verdicts_of(decisions, journal, run_id, self._toolset, caller)
             lease = await journal._resume(user, run_id, verdicts, by, revise)
-            run = Run(run_id, self._kit, caller, lease.progress, lease)
+            run = Run(lease.ledger, self._toolset, caller, lease)
             return await self._converse(run, fields, answer)
 
         return await in_own_task(work)
@@ -172,29 +174,25 @@ class Runner:
         if not (isinstance(description, str) and description.strip()):
             raise ValueError("description must say what the sub-agent is for")
         converse = partial(self._converse, fields={}, answer=None)
-        return agent_tool(self._kit, self._progress, converse, name=name, description=description)
+        agent = Agent(self._toolset, self._new_ledger, converse)
+        return agent_tool(agent, name=name, description=description)
 
     async def _converse(self, run: Run, fields: Json, answer: AnswerType | None) -> Result[Any]:
-        models = Models(self._models, self._retries, run.progress.request)
-        asker = Asker(run, models, self._before_round, self._stream, self._request | fields)
-        return await converse(run, asker, answer)
+        models = Models(self._models, self._retries, run.ledger.request)
+        fetcher = Fetcher(run, models, self._before_round, self._stream, self._request | fields)
+        return await converse(run, fetcher, answer)
 
-    def _progress(self, items: list[Json]) -> Progress:
-        schemas = {name: tool.schema for name, tool in self._kit.tools.items()}
-        return Progress(hidden(without_nulls(self._request)), schemas, items)
+    def _new_ledger(
+        self, items: list[Json], run_id: str = "", state: State | None = None
+    ) -> Ledger:
+        request = hidden(without_nulls(self._request))
+        return Ledger(run_id, request, self._toolset.schemas(), items, state or State())
 
 
-def _apply(
-    fields: Json, names: list[str] | None, limits: Limits | None, progress: Progress
-) -> None:
-    """What the application says now wins over what was stored, but it can add no tool."""
-    if fields:
-        progress.request = without_nulls(progress.request | hidden(fields))
-    if names is not None:
-        progress.tools = {name: progress.tools[name] for name in names if name in progress.tools}
-        if progress.offered is not None:
-            progress.offered = [name for name in progress.offered if name in progress.tools]
-    progress.limits = limits or progress.limits
+def _reviser(fields: Json, names: list[str] | None, limits: Limits | None) -> Revise:
+    return partial(
+        Ledger.revise, request=hidden(fields), tools=names, limits=require_limits(limits)
+    )
 
 
 def _answer_type(output: object) -> AnswerType | None:

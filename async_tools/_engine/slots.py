@@ -1,4 +1,9 @@
-"""Each tool's `max_concurrency`, shared by all runs of one executor."""
+"""Each tool's `max_concurrency`, shared by all the runs of one executor.
+
+A slot is a place in a semaphore, with two additions. A sync tool's thread cannot be stopped, so it
+keeps the slot after its call has timed out. And a tool that runs the same executor inside itself
+would wait for ever for its own slot, so such an inner call borrows the outer call's.
+"""
 
 from contextvars import ContextVar
 
@@ -15,7 +20,7 @@ class Slot:
         self.pool = pool
         self.outer = _innermost.get()
         self.lent = anyio.Semaphore(1, fast_acquire=True)
-        """A tool that calls itself would wait for its own place, so those calls borrow it."""
+        """Inner calls of the same tool take turns to borrow this slot."""
         self.is_in_use = True
         self._taken_from = taken_from
         self._holders = 1
@@ -42,7 +47,8 @@ class Slots:
     async def take(self, name: str, limit: int) -> Slot:
         pools = self._pools.get(None)
         if pools is None:
-            self._pools.set(pools := {})
+            pools = {}
+            self._pools.set(pools)
         if name not in pools:
             pools[name] = anyio.Semaphore(limit, fast_acquire=True)
         lender = _innermost.get()

@@ -1,4 +1,9 @@
-"""The seam before a round: what a hook may read and change. Nothing is copied until it asks."""
+"""`before_round`: what a hook may read and change of the next request.
+
+A hook gets copies, so that its changes hold for one request and never reach the ledger. Copying a
+long history is costly, so each copy is made only when the hook first asks for it. What it has
+touched is checked afterwards, above all that no call has been parted from its output.
+"""
 
 import inspect
 from collections import Counter
@@ -11,12 +16,13 @@ from pydantic_core import to_json
 
 from .._types.calls import CALL_TYPES, OUTPUT_TYPES
 from .._types.context import Context
-from .._types.errors import Halt, RunError
+from .._types.errors import RunError
 from .._types.json import Json, copied, plain_items
 from .._types.limits import require_positive
 from .._types.mask import mask_text
 from .._types.records import Call
 from .invoke import caught
+from .ledger import Halt
 from .request import SERVER_STATE, body_fields, without_nulls
 from .run import Run
 
@@ -28,7 +34,7 @@ _MEMBERS = {
     "request",
     "tools",
     "input",
-    "_progress",
+    "_ledger",
     "_fields",
     "_items",
     "_stopped",
@@ -39,9 +45,9 @@ class NextRound:
     """A request that is about to go. Changes to `request`, `tools` and `input` are for it alone."""
 
     def __init__(self, run: Run, fields: Json, items: list[Json]) -> None:
-        self.number = run.round
-        self.tools = list(run.progress.tools)
-        self._progress = run.progress
+        self.number = run.ledger.round
+        self.tools = list(run.ledger.tools)
+        self._ledger = run.ledger
         self._fields = fields
         self._items = items
         self._stopped: Halt | None = None
@@ -49,7 +55,7 @@ class NextRound:
     @cached_property
     def usage(self) -> dict[str, Any]:
         """The tokens that the run has used so far."""
-        usage: Json = copied(self._progress.usage)
+        usage: Json = copied(self._ledger.usage)
         return {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0} | usage
 
     @cached_property
@@ -57,7 +63,7 @@ class NextRound:
         """The run's calls so far."""
         return [
             replace(call, arguments=copied(call.arguments), output=copied(call.output))
-            for call in self._progress.calls
+            for call in (record.call for record in self._ledger.records)
         ]
 
     @cached_property
@@ -86,7 +92,7 @@ class NextRound:
 async def steer(
     run: Run, hooks: list[BeforeRound], fields: Json, items: list[Json]
 ) -> tuple[Json, list[Json]]:
-    """The fields and items to send. The tools to send become `run.tools`."""
+    """The fields and items to send. The ledger is told which tools are offered."""
     round, ctx = NextRound(run, fields, items), run.context()
     try:
         for hook in hooks:
@@ -95,14 +101,14 @@ async def steer(
                 said = await said
             if round._stopped:
                 raise round._stopped
-        run.offer(_tools(round.tools, run.progress.tools))
+        run.ledger.offer(_tools(round.tools, run.ledger.tools))
         touched = vars(round)
         for name in touched.keys() - _MEMBERS:
             raise AttributeError(f"round has no {name!r}; a body field goes in round.request")
         new_fields = _fields(round.request, fields) if "request" in touched else fields
         new_items = _items(round.input) if "input" in touched else round._items
         if new_items is not items:
-            _require_pairs(new_items, items, run.progress.has_server_state)
+            _require_pairs(new_items, items, run.ledger.has_server_state)
     except BaseException as raised:
         error = await caught(raised, is_write=False)
         message = f"before_round failed: {type(error).__name__}: {mask_text(str(error))}"

@@ -1,4 +1,9 @@
-"""Threads for sync tools. One cannot be stopped, so those that outlive their call are counted."""
+"""Threads for sync tools.
+
+A thread is taken before a write stores its intent, so that a write which finds none free is known
+not to have begun. A thread cannot be stopped. When its call times out it is left to finish, and
+counted as overdue; past a limit, new calls are refused rather than pile up more threads.
+"""
 
 import math
 import threading
@@ -44,7 +49,9 @@ class Thread:
     async def run(self, function: Callable[[], Any]) -> Any:
         """A thread outlives its timeout, so it holds the tool's slot itself."""
         slot = self._slot
-        start, end = threading.Lock(), threading.Lock()  # each is won by the thread or the call
+        # The thread and the call race for each lock. If the call wins `start`, the function never
+        # runs. If it wins `end`, the function is still running, and the thread is overdue.
+        start, end = threading.Lock(), threading.Lock()
 
         def work() -> Any:
             if not start.acquire(blocking=False):

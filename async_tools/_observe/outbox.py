@@ -1,4 +1,10 @@
-"""The observer behind `on_event`. Each event holds copies, so a listener can change nothing."""
+"""The observer behind `on_event`: it queues a run's events, and delivers them in order.
+
+One task does all the delivering. A call that is cancelled therefore loses no event, and a listener
+is never entered twice at once. Queueing never waits. The run calls `flush` wherever it can afford
+to wait, such as between a response's chunks, and that is how a slow listener slows the run down
+rather than fill memory. Each event holds copies, so a listener can change nothing.
+"""
 
 import threading
 from collections import deque
@@ -9,10 +15,10 @@ from typing import Any
 
 import anyio.lowlevel
 
-from .._observe.callbacks import call_back
 from .._types import events
 from .._types.json import copied
 from .._types.records import Call, Result
+from .callbacks import call_back
 from .log import Log
 from .observer import Observer
 
@@ -21,18 +27,21 @@ Listener = Callable[[events.Event], object]
 _GRACE_SECONDS = 5
 _MAX_EMITTED = 1000
 
+_Flush = anyio.Event
+"""In the queue, a task that waits until the listener has had all that came before it."""
+_Emitted = deque[events.Event]
+"""What one call has emitted. A tool cannot be made to wait, so past a limit the oldest is dropped.
+It stands in the queue once for each event that it holds."""
+
 
 class Outbox(Observer):
-    """Delivers events in order from one task, so that cancelling a call loses none of them."""
-
     def __init__(self, listener: Listener, log: Log) -> None:
         self.has_shown = False
         """Whether the listener has been sent text or a call of the latest request."""
         self._listener = listener
         self._log = log
-        # An anyio.Event is someone's wait for all before it. A deque stands for its oldest event.
-        self._queue: deque[events.Event | anyio.Event | deque[events.Event]] = deque()
-        self._emitted: dict[int, deque[events.Event]] = {}
+        self._queue: deque[events.Event | _Flush | _Emitted] = deque()
+        self._emitted: dict[int, _Emitted] = {}
         self._emitting = threading.Lock()
         self._wanted = anyio.Event()
         self._thread = threading.get_ident()
@@ -60,7 +69,7 @@ class Outbox(Observer):
         self._show(events.CallStarted(*_where(call), copied(call.arguments)))
 
     def emitted(self, call: Call, data: object) -> None:
-        event = events.CallEmitted(*_where(call), copied(data))
+        event = events.CallEmitted(*_where(call), copied(data, other=lambda same: same))
         with self._emitting:
             if call.status != "pending":
                 return
@@ -69,10 +78,10 @@ class Outbox(Observer):
                 self._queue.append(waiting)
             waiting.append(event)
             if len(waiting) > 1:
-                return  # the first has woken the deliverer
+                return  # The first one has already woken the delivering task.
         if threading.get_ident() == self._thread:
             self._wake()
-        else:  # anyio's own way in from a thread waits for the event loop
+        else:  # anyio's own way in from a thread would block the tool until the loop turns.
             loop = self._loop
             (getattr(loop, "call_soon_threadsafe", None) or loop.run_sync_soon)(self._wake)
 
@@ -92,7 +101,8 @@ class Outbox(Observer):
     async def flush(self) -> None:
         """Wait until the listener has had the events so far."""
         if self._queue:
-            self._queue.append(reached := anyio.Event())
+            reached = _Flush()
+            self._queue.append(reached)
             self._wake()
             await reached.wait()
 
@@ -128,8 +138,8 @@ class Outbox(Observer):
                     self._queue.popleft()
                 self._wanted = anyio.Event()
 
-    async def _hand_over(self, event: events.Event | anyio.Event | deque[events.Event]) -> None:
-        if isinstance(event, anyio.Event):
+    async def _hand_over(self, event: events.Event | _Flush | _Emitted) -> None:
+        if isinstance(event, _Flush):
             event.set()
         elif isinstance(event, deque):
             with self._emitting:

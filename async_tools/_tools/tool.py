@@ -49,10 +49,14 @@ class Tool:
     key: str | None = None
     idempotent: bool = False
     pause: bool = True
-    agent: Any = None
-    """A sub-agent's own tools and limits."""
+    is_agent: bool = False
     remote: Remote | None = None
     """Runs the calls elsewhere, in place of `function`. It gets the arguments as they were sent."""
+
+    @property
+    def changes_things(self) -> bool:
+        """A sub-agent is ordered as a write, but it is its own writes that change things."""
+        return self.kind == "write" and not self.is_agent
 
 
 def declare(
@@ -113,7 +117,7 @@ def declare(
 
 def _check_function(name: str, function: Callable[..., Any]) -> None:
     require_name(name, "pass name=...")
-    if getattr(getattr(function, _ATTRIBUTE, None), "agent", None):
+    if getattr(getattr(function, _ATTRIBUTE, None), "is_agent", False):
         raise TypeError("a sub-agent is a tool already; steer it with around_call or before_round")
     ways = (function, type(function).__call__)
     if any(inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each) for each in ways):

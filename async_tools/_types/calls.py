@@ -6,7 +6,7 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from .json import Json
-from .records import Call, Result
+from .records import Call
 
 _API_MAX_ARGUMENTS = 1_048_576
 _MAX_DEPTH = 64
@@ -22,17 +22,6 @@ Place = tuple[int, int]
 
 def place_of(call: Call) -> Place:
     return call.round, call.index
-
-
-def left_waiting(result: Result[Any]) -> set[Place]:
-    """The writes that an ended run went on without. Its items keep what the model was told."""
-    outputs = [item["output"] for item in result.items if item.get("type") in OUTPUT_TYPES]
-    # By position, since a server may repeat its call ids. Earlier runs' outputs come first.
-    return {
-        place_of(call)
-        for call, output in zip(reversed(result.calls), reversed(outputs), strict=False)
-        if str(output).endswith('"code":"awaiting_approval"}')
-    }
 
 
 def read_call(
@@ -51,7 +40,8 @@ def read_call(
     try:
         value = {text_argument or "input": text} if is_custom else _parsed(text)
         if isinstance(value, str) and value.lstrip().startswith("{"):  # encoded twice
-            value = _parsed(text := value)
+            text = value
+            value = _parsed(text)
     except ValueError as error:
         is_deep = "recursion limit" in str(error)
         return call, _TOO_DEEP if is_deep else f"The arguments are not valid JSON: {error}."

@@ -1,24 +1,32 @@
+"""`Context`: what the application tells a tool."""
+
+from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Generic, NoReturn, TypeVar
 
 from pydantic import PydanticInvalidForJsonSchema
+from pydantic_core import core_schema
 
 from .records import Call
 
 Deps = TypeVar("Deps", covariant=True)
 
 
-class Origin:
-    """The run and the call's own record. A copy or a pickle of a context has neither."""
+class Origin(ABC):
+    """The way back from a context to its run. A copy or a pickle of a context has none."""
 
-    __slots__ = ("call", "run")
+    __slots__ = ()
 
-    def __init__(self, run: Any, call: Call) -> None:
-        self.run = run
-        self.call = call
+    @abstractmethod
+    def emit(self, data: object) -> None: ...
 
     def __reduce__(self) -> tuple[type[None], tuple[()]]:
         return type(None), ()
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: object) -> core_schema.CoreSchema:
+        """Pydantic must get past this field, to reach the refusal in `Context`."""
+        return core_schema.any_schema()
 
 
 @dataclass(frozen=True)
@@ -35,13 +43,12 @@ class Context(Generic[Deps]):
     """A copy of this call's record; in a batch, of the first. None outside a call."""
     state: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
     """One dict of JSON for the whole run."""
-    _origin: Any = field(default=None, repr=False, compare=False)
-    """An `Origin`, which pydantic must not look into before it reaches the refusal below."""
+    _origin: Origin | None = field(default=None, repr=False, compare=False)
 
     def emit(self, data: object) -> None:
         """Send `data` to the run's listener as a `CallEmitted`. Never blocks, in any thread."""
         if self._origin:
-            self._origin.run.observer.emitted(self._origin.call, data)
+            self._origin.emit(data)
         elif self.run_id:
             raise RuntimeError("ctx.emit works only in a call")
 

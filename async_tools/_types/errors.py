@@ -1,6 +1,8 @@
+"""The exceptions that tools raise, and the one that callers get."""
+
 from typing import Any
 
-from .records import Pending, Result
+from .records import Result
 
 
 class ToolError(Exception):
@@ -24,23 +26,6 @@ class RunError(Exception):
         super().__init__(message)
         self.code = code
         self.result: Result[Any] = Result(status="failed", reason=message)
-
-
-class Halt(Exception):
-    """Unwinds a run, through its tools and hooks, to leave it with this status."""
-
-    def __init__(
-        self,
-        status: str,
-        reason: str | None = None,
-        *,
-        pending: list[Pending] | None = None,
-        error: RunError | None = None,
-    ) -> None:
-        self.status = status
-        self.reason = reason
-        self.pending = pending or []
-        self.error = error
 
 
 def first_leaf(error: BaseException) -> BaseException:

@@ -1,9 +1,7 @@
 """Plain JSON that can always be sent on: a lone surrogate would make a request unencodable."""
 
 import json
-import math
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import fields, is_dataclass
 from typing import Any
@@ -72,52 +70,13 @@ def snapshot(value: Any) -> Any:
     return to_jsonable_python(value, bytes_mode="base64", inf_nan_mode="strings", fallback=str)
 
 
-def copied(value: Any) -> Any:
-    """New dicts and lists all the way down; far cheaper than `deepcopy`."""
+def copied(value: Any, other: Callable[[Any], Any] = deepcopy) -> Any:
+    """As `deepcopy`, but far cheaper for JSON. Whatever is not JSON is left to `other`."""
     if type(value) is dict:
-        return {key: copied(each) for key, each in value.items()}
-    return [copied(each) for each in value] if type(value) is list else value
-
-
-def arguments_copy(arguments: Json) -> Json:
-    """As `deepcopy`, which is slow to find that a string or a number needs no copy."""
-    return {k: v if type(v) in _SCALARS else deepcopy(v) for k, v in arguments.items()}
-
-
-def state_copy(state: object, name: str = "state") -> Json:
-    """A copy that would come back the same from a journal. Raises `TypeError` with the path."""
-    if not isinstance(state, Mapping | None):
-        raise TypeError(f"{name} must be a dict of JSON, not a {type(state).__name__}")
-    if not state:
-        return {}
-    with suppress(ValueError, RuntimeError):
-        copy: Json = from_json(to_json(state), allow_inf_nan=False, cache_strings="keys")
-        if copy == state:
-            return copy
-    try:  # slowly, to take tuples as lists or else to name the fault
-        return dict(_json_copy(dict(state), name))
-    except RecursionError:
-        raise TypeError(f"{name} must be JSON, but it holds itself or is too deep") from None
-
-
-def _json_copy(value: Any, path: str) -> Any:
-    if isinstance(value, str):
-        return scrub(value)
-    if (
-        value is None
-        or isinstance(value, int)
-        or (isinstance(value, float) and math.isfinite(value))
-    ):
-        return value
-    if isinstance(value, list | tuple):
-        return [_json_copy(each, path) for each in value]
-    if not isinstance(value, dict):
-        what = repr(value) if isinstance(value, float) else f"a {type(value).__name__}"
-        raise TypeError(f"{path} must be JSON, but it holds {what}")
-    pairs = list(value.items())  # at once, since a tool's thread may be changing it
-    if not all(isinstance(key, str) for key, _ in pairs):
-        raise TypeError(f"{path} must be JSON, but it has a key that is not a string")
-    return {scrub(key): _json_copy(each, f"{path}[{key[:64]!r}]") for key, each in pairs}
+        return {key: copied(each, other) for key, each in value.items()}
+    if type(value) is list:
+        return [copied(each, other) for each in value]
+    return value if type(value) in _SCALARS else other(value)
 
 
 def canonical(value: Any) -> str:

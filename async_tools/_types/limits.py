@@ -1,3 +1,5 @@
+"""`Limits`, and the checks of numbers that options share."""
+
 from dataclasses import dataclass, fields
 
 

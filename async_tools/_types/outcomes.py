@@ -1,31 +1,15 @@
 """Values and failures, as the outputs that the model reads."""
 
-import sys
-from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from pydantic_core import from_json, to_json, to_jsonable_python
+from pydantic_core import from_json, to_json
 
 from .errors import ToolError
-from .json import Json, clip, plain_items, scrub
+from .json import Json, clip, scrub
+from .values import Content, as_text, encode
 
 _API_MAX_OUTPUT = 10_485_760
 _MAX_ERROR_LENGTH = 8000
-
-
-class Content:
-    """Return it from a tool to send `input_text`, `input_image` or `input_file` parts."""
-
-    __slots__ = ("parts",)
-
-    def __init__(self, parts: Iterable[Mapping[str, Any]]) -> None:
-        given = list(parts)
-        if not all(
-            isinstance(part, Mapping) and str(part.get("type")).startswith("input_")
-            for part in given
-        ):
-            raise ValueError('Content takes a list of parts like {"type": "input_text", ...}')
-        self.parts = plain_items(map(dict, given))
 
 
 class Outcome(NamedTuple):
@@ -51,6 +35,15 @@ def outcome_unknown(why: str, error: BaseException | None = None) -> Outcome:
     return failure("outcome_unknown", f"{why} {advice}", error)
 
 
+def declined(verdict: object) -> Outcome:
+    return failure("denied", with_reason("This call was declined", verdict))
+
+
+def with_reason(message: str, said: object) -> str:
+    """A callback's no has a reason if it is a string."""
+    return f"{message}: {said}" if isinstance(said, str) and said else f"{message}."
+
+
 def timed_out(timeout: float, *, is_write: bool) -> Outcome:
     late = f"The tool did not finish within its limit of {timeout:g} s."
     return outcome_unknown(late) if is_write else failure("timeout", late)
@@ -60,7 +53,7 @@ def success(value: Any, max_bytes: int, *, is_write: bool, truncate: bool = Fals
     """A write that returned has happened, so it is `ok` even if its value cannot be sent."""
     is_content = isinstance(value, Content)
     try:
-        encoded = _encode(value.parts if is_content else {"ok": True, "data": value})
+        encoded = encode(value.parts if is_content else {"ok": True, "data": value})
     except Exception as error:
         if is_write:
             return without_data("its result cannot be written as JSON", error)
@@ -91,17 +84,6 @@ def _truncated(text: bytes, limit: int) -> Outcome:
         keep = min(keep - 1, keep * limit // len(output))
 
 
-def as_text(value: Any) -> str:
-    """JSON, unless that would be a string."""
-    encoded = _encode(value.parts if isinstance(value, Content) else value)
-    return str(from_json(encoded)) if encoded[:1] == b'"' else encoded.decode()
-
-
-def as_plain(value: Any) -> Any:
-    """The JSON that the model gets for it."""
-    return from_json(_encode(value.parts if isinstance(value, Content) else value))
-
-
 def value_of(outcome: Outcome) -> Any:
     """Back from an output to its data, or to its error as a `ToolError`."""
     if isinstance(outcome.output, list):
@@ -127,22 +109,3 @@ def too_large(size: int, limit: int, *, is_write: bool) -> Outcome:
 def without_data(why: str, error: BaseException | None = None) -> Outcome:
     note = f"The write succeeded, but {why}."
     return Outcome("ok", to_json({"ok": True, "data": None, "note": note}).decode(), error)
-
-
-def _encode(value: Any) -> bytes:
-    # In two steps, because a value that holds an iterator can be read only once.
-    try:
-        plain = to_jsonable_python(value, inf_nan_mode="null", fallback=_as_mapping)
-    except UnicodeEncodeError:  # a lone surrogate in a key
-        plain = to_jsonable_python(scrub(value), inf_nan_mode="null", fallback=_as_mapping)
-    try:
-        return to_json(plain, inf_nan_mode="null")
-    except ValueError:  # a lone surrogate
-        return to_json(scrub(plain), inf_nan_mode="null")
-
-
-def _as_mapping(value: Any) -> Json:
-    sqlite3 = sys.modules.get("sqlite3")  # there are no rows unless someone has imported it
-    if isinstance(value, Mapping) or (sqlite3 and isinstance(value, sqlite3.Row)):
-        return dict(value)
-    raise TypeError(f"a tool returned a {type(value).__name__}, which has no JSON form")

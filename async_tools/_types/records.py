@@ -7,8 +7,7 @@ from typing import Any, Generic
 from pydantic_core import to_jsonable_python
 from typing_extensions import TypeVar
 
-from .._wires.chat.messages import chat_messages
-from .._wires.chat.servers import Server
+from .values import as_plain
 
 Output = TypeVar("Output", default=Any)
 
@@ -53,23 +52,6 @@ class Edit:
         object.__setattr__(self, "arguments", to_jsonable_python(dict(self.arguments)))
 
 
-@dataclass(slots=True)
-class Round:
-    """The answer to one response."""
-
-    outputs: list[Any]
-    items: list[Any]
-    """The response's items as they are to be replayed, then the outputs."""
-    calls: list[Call]
-    final: Call | None = None
-    """The first call of a `final` tool that succeeded."""
-
-    @property
-    def messages(self) -> list[Any]:
-        """`items` for Chat Completions: the assistant's message, then the tools'."""
-        return chat_messages(self.items, Server())
-
-
 @dataclass(kw_only=True)
 class Result(Generic[Output]):
     """A run, as far as it got."""
@@ -91,8 +73,6 @@ class Result(Generic[Output]):
 
     def to_dict(self) -> dict[str, Any]:
         """The result as plain JSON."""
-        from .outcomes import as_plain  # which needs these records
-
         rest = replace(self, output=None)
         plain: dict[str, Any] = to_jsonable_python(rest, inf_nan_mode="null")
         plain["output"] = as_plain(self.output)

@@ -7,7 +7,7 @@ from typing import Any
 
 from .calls import CALL_TYPES, output_item, replayed
 from .json import Json, plain_items
-from .records import Call, Round
+from .records import Call
 
 _FOR_THE_CLIENT = {
     "apply_patch_call",
@@ -91,8 +91,8 @@ class Reply:
     def _is_custom(self, item: Json) -> bool:
         return item.get("type") == "custom_tool_call" and str(item.get("name")) in self.custom
 
-    def answered(self, calls: list[Call]) -> Round:
-        """While some calls wait for approval, there are no outputs to send."""
+    def answered(self, calls: list[Call]) -> tuple[list[Json], list[Json]]:
+        """The items to replay, and the outputs. There are none until every call has one."""
         pairs = list(zip(self.calls(), calls, strict=True))
         amended = {id(item): replayed(item, call) for item, call in pairs}
         items = [amended.get(id(item), item) for item in self.items]
@@ -101,7 +101,7 @@ class Reply:
             items.pop()  # without the item that should have followed, it is a 400
         is_open = any(call.status == "pending" for call in calls)
         outputs = [] if is_open else [output_item(item, call) for item, call in pairs]
-        return Round(outputs, items + outputs, calls)
+        return items, outputs
 
     def text(self) -> str:
         """The answer, without the commentary that led up to it."""

@@ -1,3 +1,5 @@
+"""Run a coroutine in a child task, where every kind of cancellation arrives as anyio's."""
+
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 

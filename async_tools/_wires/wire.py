@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Container
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
+import httpx2
 from openai import AsyncOpenAI, OpenAI
 
 from .._types.json import Json
@@ -66,6 +67,21 @@ class Wire(ABC):
         if isinstance(client, OpenAI) or not hasattr(client, "responses"):
             raise TypeError(f"client must be an AsyncOpenAI, not {type(client).__name__}")
         self._client = client
+
+    def _url(self) -> httpx2.URL:
+        return self._client.base_url
+
+    def _max_retries(self) -> int:
+        return self._client.max_retries
+
+    def _has_client_of(self, other: "Wire") -> bool:
+        """Only then does its server know the other's ids, reasoning and conversations."""
+        return self._client is other._client
+
+    def _secrets(self) -> list[str]:
+        """What a server's error may quote, and no message of ours should."""
+        key = self._client.api_key
+        return [key] if len(key) > 7 else []  # A shorter one is a stand-in, and may be a word.
 
     def _check(self, body: Json) -> None:  # noqa: B027
         """Raise `ValueError` if this wire cannot send such a request. It may be only a part."""

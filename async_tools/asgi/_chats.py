@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
-from .._types.calls import left_waiting
 from .._types.json import Json, clip
 from .._types.records import Result
 from ..journal._desk import RunSummary
@@ -52,7 +51,7 @@ async def _news(
 ) -> tuple[list[Json], list[str]]:
     """The waiting writes of the whole chat that have ended, and the ids of those that have not."""
     ids = list((summary.label or {}).get("untold", ()))
-    if left := left_waiting(result):
+    if left := await runs.late_calls(user, result.run_id):
         asked = await runs.asked(user, summary.run_id)
         ids += [id for id, (_, place) in asked.items() if place in left]
     news, untold = [], []

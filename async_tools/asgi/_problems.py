@@ -6,7 +6,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from .._observe.log import Log
+from .._seams import Log
 from .._types.errors import RunError
 from .._types.json import Json
 from ..journal._store import Busy

@@ -15,8 +15,8 @@ from starlette.responses import Response
 
 from .. import events
 from .._types.json import Json, scrub, snapshot
-from .._types.outcomes import as_plain
 from .._types.records import Result
+from .._types.values import as_plain
 
 _PLACE = ("round", "index", "call_id", "name")
 _CALL = (*_PLACE, "kind", "arguments", "status", "output", "started_at", "duration_ms")

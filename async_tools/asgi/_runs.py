@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from .._seams import late_calls
 from .._types.calls import Place
 from .._types.errors import RunError
 from .._types.records import Call, Result
@@ -40,6 +41,9 @@ class Runs:
             if error.code == "unknown_run":
                 return None
             raise
+
+    async def late_calls(self, user: str, run_id: str) -> set[Place]:
+        return await late_calls(self._journal, run_id, user)
 
     async def newest(self, user: str, thread: str) -> RunSummary | None:
         return await self._desk.newest(user, thread)

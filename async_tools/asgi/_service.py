@@ -9,9 +9,7 @@ from typing import Any
 from starlette.requests import Request
 
 from .. import Runner
-from .._observe.callbacks import call_back
-from .._observe.log import Log
-from .._seams import edited_arguments
+from .._seams import Log, call_back, edited_arguments
 from .._types.calls import place_of
 from .._types.errors import RunError
 from .._types.json import Json, copied

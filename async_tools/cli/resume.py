@@ -8,8 +8,8 @@ from typing import Any
 import async_tools as at
 from async_tools.journal import Approval
 
-from .._seams import missing_tools
-from .._types.calls import left_waiting, place_of
+from .._seams import late_calls, missing_tools
+from .._types.calls import place_of
 from . import endpoint, journals
 from .application import Application
 from .choice import choose_application
@@ -90,9 +90,9 @@ async def _resume(args: argparse.Namespace, app: Application) -> int:
             is_late_edit = each.id in args.edit and each.id not in waited
             if is_late_edit or bool(by_flags.get(each.id, each.approved)) != bool(each.approved):
                 report.note(f"{each.id} {_standing(each)}, and that stands.", "bold yellow")
-    if stored.status == "completed":  # its answer was given while these waited
-        late = left_waiting(stored)
-    else:
+        if stored.status == "completed":  # its answer was given while these waited
+            late = await late_calls(journal, args.run_id, args.user)
+    if stored.status != "completed":
         late = {place_of(call) for call in stored.calls if call.status == "awaiting_approval"}
     for call in result.calls:
         if place_of(call) in late and call.status != "awaiting_approval":
@@ -136,7 +136,7 @@ async def _owner(run_id: str, journal: journals.Journal) -> str | None:
 
 async def _require_tools(runner: at.Runner, stored: at.Result[Any], user: str) -> None:
     """In the wrong application, an approval would be spent on a call that cannot run."""
-    if missing := await missing_tools(runner, stored, user):
+    if missing := await missing_tools(runner, stored.run_id, user):
         raise CommandError(
             f"run {stored.run_id} waits for {min(missing)}, which is not one of these tools; "
             "pass the --app that it began with, or --cancel"

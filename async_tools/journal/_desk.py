@@ -14,8 +14,8 @@ from .._types.records import Call
 from ._format import dump, load
 from ._journal import STATUS, BaseJournal
 from ._label import labelled
-from ._leases import is_name, read_run
-from ._reader import places_in
+from ._leases import is_name
+from ._reader import places_in, read
 from ._records import Approval
 from ._requests import APPROVAL, IS_OPEN, approval_of, time_of
 from ._store import THIS_RUN
@@ -105,8 +105,13 @@ class Desk:
                 {"id": id, "prefix": prefix},
             ):
                 approval = approval_of(row)
-                names = {"user": approval.user, "run_id": approval.run_id, "path": path}
-                call = (await read_run(sql, names)).call_at((round, index))
+                names = {"user": approval.user, "run_id": approval.run_id}
+                ledger = (await read(sql, names)).ledger
+                for place in places_in(path):
+                    ledger = ledger.inner[place]
+                ledger.settle_lapsed()
+                records = (*ledger.records, *ledger.open)
+                call = next(each.call for each in records if each.place == (round, index))
                 if approval.withdrawn and call.status == "pending":  # its sub-agent was left
                     call.status = "cancelled"
                 return approval, call

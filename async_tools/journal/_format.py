@@ -6,14 +6,13 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from .._engine.lease import Edited, Verdict
-from .._engine.progress import Ending, Progress
+from .._seams import Edited, Ending, Ledger, Verdict
 from .._types.events import ResponseEnded
 from .._types.json import Json, clip, loads, scrub
 from .._types.limits import Limits
-from .._types.outcomes import as_plain
 from .._types.records import Call
 from .._types.reply import Reply, text_of
+from .._types.values import as_plain
 
 PROGRESS = ("rounds", "offered", "response_id", "sent", "usage")
 CALL = ("call_id", "name", "arguments", "status", "output", "started_at", "duration_ms", "kind")
@@ -37,31 +36,33 @@ def load(text: str | None) -> Any:
     return None if text is None else loads(text.encode())
 
 
-def dump_progress(progress: Progress) -> str:
+def dump_ledger(ledger: Ledger) -> str:
     """What is small, and changes often."""
-    stored = _fields(progress, PROGRESS)
-    if progress.limits:
-        limits = _fields(progress.limits, LIMITS).items()
+    stored = _fields(ledger, PROGRESS)
+    if ledger.limits:
+        limits = _fields(ledger.limits, LIMITS).items()
         stored["limits"] = {name: "inf" if n == math.inf else n for name, n in limits}
-    if ending := progress.ending:
+    if ending := ledger.ending:
         stored["ending"] = {"status": ending.status, "reason": ending.reason}
-        if not (ending.text and ending.text == text_of(progress.items[-1:])):
+        if not (ending.text and ending.text == text_of(ledger.items[-1:])):
             stored["ending"]["text"] = ending.text
         if ending.output is not None:
             stored["ending"]["output"] = _plain_output(ending)
     return dump(stored)
 
 
-def load_progress(text: str, request: Json, tools: dict[str, Json], items: list[Json]) -> Progress:
+def load_ledger(
+    text: str, run_id: str, request: Json, tools: dict[str, Json], items: list[Json]
+) -> Ledger:
     stored = load(text)
-    progress = Progress(request, tools, items, **{name: stored[name] for name in PROGRESS})
+    ledger = Ledger(run_id, request, tools, items, **{name: stored[name] for name in PROGRESS})
     if limits := stored.get("limits"):
         numbers: Json = {name: math.inf if n == "inf" else n for name, n in limits.items()}
-        progress.limits = Limits(**numbers)
+        ledger.limits = Limits(**numbers)
     if ending := stored.get("ending"):
         said = ending["text"] if "text" in ending else text_of(items[-1:])
-        progress.ending = Ending(ending["status"], ending["reason"], said, ending.get("output"))
-    return progress
+        ledger.ending = Ending(ending["status"], ending["reason"], said, ending.get("output"))
+    return ledger
 
 
 def _plain_output(ending: Ending) -> Any:

@@ -1,30 +1,26 @@
 """A journal as the application sees it, whichever database holds it."""
 
 import asyncio
-from collections.abc import Collection
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any, Self
 
 import anyio
 
-from .._engine.lease import Revise, Undecided, Verdict
-from .._engine.progress import Progress
+from .._seams import Halt, Ledger, Revise, Verdict
 from .._types.json import Json
 from .._types.limits import require_positive
 from .._types.records import Pending, Result
 from .._types.tasks import in_own_task
-from ._cancel import cancel
-from ._edits import undecided
 from ._format import load
 from ._lease import Lease
-from ._leases import Leases, is_name, read_run, require_name, unknown_run
+from ._leases import Leases, cancel, is_name, require_name
 from ._prune import prune
 from ._queue import Queue
-from ._reader import places_in
+from ._reader import places_in, read
 from ._records import Approval, InterruptedRun, PausedRun, UnknownOutcome
 from ._requests import APPROVAL, IS_OPEN, approval_of, time_of
-from ._store import THIS_RUN, Store
+from ._store import THIS_RUN, Store, unknown_run
 
 DAY = 86_400.0
 STATUS = "CASE WHEN status = 'running' AND lease_until <= :now THEN 'interrupted' ELSE status END"
@@ -60,11 +56,14 @@ class BaseJournal:
         """A run as it stands. One under way is `running`, and one to resume is `interrupted`."""
         names = _names(user, run_id)
         async with self._queue.transaction(write=False) as sql:
-            stored = await read_run(sql, names)
+            ledger, _ = await read(sql, names)
             [(status,)] = await sql.run(
                 f"SELECT {STATUS} FROM async_tools_runs WHERE {THIS_RUN}", names
             )
-        return stored.result(status)
+        ledger.settle_lapsed()
+        if status in ("running", "interrupted", "paused"):
+            ledger.halt = Halt(status)
+        return ledger.result()
 
     async def cancel(self, run_id: str, *, user: str, by: str | None = None) -> Result[Any]:
         """End a paused or interrupted run for good, and withdraw every write that waits."""
@@ -73,8 +72,8 @@ class BaseJournal:
         async def work() -> Result[Any]:
             with anyio.CancelScope(shield=True):
                 async with self._queue.transaction() as sql:
-                    result = await cancel(sql, names, by)
-            return result
+                    ledger = await cancel(sql, names, by)
+            return ledger.result()
 
         return await in_own_task(work)
 
@@ -148,10 +147,8 @@ class BaseJournal:
         async with self._queue.transaction(write=False) as sql:
             return await sql.run(statement, values)
 
-    async def _start(
-        self, user: str | None, run_id: str, progress: Progress, revise: Revise
-    ) -> Lease:
-        return await self._leases.start(user, run_id, progress, revise)
+    async def _start(self, user: str | None, ledger: Ledger, revise: Revise) -> Lease:
+        return await self._leases.start(user, ledger, revise)
 
     async def _resume(
         self,
@@ -163,13 +160,10 @@ class BaseJournal:
     ) -> Lease:
         return await self._leases.resume(user, run_id, verdicts, by, revise)
 
-    async def _undecided(
-        self, user: str | None, run_id: str, ids: Collection[str]
-    ) -> list[Undecided]:
-        if not (is_name(user) and is_name(run_id)):
-            return []  # `_resume` says what is wrong
+    async def _load(self, user: str | None, run_id: str) -> Ledger:
+        names = _names(user, run_id)
         async with self._queue.transaction(write=False) as sql:
-            return await undecided(sql, {"user": user, "run_id": run_id}, ids)
+            return (await read(sql, names)).ledger
 
 
 def _seconds(age: float | timedelta) -> float:
@@ -179,10 +173,10 @@ def _seconds(age: float | timedelta) -> float:
     raise ValueError(f"older_than cannot be {age!r}: give seconds or a timedelta, 0 or more")
 
 
-def _names(user: str, run_id: str) -> Json:
+def _names(user: str | None, run_id: str) -> Json:
     if not (is_name(run_id) and is_name(user)):
         raise unknown_run(run_id)
-    return {"user": user, "run_id": run_id, "path": ""}
+    return {"user": user, "run_id": run_id}
 
 
 def _only(user: str | None, run_id: str | None = None) -> str:

@@ -2,22 +2,22 @@
 
 from hashlib import sha256
 from typing import Any
+from uuid import uuid4
 from weakref import WeakSet
 
 import anyio
 
-from .._engine.lease import Revise, Verdict
-from .._engine.progress import Progress
+from .._seams import Ledger, Revise, Verdict
 from .._types.errors import RunError
 from .._types.json import Json, canonical, clip
 from . import _requests
 from ._format import dump, dump_title
 from ._label import label_of
-from ._lease import Hold, Lease
+from ._lease import Lease, let_go
 from ._queue import Queue
-from ._reader import Stored, read
+from ._reader import read
 from ._renewal import renew_for_ever
-from ._store import THIS_RUN, Busy, Sql
+from ._store import THIS_RUN, Busy, Sql, unknown_run
 from ._writer import Writer
 
 _MAX_NAME_LENGTH = 255
@@ -28,18 +28,16 @@ class Leases:
         self._queue = queue
         self._seconds = seconds
         self._approval_timeout = approval_timeout
-        self._holds: WeakSet[Hold] = WeakSet()
+        self._lent: WeakSet[Lease] = WeakSet()
 
-    async def start(
-        self, user: str | None, run_id: str, progress: Progress, revise: Revise
-    ) -> Lease:
-        hold = self._new_hold(user, require_name("run_id", run_id))
-        names, label = hold.names, label_of(user, run_id)
-        inputs = [progress.items] if label.identity is None else [label.identity, progress.items]
+    async def start(self, user: str | None, ledger: Ledger, revise: Revise) -> Lease:
+        run_id = require_name("run_id", ledger.run_id)
+        names, label = _new_holder(user, run_id), label_of(user, run_id)
+        inputs = [ledger.items] if label.identity is None else [label.identity, ledger.items]
         values = {
             "hash": _hash(inputs[0]),
             "lease": self._seconds,
-            "title": dump_title(progress.items),
+            "title": dump_title(ledger.items),
             "label": None if label.value is None else dump(label.value),
             "thread": None if label.thread is None else dump(label.thread),
         }
@@ -53,12 +51,11 @@ class Leases:
                     ":label, :thread) ON CONFLICT DO NOTHING RETURNING 1",
                     names | values,
                 ):
-                    writer = Writer(names, progress)
-                    (await writer.write(sql))()  # if the commit fails, nobody gets the lease
-                    lease = Lease(hold, writer)
+                    ledger.keep_changes()
+                    lease = await self._lend(sql, names, ledger, Writer(names, ledger))
                 else:
-                    lease = await self._take_over(sql, hold, inputs, {}, names["user"], revise)
-        hold.is_held = lease.stored is None
+                    lease = await self._take_over(sql, names, inputs, {}, names["user"], revise)
+        self._lent.add(lease)
         return lease
 
     async def resume(
@@ -69,41 +66,40 @@ class Leases:
         by: str | None,
         revise: Revise,
     ) -> Lease:
-        hold = self._new_hold(user, run_id)
-        by = hold.names["user"] if by is None else require_name("by", by)
+        names = _new_holder(user, run_id)
+        by = names["user"] if by is None else require_name("by", by)
         if not is_name(run_id):
             raise unknown_run(run_id)
         with anyio.CancelScope(shield=True):
             async with self._queue.transaction() as sql:
-                await sql.lock(hold.names["user"], shared=True)
-                lease = await self._take_over(sql, hold, [], verdicts, by, revise)
-        hold.is_held = lease.stored is None
+                await sql.lock(names["user"], shared=True)
+                lease = await self._take_over(sql, names, [], verdicts, by, revise)
+        self._lent.add(lease)
         return lease
 
     async def renew_for_ever(self) -> None:
         await renew_for_ever(
             self._queue.store,
             self._seconds,
-            lambda: [each.names for each in self._holds if each.is_held],
+            lambda: [each.names for each in self._lent if each.is_held],
         )
 
-    def _new_hold(self, user: str | None, run_id: str) -> Hold:
-        if user is None:
-            raise ValueError("a journalled run needs a user, who owns it: pass user=...")
-        hold = Hold(self._queue, require_name("user", user), run_id, self._approval_timeout)
-        self._holds.add(hold)
-        return hold
+    async def _lend(self, sql: Sql, names: Json, ledger: Ledger, writer: Writer) -> Lease:
+        (await writer.write(sql))()  # if the commit fails, nobody gets the lease
+        lease = Lease(self._queue, names, ledger, writer, self._approval_timeout)
+        lease.is_held = True
+        return lease
 
     async def _take_over(
         self,
         sql: Sql,
-        hold: Hold,
+        names: Json,
         inputs: list[Any],
         verdicts: dict[str, Verdict],
         by: str,
         revise: Revise,
     ) -> Lease:
-        names, run_id = hold.names, hold.names["run_id"]
+        run_id = names["run_id"]
         known_hash, seconds_left = await lock_run(sql, names)
         if inputs and known_hash not in map(_hash, inputs):
             message = f"run {run_id!r} was begun with other input: each turn needs its own run_id"
@@ -117,25 +113,45 @@ class Leases:
             raise Busy(run_id, seconds_left)
         await _requests.lapse(sql, names)
         await _requests.decide(sql, names, verdicts, by)
-        stored = await read_run(sql, names)
-        writer = Writer.after(stored)
-        revise(stored.progress)
-        lease = Lease(hold, writer, stored)
-        if lease.stored:
+        ledger, tips = await read(sql, names)
+        writer = Writer(names, ledger, tips)
+        revise(ledger)
+        if ledger.ending and not ledger.late:
             # Its process may have died between its last outcome and letting go.
             await sql.run_each(
                 "UPDATE async_tools_runs SET status = :status, reason = NULL, holder = NULL "
                 f"WHERE {THIS_RUN} AND status <> :status",
-                [names | {"status": lease.stored.status}],
+                [names | {"status": ledger.ending.status}],
             )
-        else:
-            (await writer.write(sql))()
-            await sql.run_each(
-                "UPDATE async_tools_runs SET status = 'running', reason = NULL, holder = :holder, "
-                f"lease_until = :now + :lease, updated_at = :now WHERE {THIS_RUN}",
-                [{**names, "lease": self._seconds}],
-            )
-        return lease
+            return Lease(self._queue, names, ledger, writer, self._approval_timeout)
+        await sql.run_each(
+            "UPDATE async_tools_runs SET status = 'running', reason = NULL, holder = :holder, "
+            f"lease_until = :now + :lease, updated_at = :now WHERE {THIS_RUN}",
+            [{**names, "lease": self._seconds}],
+        )
+        return await self._lend(sql, names, ledger, writer)
+
+
+def _new_holder(user: str | None, run_id: str) -> Json:
+    if user is None:
+        raise ValueError("a journalled run needs a user, who owns it: pass user=...")
+    return {"user": require_name("user", user), "run_id": run_id, "holder": uuid4().hex}
+
+
+async def cancel(sql: Sql, names: Json, by: str) -> Ledger:
+    """End a run that nobody is running, without its tools or its model."""
+    await sql.lock(names["user"], shared=True)
+    _, seconds_left = await lock_run(sql, names)
+    if seconds_left > 0:
+        raise Busy(names["run_id"], seconds_left)
+    await _requests.lapse(sql, names)
+    ledger, tips = await read(sql, names)
+    writer = Writer(names, ledger, tips)
+    await _requests.withdraw_all(sql, names, by)
+    ledger.cancel(f"cancelled by {by}")
+    await writer.write(sql)
+    await let_go(sql, names, ledger)
+    return ledger
 
 
 async def lock_run(sql: Sql, names: Json) -> tuple[str, float]:
@@ -150,12 +166,6 @@ async def lock_run(sql: Sql, names: Json) -> tuple[str, float]:
     return rows[0][0], rows[0][1]
 
 
-async def read_run(sql: Sql, names: Json) -> Stored:
-    if stored := await read(sql, names):
-        return stored
-    raise unknown_run(names["run_id"])
-
-
 def _hash(value: Any) -> str:
     return sha256(canonical(value).encode()).hexdigest()
 
@@ -168,8 +178,3 @@ def require_name(what: str, value: str) -> str:
     if not is_name(value):
         raise ValueError(f"{what} must be a string of 1 to {_MAX_NAME_LENGTH} printable characters")
     return value
-
-
-def unknown_run(run_id: object) -> RunError:
-    """Another user's run gets this very answer."""
-    return RunError(f"there is no run {clip(str(run_id), 64)!r} of this user", code="unknown_run")

@@ -1,6 +1,6 @@
 """Move the runs of format 1, which kept each as one JSON text, into format 2's tables."""
 
-from .._engine.progress import Ending, Progress
+from .._seams import CallRecord, Ending, Ledger
 from .._types.json import Json
 from .._types.records import Call
 from .._types.reply import Reply
@@ -36,17 +36,20 @@ async def move_runs_of_format_1(sql: Sql) -> None:
 
 
 async def _move(sql: Sql, names: Json, status: str, under_way: Json | None, result: Json) -> None:
-    progress = _unfinished(under_way) if under_way else _finished(result)
-    writer = Writer(names, progress)
+    ledger = _unfinished(under_way) if under_way else _finished(result)
+    ledger.keep_changes()
+    ledger.family.unknown_writes.update(under_way["unknown_writes"] if under_way else ())
+    changes = ledger.changes or []
+    ledger.changes = changes
     rows = await sql.run(
         "SELECT round, place, status, record, started_at, idempotency_key, idempotent, arguments "
         f"FROM async_tools_calls WHERE {THIS_RUN}",
         names,
     )
     if status == "paused":
-        writer.noted += map(_call, result["calls"][len(progress.calls) :])
-    writer.noted += [_call(load(row[3])) for row in rows if row[0] > progress.rounds]
-    await writer.write(sql)
+        changes += map(_record, result["calls"][len(ledger.records) :])
+    changes += [_record(load(row[3])) for row in rows if row[0] > ledger.rounds]
+    await Writer(names, ledger).write(sql)
     await sql.run_each(
         "UPDATE async_tools_outcomes SET status = :status, started_at = :started_at, "
         "idempotency_key = :key, idempotent = :idempotent, arguments = :arguments "
@@ -60,17 +63,17 @@ async def _move(sql: Sql, names: Json, status: str, under_way: Json | None, resu
             if key
         ],
     )
-    if progress.ending:
+    if ledger.ending:
         await _requests.withdraw(sql, "TRUE", [names])
     reason = _UNRECORDED if status == "interrupted" else None
     await sql.run_each(
         "UPDATE async_tools_runs SET created_at = updated_at, title = :title, reason = :reason, "
         f"progress = NULL, result = NULL WHERE {THIS_RUN}",
-        [names | {"title": dump_title(progress.items), "reason": reason}],
+        [names | {"title": dump_title(ledger.items), "reason": reason}],
     )
 
 
-def _unfinished(stored: Json) -> Progress:
+def _unfinished(stored: Json) -> Ledger:
     request, names, reply = stored["request"], stored["tools"], stored["reply"]
     own, hosted = {}, []
     for schema in request.pop("tools", ()):
@@ -78,27 +81,29 @@ def _unfinished(stored: Json) -> Progress:
             own[schema["name"]] = schema
         else:
             hosted.append(schema)
-    return Progress(
+    return Ledger(
+        run_id="",
         request=request | ({"tools": hosted} if hosted else {}),
         tools=own,
-        calls=list(map(_call, stored["calls"])),
+        records=list(map(_record, stored["calls"])),
         reply=reply and Reply(reply["items"], reply["id"], reply["usage"], reply["cut_short"]),
-        unknown_writes=set(stored["unknown_writes"]),
         **{name: stored[name] for name in ("items", "rounds", "response_id", "sent", "usage")},
     )
 
 
-def _finished(result: Json) -> Progress:
-    calls = list(map(_call, result["calls"]))
-    return Progress(
+def _finished(result: Json) -> Ledger:
+    records = list(map(_record, result["calls"]))
+    return Ledger(
+        run_id="",
         request={"model": None},
         tools={},
-        calls=calls,
-        rounds=max((call.round for call in calls), default=0),
+        records=records,
+        rounds=max((each.call.round for each in records), default=0),
         ending=Ending(result["status"], result["reason"], result["text"], result["output"]),
         **{name: result[name] for name in ("items", "response_id", "usage")},
     )
 
 
-def _call(stored: Json) -> Call:
-    return Call(**{name: stored[name] for name in _CALL})
+def _record(stored: Json) -> CallRecord:
+    call = Call(**{name: stored[name] for name in _CALL})
+    return CallRecord(call, phase="checked" if call.status == "pending" else "settled")

@@ -1,25 +1,21 @@
-"""A run, or one of its sub-agents, as it is stored."""
+"""Load a run's ledger, with those of its sub-agents, from the journal's tables."""
 
 import sys
-from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from .._engine.lease import Asked, Earlier, Intent
-from .._engine.progress import Progress, Waiting
-from .._types.calls import Place, place_of, read_call
-from .._types.json import Json, copied
-from .._types.records import Call, Pending, Result
+from .._seams import CallRecord, Checked, Edited, Intent, Ledger, State
+from .._types.calls import Place, read_call
+from .._types.json import Json
+from .._types.records import Pending
 from . import _items
-from ._format import load, load_call, load_progress, load_reply, load_responses, load_verdict
-from ._requests import IS_OVERDUE, LAPSED, LAPSED_OUTCOME
-from ._store import THIS_RUN, Sql
-
-HERE = f"{THIS_RUN} AND path = :path"
-BELOW = "substr(path, 1, length(:path)) = :path"
+from ._format import load, load_call, load_ledger, load_reply, load_responses, load_verdict
+from ._requests import IS_OVERDUE, LAPSED
+from ._store import THIS_RUN, Sql, unknown_run
 
 
-def path_to(path: str, place: Place) -> str:
-    return f"{path}{place[0]}.{place[1]}/"
+def path_of(ledger: Ledger) -> str:
+    """It is '' for the run itself, and '2.0/' for the sub-agent that answers call 0 of round 2."""
+    return "".join(f"{round}.{index}/" for round, index in ledger.path)
 
 
 def places_in(path: str) -> list[Place]:
@@ -27,154 +23,126 @@ def places_in(path: str) -> list[Place]:
     return [(int(round), int(index)) for round, _, index in steps]
 
 
-@dataclass(slots=True)
-class Stored:
-    names: Json
-    """`user`, `run_id` and `path`."""
-    progress: Progress
+class Tips(NamedTuple):
+    """The last entries of the two lists that a ledger has in the tree of items."""
+
     last_item: str | None
-    setup: str
-    earlier: Earlier = field(default_factory=Earlier)
-    open: dict[Place, Call] = field(default_factory=dict)
-    """The records of the response being answered."""
-    pending: list[Pending] = field(default_factory=list)
-    """The open requests, its sub-agents' too, that it cannot go on without."""
-    undecided: set[Place] = field(default_factory=set)
-    """The calls that have such a request, or a late one."""
-
-    def call_at(self, place: Place) -> Call:
-        progress = self.progress
-        if place[0] > progress.rounds:
-            if place in self.open:
-                return self.open[place]
-            assert progress.reply is not None
-            return _unanswered(progress.reply.calls()[place[1]], place)
-        call, asked = progress.call_at(place), self.earlier.asked.get(place)
-        if place in self.earlier.begun:
-            return replace(call, status="pending", output="")
-        if asked and asked.verdict == LAPSED and call.status == "awaiting_approval":
-            return replace(call, status=LAPSED_OUTCOME.status, output=LAPSED_OUTCOME.output)
-        return call
-
-    def open_calls(self) -> list[Call]:
-        items, round = self.progress.reply.calls() if self.progress.reply else [], self.round
-        return [
-            self.open.get((round, index)) or _unanswered(item, (round, index))
-            for index, item in enumerate(items)
-        ]
-
-    @property
-    def round(self) -> int:
-        return self.progress.rounds + 1
-
-    def result(self, status: str) -> Result[Any]:
-        progress = self.progress
-        waiting = {each.place: each.pending for each in progress.waiting}
-        result: Result[Any] = Result(
-            status=status,
-            items=list(progress.items),
-            calls=[
-                self.call_at(place_of(call)) if place_of(call) in waiting else call
-                for call in progress.calls
-            ],
-            usage=progress.usage,
-            run_id=self.names["run_id"],
-            response_id=progress.response_id,
-            pending=[each for place, each in waiting.items() if place in self.undecided],
-            state=copied(progress.state),
-            responses=list(progress.responses),
-        )
-        if status in ("running", "interrupted"):
-            reached = {*self.earlier.ended, *self.earlier.begun}
-            result.calls += [call for place, call in self.open.items() if place in reached]
-        elif status == "paused" and progress.reply:
-            so_far = progress.reply.answered(self.open_calls())
-            result.items += progress.to_keep(so_far)
-            result.calls += so_far.calls
-            result.text, result.pending = progress.text(), self.pending + result.pending
-        elif progress.ending:
-            result.status, result.reason, result.text, result.output = progress.ending
-        return result
+    setup: str | None
 
 
-def _unanswered(item: Json, place: Place) -> Call:
-    return read_call(item, *place, sys.maxsize)[0]
+class Stored(NamedTuple):
+    ledger: Ledger
+    tips: dict[Ledger, Tips]
+    """For each ledger of the family."""
 
 
-async def read(sql: Sql, names: Json) -> Stored | None:
+Records = dict[tuple[str, Place], tuple[Ledger, CallRecord]]
+"""Every call of a run, by its ledger's path and its own place."""
+
+
+async def read(sql: Sql, names: Json) -> Stored:
+    """`names` has `user` and `run_id`. Raises `unknown_run`."""
+    ledgers: dict[str, Ledger] = {}
+    tips: dict[Ledger, Tips] = {}
+    for path, last_item, setup, body in await sql.run(
+        f"SELECT path, last_item, setup, body FROM async_tools_progress WHERE {THIS_RUN}", names
+    ):
+        *_, tools, request = await _items.read(sql, setup)
+        items = await _items.read(sql, last_item)
+        ledgers[path] = load_ledger(body, names["run_id"], request, tools, items)
+        tips[ledgers[path]] = Tips(last_item, setup)
+    if "" not in ledgers:
+        raise unknown_run(names["run_id"])
+    await _read_parts(sql, names, ledgers)
     rows = await sql.run(
-        f"SELECT last_item, setup, body FROM async_tools_progress WHERE {HERE}", names
+        "SELECT path, round, place, record, status, marks, started_at, idempotency_key, "
+        f"idempotent, arguments FROM async_tools_outcomes WHERE {THIS_RUN} ORDER BY round, place",
+        names,
     )
-    if not rows:
-        return None
-    [(last_item, setup, body)] = rows
-    *_, tools, request = await _items.read(sql, setup)
-    progress = load_progress(body, request, tools, await _items.read(sql, last_item))
-    stored = Stored(names, progress, last_item, setup)
-    await _read_parts(sql, stored)
-    await _read_requests(sql, stored)
-    await _read_outcomes(sql, stored)
-    return stored
+    records = _make_records(ledgers, rows)
+    _join_family(ledgers, records)
+    await _read_requests(sql, names, records)
+    for path, round, index, _, *columns in rows:
+        _restore_phase(*records[path, (round, index)], *columns)
+    return Stored(ledgers[""], tips)
 
 
-async def _read_parts(sql: Sql, stored: Stored) -> None:
-    progress = stored.progress
-    for name, place, body in await sql.run(
-        f"SELECT name, place, body FROM async_tools_parts WHERE {HERE} ORDER BY place", stored.names
+async def _read_parts(sql: Sql, names: Json, ledgers: dict[str, Ledger]) -> None:
+    for path, name, place, body in await sql.run(
+        f"SELECT path, name, place, body FROM async_tools_parts WHERE {THIS_RUN} ORDER BY place",
+        names,
     ):
+        ledger = ledgers[path]
         if name == "responses":
-            progress.responses[place:] = load_responses(body)
+            ledger.responses[place:] = load_responses(body)
         elif name == "reply":
-            progress.reply = load_reply(body)
+            ledger.reply = load_reply(body)
         elif name == "state":
-            progress.state = load(body)
+            ledger.state = State(load(body))
         elif name == "unknown_writes":
-            progress.unknown_writes = set(load(body))
+            ledgers[""].family.unknown_writes.update(load(body))
 
 
-async def _read_requests(sql: Sql, stored: Stored) -> None:
-    here, pending = stored.names["path"], []
-    for path, round, index, id, name, late, arguments, text, is_overdue in await sql.run(
-        f"SELECT path, round, place, id, name, late, arguments, verdict, {IS_OVERDUE} "
-        f"FROM async_tools_requests WHERE {THIS_RUN} AND {BELOW}",
-        stored.names,
+def _make_records(ledgers: dict[str, Ledger], rows: list[Any]) -> Records:
+    """A call of the open round has no row until something has happened to it."""
+    records: Records = {}
+    for path, round, index, text, *_ in rows:
+        ledger = ledgers[path]
+        record = CallRecord(load_call(text, round, index, ledger.items))
+        records[path, record.place] = ledger, record
+        if round <= ledger.rounds:
+            ledger.records.append(record)
+    for path, ledger in ledgers.items():
+        for index, item in enumerate(ledger.reply.calls() if ledger.reply else ()):
+            key = path, (ledger.round, index)
+            if key not in records:
+                records[key] = ledger, CallRecord(read_call(item, *key[1], sys.maxsize)[0])
+            ledger.open.append(records[key][1])
+    return records
+
+
+def _join_family(ledgers: dict[str, Ledger], records: Records) -> None:
+    ledgers[""].keep_changes()
+    for path in sorted(ledgers, key=places_in)[1:]:
+        *above, place = places_in(path)
+        outer, record = records["".join(f"{round}.{index}/" for round, index in above), place]
+        outer.delegate(record, ledgers[path], can_write=True)
+        record.phase = "begun"
+
+
+async def _read_requests(sql: Sql, names: Json, records: Records) -> None:
+    for path, round, index, id, name, late, arguments, verdict, closed, is_overdue in await sql.run(
+        f"SELECT path, round, place, id, name, late, arguments, verdict, closed, {IS_OVERDUE} "
+        f"FROM async_tools_requests WHERE {THIS_RUN}",
+        names,
     ):
-        places = [*places_in(path.removeprefix(here)), (round, index)]
-        verdict = LAPSED if is_overdue else load_verdict(text)
-        if path == here:
-            stored.earlier.asked[places[0]] = Asked(id, places[0], name, load(arguments), verdict)
-        if verdict is None:
-            stored.undecided.add(places[0])
-            if not late:
-                pending.append((places, Pending(id, name, load(arguments))))
-    stored.pending = [each for _, each in sorted(pending, key=lambda pair: pair[0])]
+        _, record = records[path, (round, index)]
+        record.phase, record.request = "waiting", Pending(id, name, load(arguments))
+        record.pauses, record.has_lapsed = not late, bool(is_overdue) or closed == "lapsed"
+        record.verdict = LAPSED if is_overdue else load_verdict(verdict)
 
 
-async def _read_outcomes(sql: Sql, stored: Stored) -> None:
-    progress, earlier, here = stored.progress, stored.earlier, stored.names["path"]
-    for path, round, index, status, marks, key, idempotent, arguments, record in await sql.run(
-        "SELECT path, round, place, status, marks, idempotency_key, idempotent, arguments, record "
-        f"FROM async_tools_outcomes WHERE {THIS_RUN} AND {BELOW} "
-        "AND (path = :path OR started_at IS NOT NULL) ORDER BY round, place",
-        stored.names,
-    ):
-        if path != here:
-            earlier.delegated.add(places_in(path.removeprefix(here))[0])
-            continue
-        place, call = (round, index), load_call(record, round, index, progress.items)
-        is_open = round > progress.rounds
-        if is_open:
-            stored.open[place] = call
-        else:
-            progress.calls.append(call)
-        if status == "started" and (is_open or marks):
-            earlier.begun[place] = Intent(load(arguments), key, bool(idempotent))
-        elif is_open and status != "pending":
-            earlier.ended[place] = call
-        if marks:
-            asked = earlier.asked[place]
-            request = Pending(asked.id, asked.name, copied(asked.arguments))
-            progress.waiting.append(Waiting(place, request, load(marks)))
-    earlier.delegated = {
-        place for place in earlier.delegated - earlier.ended.keys() if place[0] == stored.round
-    }
+def _restore_phase(
+    ledger: Ledger,
+    record: CallRecord,
+    status: str,
+    marks: str | None,
+    started_at: float | None,
+    key: str | None,
+    idempotent: int | None,
+    arguments: str | None,
+) -> None:
+    if started_at is not None:
+        ledger.note_write()
+    if key and arguments:
+        record.intent = Intent(load(arguments), key, bool(idempotent))
+        record.checked = Checked(snapshot=record.intent.arguments)
+    if status == "started":
+        record.phase, record.in_doubt = "begun", True
+        record.call.status, record.call.output = "pending", ""
+        if isinstance(record.verdict, Edited):
+            ledger.edit(record, record.verdict.fields, record.checked)
+    elif status not in ("pending", "awaiting_approval"):
+        record.phase = "unknown" if status == "outcome_unknown" else "settled"
+    if marks:
+        ledger.hold(record, tuple(load(marks)))

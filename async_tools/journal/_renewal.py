@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from .._observe.log import Log
+from .._seams import Log
 from .._types.json import Json
 from ._store import THIS_RUN, JournalError, Store
 

@@ -3,15 +3,13 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from .._engine.lease import Asked, Edited, Verdict
+from .._seams import CallRecord, Edited, Verdict
 from .._types.json import Json
-from .._types.outcomes import failure
 from ._format import dump, dump_verdict, load, load_verdict
 from ._records import Approval
 from ._store import THIS_RUN, Sql
 
 LAPSED = "the request for approval was left undecided for too long"
-LAPSED_OUTCOME = failure("denied", f"This call was declined: {LAPSED}")
 WITHDRAWN = "the request for approval was withdrawn"
 _YEAR_9999 = datetime(9999, 1, 1, tzinfo=UTC).timestamp()  # A `datetime` goes little further.
 
@@ -24,21 +22,41 @@ APPROVAL = (
 """The columns that `approval_of` takes."""
 
 
-async def record(sql: Sql, names: Json, asked: list[tuple[Asked, bool]], wait: float) -> None:
-    """Each with whether it is late: its run goes on without it."""
+# A yes stays on record, as withdrawn, if its write never began.
+_WITHDRAW_UNUSED = (
+    f"UPDATE async_tools_requests AS r SET closed = 'withdrawn' WHERE {THIS_RUN} "
+    "AND (verdict = 'true' OR substr(verdict, 1, 1) = '{') AND NOT EXISTS ("
+    f"SELECT 1 FROM async_tools_outcomes WHERE {THIS_RUN} AND path = r.path AND round = r.round "
+    "AND place = r.place AND status NOT IN ('pending', 'awaiting_approval'))"
+)
+
+
+async def record(sql: Sql, names: Json, records: list[CallRecord], wait: float) -> None:
+    """Store these calls' requests and verdicts. One that has ended undecided is withdrawn."""
+    rows, verdicts, ended = [], {}, []
+    for each in records:
+        assert each.request is not None
+        row = {**names, "id": each.request.id, "name": each.request.name, "wait": wait}
+        row |= {"round": each.call.round, "place": each.call.index, "late": int(not each.pauses)}
+        rows.append(row | {"arguments": dump(each.request.arguments)})
+        if each.verdict is not None:
+            verdicts[each.request.id] = each.verdict
+        elif each.has_outcome:
+            ended.append(row)
     await sql.run_each(
         "INSERT INTO async_tools_requests (user_id, run_id, path, round, place, id, name, late, "
         "arguments, requested_at, expires_at) VALUES (:user, :run_id, :path, :round, :place, :id, "
         ":name, :late, :arguments, :now, :now + :wait) ON CONFLICT DO NOTHING",
-        [
-            {**names, "round": each.place[0], "place": each.place[1], "wait": wait}
-            | {"id": each.id, "name": each.name, "arguments": dump(each.arguments)}
-            | {"late": int(is_late)}
-            for each, is_late in asked
-        ],
+        rows,
     )
-    verdicts = {each.id: each.verdict for each, _ in asked if each.verdict is not None}
     await decide(sql, names, verdicts, names["user"])
+    await withdraw(sql, "id = :id", ended)
+
+
+async def withdraw_all(sql: Sql, names: Json, by: str | None) -> None:
+    """Withdraw a run's open requests, and each yes whose write has not begun."""
+    await withdraw(sql, "TRUE", [names], by)
+    await sql.run_each(_WITHDRAW_UNUSED, [names])
 
 
 async def decide(sql: Sql, names: Json, verdicts: dict[str, Verdict], by: str) -> None:

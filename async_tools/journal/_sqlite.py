@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 import aiosqlite
 import anyio
 
-from .._observe.log import Log
+from .._seams import Log
 from .._types.limits import require_positive
 from ._journal import DAY, BaseJournal
 from ._schema import FORMAT, migrate, stored_version

@@ -4,7 +4,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol
 
 from .._types.errors import RunError
-from .._types.json import Json
+from .._types.json import Json, clip
 
 THIS_RUN = "user_id = :user AND run_id = :run_id"
 LONGEST_WAIT = 2_000_000.0  # seconds, 23 days: both databases count milliseconds in 32 bits
@@ -31,6 +31,11 @@ class Busy(RunError):
     def __init__(self, run_id: str, retry_after: float) -> None:
         super().__init__(f"run {run_id!r} is busy; try again shortly", code="busy")
         self.retry_after = retry_after
+
+
+def unknown_run(run_id: object) -> RunError:
+    """Another user's run gets this very answer."""
+    return RunError(f"there is no run {clip(str(run_id), 64)!r} of this user", code="unknown_run")
 
 
 class Sql(Protocol):

@@ -11,7 +11,7 @@ from contextvars import Token
 
 from opentelemetry import context, metrics, trace
 
-from .._observe.log import Log
+from .._seams import Log
 from .._types.json import Json
 
 _SCHEMA_URL = "https://opentelemetry.io/schemas/1.41.0"

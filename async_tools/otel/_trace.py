@@ -17,9 +17,7 @@ from typing import Any
 import httpx2
 from opentelemetry import context, trace
 
-from .._observe.log import Log
-from .._observe.observer import Observer
-from .._seams import Tool
+from .._seams import Log, Observer, Tool
 from .._types.errors import RunError
 from .._types.json import Json
 from .._types.mask import mask_json, mask_output, mask_text, printable

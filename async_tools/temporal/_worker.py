@@ -12,8 +12,7 @@ from typing import Any
 import anyio
 
 from .. import Executor
-from .._observe.log import Log
-from .._seams import Tool, run_here, tools_of
+from .._seams import Log, Tool, run_here, tools_of
 from .._types.context import RemoteContext
 from .._types.errors import Abort
 from .._types.extras import needs_extra

@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel, SecretStr
 
 import async_tools as at
-from async_tools._engine.progress import Progress
+from async_tools._engine.ledger import Ledger
 from async_tools._types.reply import Reply
 from async_tools.journal import _format
 from async_tools.testing import call, custom_call
@@ -26,9 +26,11 @@ def test_the_format_has_a_place_for_every_field():
     assert fields(at.Call) == {*_format.CALL, "round", "index"}
     for_its_span = "first_token_at", "service_tier", "system_fingerprint"  # which ends at once
     assert fields(Reply) == {*_format.REPLY, *for_its_span}
-    assert fields(Progress) == {
-        *(*_format.PROGRESS, "request", "tools", "items", "calls", "reply", "responses"),
-        *("unknown_writes", "state", "limits", "waiting", "ending"),
+    in_memory = "halt", "last_text", "observer", "changes"
+    of_sub_agents = "family", "caller", "path", "inner"  # which follow from the rows' paths
+    assert fields(Ledger) == {
+        *(*_format.PROGRESS, "run_id", "request", "tools", "items", "reply", "responses"),
+        *("records", "open", "late", "state", "limits", "ending", *in_memory, *of_sub_agents),
     }
 
 

@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 import async_tools as at
-from async_tools._engine.run import Run
+from async_tools.journal._lease import Lease
 from async_tools.testing import call
 from tests.journal.world import approve_all
 from tests.support import scripted_runner, statuses, yes
@@ -51,13 +51,13 @@ async def test_a_slow_commit_is_not_a_hooked_writes_time(journal, monkeypatch):
     tools, ran = world(timeout=1)
     executor = at.Executor(tools, around_call=lambda ctx, call, proceed: proceed())
     _, model = scripted_runner([], [[call("pay", n=1, seconds=0.001)], "done"])
-    begin_write = Run.begin_write
+    begin_write = Lease.begin_write
 
     async def slowly(*arguments):
         await begin_write(*arguments)
         await anyio.sleep(1.05)
 
-    monkeypatch.setattr(Run, "begin_write", slowly)
+    monkeypatch.setattr(Lease, "begin_write", slowly)
     runner = at.Runner(model.client(), executor, model="m", journal=journal)
     assert (statuses(await runner.run("hi", user="ada", approve=yes)), ran) == (["ok"], [1])
 

@@ -15,6 +15,7 @@ import anyio
 import pytest
 
 import async_tools as at
+from async_tools._engine.run import Clock
 from tests.journal.scenes import SCENES, World, agents, decisions
 from tests.journal.world import on_each_database, open_journal
 from tests.support import Stage, running_tasks
@@ -23,7 +24,6 @@ WAYS = ("Task.cancel", "cancel scope", "run_timeout")
 CASES = list(itertools.product(("sqlite", "postgres"), ("http", "chat", "websocket")))
 STRIDE = int(os.environ.get("ASYNC_TOOLS_TEST_SWEEP", len(WAYS) * len(CASES)))
 PACED = {"per_call": 1e-9, "delta_size": 99}  # each call comes alone, so that reads start early
-LIMITS = at.Limits(run_timeout=4321)
 
 in_the_run = ContextVar("in_the_run", default=False)
 
@@ -33,7 +33,7 @@ class Trap:
 
     def __init__(self, monkeypatch):
         self.countdown, self.spring, self.clock = -1, None, None
-        step, move_on_after = asyncio.Handle._run, anyio.move_on_after
+        step, make_clock = asyncio.Handle._run, Clock.__init__
 
         def counted(handle):
             is_step = isinstance(getattr(handle._callback, "__self__", None), asyncio.Task)
@@ -43,13 +43,12 @@ class Trap:
                     self.spring()
             step(handle)
 
-        def noted(delay, **options):
-            scope = move_on_after(delay, **options)
-            self.clock = scope if delay == LIMITS.run_timeout else self.clock
-            return scope
+        def noted(clock, seconds, outer):
+            make_clock(clock, seconds, outer)
+            self.clock = self.clock if outer else clock
 
         monkeypatch.setattr(asyncio.Handle, "_run", counted)
-        monkeypatch.setattr(anyio, "move_on_after", noted)
+        monkeypatch.setattr(Clock, "__init__", noted)
         monkeypatch.setattr("async_tools._engine.models._FIRST_DELAY", 0)
 
     async def interrupt(self, work, way, step, also=lambda: None):
@@ -62,7 +61,7 @@ class Trap:
 
         scope, self.clock = anyio.CancelScope(), None
         task = asyncio.create_task(run())
-        springs = task.cancel, scope.cancel, lambda: self.clock and self.clock.cancel()
+        springs = task.cancel, scope.cancel, lambda: self.clock and self.clock.scope.cancel()
         spring = springs[WAYS.index(way)] if way else lambda: None
         self.countdown, self.spring = step, lambda: (spring(), also())
         await asyncio.wait([task])
@@ -80,7 +79,7 @@ async def test_a_retry_finishes_what_any_cancellation_left(scene, address, wire,
     async with open_journal(address) as journal, Stage(wire, **PACED) as stage:
         for number, way in enumerate(WAYS, case * len(WAYS)):
             for turn, step in enumerate(itertools.count(1 + number % STRIDE, STRIDE)):
-                world, run_id = World(stage, journal, LIMITS), f"{way} at step {step}"
+                world, run_id = World(stage, journal), f"{way} at step {step}"
                 runner, live = scene(world), (number + turn) % 4 == 3
 
                 async def work(world=world, runner=runner, run_id=run_id, live=live):
@@ -121,7 +120,7 @@ async def test_cancel_races_the_decisions_from_any_await(scene, journal, monkeyp
     async with Stage("http", **PACED) as stage:
         for first, way in [(1, None), (1 + STRIDE // 2, "Task.cancel")]:
             for step in itertools.count(first, STRIDE):
-                world, run_id, racing = World(stage, journal, LIMITS), f"{way} at step {step}", []
+                world, run_id, racing = World(stage, journal), f"{way} at step {step}", []
                 work = partial(world.drive, scene(world), run_id)
 
                 def race(world=world, run_id=run_id, racing=racing):

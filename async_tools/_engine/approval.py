@@ -1,0 +1,232 @@
+"""Decide whether a call may run. Anything but a clear yes is a no.
+
+`authorize` is the application's rule, and any tool can have one. Approval is a person's yes to one
+write with the arguments that they were shown. It comes from the `approve` callback, or else through
+the journal: the request is stored, the run pauses, and a `resume` brings the verdict.
+
+`Approvals.clear` is the only place where a write is cleared to run.
+"""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from uuid import uuid4
+
+import anyio
+import anyio.lowlevel
+
+from .._observe.callbacks import call_back
+from .._tools.tool import Check
+from .._types.json import Json, canonical, copied
+from .._types.outcomes import declined, failure, outcome_unknown, with_reason
+from .._types.records import Edit, Pending
+from .call import CallRecord, Edited, Intent, Verdict
+from .check import check_edit
+from .ledger import Halt
+from .plan import Step
+from .run import Run, call_copy
+
+_CHANGED = "its arguments are no longer the ones that were put up for approval"
+
+
+class Approvals:
+    """Gets the writes of one response approved, and settles those that must not run."""
+
+    def __init__(self, run: Run, records: list[CallRecord]) -> None:
+        self._run = run
+        self._ledger = run.ledger
+        self._writes = [record for record in records if record.is_write]
+        self._is_first_step = True
+        self._previous: dict[CallRecord, CallRecord] = {}
+        """For a write with a key, the one before it that has the same key."""
+        latest: dict[object, CallRecord] = {}
+        for record in self._writes:
+            if record.checked.key in latest:
+                self._previous[record] = latest[record.checked.key]
+            if record.checked.key:
+                latest[record.checked.key] = record
+
+    async def clear(self, step: Step) -> Step:
+        """Returns the writes of this step that may run. Raises `Halt` to wait for decisions."""
+        run, ledger = self._run, self._ledger
+        undecided = await _those_that(run, self._needs_verdict, step)
+        if run.lease and not run.caller.approve:
+            await self._ask_through_journal(undecided + await self._later_writes(step))
+        else:
+            for record in undecided:
+                await self._ask_callback(record)
+        for record in step:
+            if record.verdict is not None and not record.has_yes:
+                ledger.settle(record, declined(record.verdict))
+        cleared = [each for each in step if not each.has_outcome and not self._waits_on(each)]
+        for record in cleared:
+            intent = Intent(record.checked.snapshot or {}, uuid4().hex, record.tool.idempotent)
+            ledger.clear(record, intent)
+        return cleared
+
+    def _waits_on(self, record: CallRecord) -> bool:
+        """A request that `approval` no longer calls for does not hold up a write that pauses."""
+        return record.is_undecided and not record.pauses
+
+    async def _later_writes(self, step: Step) -> list[CallRecord]:
+        """At the first step, ask about all of the response's writes, so as to pause only once."""
+        if not self._is_first_step:
+            return []
+        self._is_first_step = False
+        later = [
+            record
+            for record in self._writes
+            if record.place > step[-1].place and not record.has_output and self._pauses(record)
+        ]
+        # An earlier write can change what `authorize` or `approval` says of a later one, so what
+        # they say now is not final.
+        return await _those_that(self._run, partial(self._needs_verdict, is_final=False), later)
+
+    async def _needs_verdict(self, record: CallRecord, *, is_final: bool = True) -> bool:
+        if record.has_outcome or self._skip(record) or record.phase == "begun":
+            return False
+        approval = record.verdict is None if record.request else record.tool.approval
+        if approval is False or not await authorize(self._run, record, is_final=is_final):
+            return False
+        return (
+            approval is True
+            or await _ask_tool(self._run, record, "approval", approval) is not False
+        )
+
+    def _skip(self, record: CallRecord) -> bool:
+        """Settle a write that must not follow what came before it."""
+        previous, unknown = self._previous.get(record), self._ledger.family.unknown_writes
+        if self._ledger.is_held(record):
+            why = "an earlier write to the same thing is still waiting for approval"
+        elif previous and previous.has_output and previous.call.status != "ok":
+            why = f"an earlier write to the same {record.tool.key} did not succeed"
+        elif unknown and unknown & record.identities():
+            why = "it repeats a write whose outcome is unknown"
+        else:
+            return False
+        self._ledger.settle(record, failure("skipped", f"Not run: {why}."))
+        return True
+
+    def _pauses(self, record: CallRecord) -> bool:
+        """A sub-agent has no result of its own to leave a request in."""
+        return record.tool.pause or self._run.outer is not None
+
+    async def _ask_through_journal(self, records: list[CallRecord]) -> None:
+        for record in records:
+            if record.phase == "checked":
+                self._ledger.ask(record, _request_for(record), pauses=self._pauses(record))
+        if any(record.pauses for record in records):
+            raise Halt("paused")  # The release of the lease stores the requests.
+        if records:
+            await self._run.commit()
+
+    async def _ask_callback(self, record: CallRecord) -> None:
+        run, approve = self._run, self._run.caller.approve
+        if approve is None:
+            message = "Not run: this call needs approval, and there is nobody to ask."
+            self._ledger.settle(record, failure("approval_required", message))
+            return
+
+        def ask() -> object:
+            return approve(run.context(record), call_copy(record.call, record.checked.arguments))
+
+        await run.flush()  # The approver should have seen what came before.
+        with run.clock.stopped():
+            said = await call_back(run.log, "approve", ask)
+        if record.phase == "checked":
+            self._ledger.ask(record, _request_for(record))
+        self._take_verdict(record, said)
+        if run.lease:
+            await run.commit()
+
+    def _take_verdict(self, record: CallRecord, said: object) -> None:
+        ledger = self._ledger
+        if not isinstance(said, Edit):
+            ledger.decide(record, said if isinstance(said, bool | str) else "no decision was given")
+            return
+        fields = dict(said.arguments)
+        edited = check_edit(record.call, record.checked, fields, self._run.limits)
+        if edited.refusal:
+            ledger.decide(record, "the approver's edit was not valid")
+            ledger.settle(record, edited.refusal)
+            return
+        ledger.decide(record, Edited(fields, edited.snapshot or {}))
+        ledger.edit(record, fields, edited)
+        self._skip(record)  # It may now repeat another write.
+
+
+def _request_for(record: CallRecord) -> Pending:
+    return Pending(uuid4().hex, record.call.name, record.checked.snapshot or {})
+
+
+def take_over(run: Run, record: CallRecord) -> None:
+    """Hold a stored write to what an earlier attempt asked about it, or began."""
+    ledger, verdict = run.ledger, record.verdict
+    if record.request and not record.checked.refusal:
+        shown = record.request.arguments
+        if isinstance(verdict, Edited):
+            shown = verdict.arguments
+            edited = check_edit(record.call, record.checked, verdict.fields, run.limits)
+            if not edited.refusal:
+                ledger.edit(record, verdict.fields, edited)
+        if record.phase == "waiting" and not _has_arguments(record, shown):
+            changed: Verdict = _CHANGED
+            record.verdict = changed
+    if record.phase == "begun" and record.intent and record.place not in ledger.inner:
+        tool, intent = record.checked.tool, record.intent
+        may_repeat = intent.idempotent and tool is not None and tool.idempotent
+        if not (may_repeat and _has_arguments(record, intent.arguments)):
+            ledger.settle(record, outcome_unknown("Its process stopped midway."))
+
+
+def _has_arguments(record: CallRecord, arguments: Json) -> bool:
+    """New code, or a default that is not constant, can validate the same text differently."""
+    return canonical(record.checked.snapshot) == canonical(arguments)
+
+
+async def authorized(run: Run, records: list[CallRecord]) -> list[CallRecord]:
+    """Those that `authorize` permits. The others are settled."""
+    return await _those_that(run, partial(authorize, run), records)
+
+
+async def authorize(run: Run, record: CallRecord, *, is_final: bool = True) -> bool:
+    why = await objection(run, record)
+    if why and is_final:
+        run.ledger.settle(record, failure("forbidden", why))
+    return why is None
+
+
+async def objection(run: Run, record: CallRecord) -> str | None:
+    """What to tell the model if `authorize` does not permit the call."""
+    if record.tool.authorize is None:
+        return None
+    said = await _ask_tool(run, record, "authorize", record.tool.authorize)
+    return None if said is True else with_reason("This call is not permitted", said)
+
+
+async def _ask_tool(run: Run, record: CallRecord, role: str, rule: Check) -> object:
+    def ask() -> object:
+        return rule(run.context(record), copied(record.checked.arguments))
+
+    with anyio.move_on_after(record.tool.timeout or run.limits.timeout):
+        return await call_back(run.log, role, ask)
+    return "the check took too long"
+
+
+async def _those_that(
+    run: Run, test: Callable[[CallRecord], Awaitable[bool]], records: list[CallRecord]
+) -> list[CallRecord]:
+    """The calls that pass. They are tested together if several have a rule to wait for."""
+    if sum(bool(each.tool.authorize) or callable(each.tool.approval) for each in records) < 2:
+        return [record for record in records if await test(record)]
+    untested, passed = iter(records), set()
+
+    async def work() -> None:
+        for record in untested:
+            if await test(record):
+                passed.add(record)
+
+    async with anyio.create_task_group() as group:
+        for _ in records[: run.limits.max_concurrency]:
+            group.start_soon(work)
+    await anyio.lowlevel.checkpoint_if_cancelled()  # A test that was cancelled has no answer.
+    return [record for record in records if record in passed]

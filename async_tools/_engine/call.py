@@ -1,0 +1,146 @@
+"""One record for each call, the phases that it goes through, and the moves between them.
+
+All that is known of a call is in its `CallRecord`: its verdict, its edit, its intent and its
+outcome. A journal stores records and loads them again, so a resumed call is an ordinary call that
+happens to start in a later phase. Only the ledger changes a record, and only as `MOVES` allows.
+
+A read goes `checked → cleared → begun → settled`. A write that needs approval goes through
+`waiting` before it is cleared. Nothing here does I/O.
+"""
+
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any, Literal, NamedTuple
+
+from .._tools.tool import Tool
+from .._types.calls import Place
+from .._types.json import Json, canonical
+from .._types.outcomes import Outcome
+from .._types.records import Call, Pending
+
+Phase = Literal["checked", "waiting", "cleared", "begun", "unknown", "settled"]
+Move = Literal["wait", "clear", "begin", "repeat", "settle", "doubt"]
+
+MOVES: dict[Phase, dict[Move, Phase]] = {
+    # The model has made the call, and nothing has been decided about it.
+    "checked": {"wait": "waiting", "clear": "cleared", "settle": "settled"},
+    # It has been put up for approval. A verdict is recorded first, and acted on in its turn.
+    "waiting": {"clear": "cleared", "settle": "settled"},
+    # It may run. It still has to get a slot and pass `authorize` and the hooks.
+    "cleared": {"begin": "begun", "settle": "settled", "doubt": "unknown"},
+    # Its tool has started. If that was in an earlier attempt, a sub-agent or an idempotent write
+    # is repeated, and any other write is in doubt.
+    "begun": {"repeat": "cleared", "settle": "settled", "doubt": "unknown"},
+    # The write may or may not have taken effect, and that is its output.
+    "unknown": {},
+    # It has its output.
+    "settled": {},
+}
+
+
+class Checked(NamedTuple):
+    """What this process's tools make of a call's arguments. A journal never stores it."""
+
+    tool: Tool | None = None
+    arguments: Json = {}  # noqa: RUF012 (it is never changed)
+    """Validated, as the tool takes them."""
+    refusal: Outcome | None = None
+    """Why the call cannot run, if it cannot."""
+    snapshot: Json | None = None
+    """A write's validated arguments as JSON. This is what an approver is shown."""
+    key: tuple[str, str] | None = None
+    """The name and the value of a write's `key` argument."""
+
+
+class Edited(NamedTuple):
+    """A yes with changes, once they have been validated."""
+
+    fields: Json
+    """What the approver replaced."""
+    arguments: Json
+    """All the validated arguments, after that."""
+
+
+Verdict = bool | str | Edited
+"""A decision on a request for approval. A string is a no, with its reason."""
+
+
+class Intent(NamedTuple):
+    """What is on disk before a write begins."""
+
+    arguments: Json
+    idempotency_key: str
+    idempotent: bool
+
+
+@dataclass(eq=False, slots=True)
+class CallRecord:
+    call: Call
+    """What the application is shown. Its `status` is what the model is told."""
+    checked: Checked = Checked()  # noqa: RUF009 (it cannot be changed)
+    phase: Phase = "checked"
+    request: Pending | None = None
+    """What was put up for approval."""
+    pauses: bool = True
+    """False if the run goes on while the call waits, which makes it a late call."""
+    marks: tuple[str, ...] = ()
+    """While a late write waits, a later write that has one of these marks is skipped."""
+    verdict: Verdict | None = None
+    has_lapsed: bool = False
+    """Nobody decided in time, so the verdict is the journal's no."""
+    edit: Json | None = None
+    """The approver's changes, once they are in force."""
+    intent: Intent | None = None
+    in_doubt: bool = False
+    """It may have taken effect already: in an earlier attempt, or through a sub-agent's writes."""
+    has_delegated: bool = False
+    """Its sub-agent has been entered since it was cleared."""
+    value: Any = None
+    """What a final tool returned."""
+
+    def move(self, move: Move) -> None:
+        if move not in MOVES[self.phase]:
+            raise RuntimeError(f"a call that is {self.phase} cannot {move}")
+        self.phase = MOVES[self.phase][move]
+
+    @property
+    def place(self) -> Place:
+        return self.call.round, self.call.index
+
+    @property
+    def tool(self) -> Tool:
+        """Only a refused call has none."""
+        assert self.checked.tool is not None
+        return self.checked.tool
+
+    @property
+    def is_write(self) -> bool:
+        return self.call.kind == "write"
+
+    @property
+    def has_outcome(self) -> bool:
+        return self.phase in ("settled", "unknown")
+
+    @property
+    def has_output(self) -> bool:
+        """A late call has an output before it has an outcome: the model is told that it waits."""
+        return self.call.status != "pending"
+
+    @property
+    def is_undecided(self) -> bool:
+        return self.phase == "waiting" and self.verdict is None
+
+    @property
+    def has_yes(self) -> bool:
+        return self.verdict is True or isinstance(self.verdict, Edited)
+
+    def identities(self) -> set[str]:
+        """A repeat of this write shares one of these: it is sent the same, or validates alike."""
+        forms = (self.call.arguments, self.checked.snapshot)
+        texts = (canonical([self.call.name, form]) for form in forms if form is not None)
+        return {sha256(text.encode()).hexdigest() for text in texts}
+
+    def current_marks(self) -> tuple[str, ...]:
+        """A write to the same thing shares one of these: it is a repeat, or has the same key."""
+        key = self.checked.key
+        return (*sorted(self.identities()), *([canonical(key)] if key else []))

@@ -1,0 +1,456 @@
+"""A run's progress, and the only code that changes it.
+
+The ledger holds all that another process would need to carry a run on: the history, a record for
+each call, the response being answered, and how the run ended. None of its methods waits, so between
+any two awaits it is in a state that a run can go on from. That is what makes it safe to cancel a
+run anywhere, and to store it at any moment.
+
+It needs no tools and no model. So a journal can load a ledger, have it cancel the run or build its
+`Result`, and store the changes, with the same code that a live run uses.
+
+A round is *open* from its first call until every call has an output. Then it is *closed*: its items
+join the history, which only grows. A *late* call is one that still waits after its round closed.
+"""
+
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from .._observe.observer import Observer
+from .._types.calls import Place, portable
+from .._types.errors import RunError
+from .._types.events import ResponseEnded
+from .._types.json import Json, copied
+from .._types.limits import Limits
+from .._types.outcomes import Outcome, declined, failure, outcome_unknown, telling_of_edit
+from .._types.records import Call, Pending, Result
+from .._types.reply import Reply
+from .call import CallRecord, Checked, Intent, Verdict
+from .state import State
+
+_AWAITING = failure(
+    "awaiting_approval",
+    "Not run yet: it waits for approval, and will run if that is given. Do not ask again.",
+)
+_INTERRUPTED = failure("cancelled", "The run was interrupted before this call finished.")
+_CANCELLED = failure("cancelled", "Not run: the run was cancelled.")
+
+
+class Ending(NamedTuple):
+    """How a run ended for good."""
+
+    status: str
+    reason: str | None = None
+    text: str = ""
+    output: Any = None
+
+
+class Halt(Exception):
+    """Why a run goes no further for now. Raised, it unwinds the run through tools and hooks."""
+
+    def __init__(self, status: str, reason: str | None = None, error: RunError | None = None):
+        self.status = status
+        self.reason = reason
+        self.error = error
+
+
+@dataclass(slots=True)
+class Family:
+    """What the ledgers of a run and of its sub-agents share."""
+
+    ledgers: list["Ledger"] = field(default_factory=list)
+    """Those that a journal stores, the run's own first. It is empty if there is no journal."""
+    unknown_writes: set[str] = field(default_factory=set)
+    """The identities of the writes whose outcome is unknown."""
+    held: dict[str, tuple[Place, ...]] = field(default_factory=dict)
+    """For each mark of a late write that waits, the path to that write."""
+
+
+@dataclass(eq=False, slots=True)
+class Ledger:
+    run_id: str
+    request: Json
+    """The run's body fields, with secrets hidden. Its `tools` are the hosted ones alone."""
+    tools: dict[str, Json]
+    """The schema of each of the run's own tools."""
+    items: list[Json] = field(default_factory=list)
+    state: State = field(default_factory=State)
+    limits: Limits | None = None
+    """The run's own, in place of the executor's."""
+    usage: Json = field(default_factory=dict)
+    responses: list[ResponseEnded] = field(default_factory=list)
+    response_id: str | None = None
+    sent: int = 0
+    """How many of the items a server that keeps the conversation has seen."""
+    ending: Ending | None = None
+    halt: Halt | None = None
+
+    # The closed rounds.
+    rounds: int = 0
+    records: list[CallRecord] = field(default_factory=list)
+    late: list[CallRecord] = field(default_factory=list)
+    """The calls that the run has gone on without, and that have no outcome yet."""
+    last_text: str = ""
+
+    # The open round. Reads that start early are in `open` before there is a `reply`.
+    offered: list[str] | None = None
+    """The tools that its request named, if a hook chose them."""
+    reply: Reply | None = None
+    open: list[CallRecord] = field(default_factory=list)
+
+    # Sub-agents.
+    family: Family = field(default_factory=Family)
+    caller: "tuple[Ledger, CallRecord] | None" = None
+    """For a sub-agent: the call that it answers."""
+    path: tuple[Place, ...] = ()
+    """The places of the calls that lead from the outermost run to this one."""
+    inner: dict[Place, "Ledger"] = field(default_factory=dict)
+    """The sub-agents that can write, by the call that each answers."""
+
+    # Who is told of each change.
+    observer: Observer = field(default_factory=Observer)
+    changes: list[CallRecord] | None = None
+    """Copies of the records that have changed, until a journal has stored them."""
+
+    # ---- The run
+
+    def keep_changes(self) -> None:
+        """From now on a journal stores this ledger."""
+        self.changes = []
+        self.family.ledgers.append(self)
+
+    def revise(self, request: Json, tools: list[str] | None, limits: Limits | None) -> None:
+        """What the application says now wins over what was stored, but it can add no tool."""
+        if request:
+            merged = self.request | request
+            self.request = {name: value for name, value in merged.items() if value is not None}
+        if tools is not None:
+            self.tools = {name: self.tools[name] for name in tools if name in self.tools}
+            if self.offered is not None:
+                self.offered = [name for name in self.offered if name in self.tools]
+        self.limits = limits or self.limits
+
+    def delegate(self, record: CallRecord, inner: "Ledger", *, can_write: bool) -> None:
+        """Make `inner` the ledger of the sub-agent that answers this call."""
+        inner.family, inner.caller = self.family, (self, record)
+        inner.path = (*self.path, record.place)
+        inner.run_id = f"{self.run_id}/{record.call.round}.{record.call.index}"
+        if can_write:  # One that only reads is simply run again after a crash.
+            self.inner[record.place] = inner
+            if self.changes is not None:
+                inner.keep_changes()
+
+    def spend(self, usage: Json) -> None:
+        _add(self.usage, usage)
+        if self.caller:
+            self.caller[0].spend(usage)
+
+    @property
+    def has_server_state(self) -> bool:
+        """An unstored response cannot be chained to, so the run's own items are sent again."""
+        chains = "previous_response_id" in self.request and self.request.get("store") is not False
+        return chains or "conversation" in self.request
+
+    def custom_tools(self) -> list[str]:
+        """Also those that a hook has hidden, so that a call to one gets its `unknown_tool`."""
+        return [name for name, schema in self.tools.items() if schema["type"] == "custom"]
+
+    # ---- A round
+
+    @property
+    def round(self) -> int:
+        """The number of the open round."""
+        return self.rounds + 1
+
+    def offer(self, names: list[str] | None) -> None:
+        self.offered = names
+
+    def start_early(self, record: CallRecord) -> None:
+        self.open.append(record)
+
+    def note_response(self, response: ResponseEnded) -> None:
+        self.spend(response.usage)
+        self.responses.append(response)
+        self.observer.response_ended(response)
+
+    def receive(self, reply: Reply, records: list[CallRecord]) -> None:
+        """The response is whole, and these are its calls. Some may have ended already."""
+        self.reply, self.response_id, self.open = reply, reply.id, records
+        for record in records:
+            if record.has_outcome:
+                self._changed(record)
+
+    def discard_response(self) -> None:
+        """The response broke, and what its early reads did goes with it."""
+        self._interrupt_open_calls()
+        self.drop_early_state()
+        self.open = []
+
+    def drop_early_state(self) -> None:
+        """Undo what reads did to `ctx.state`, if their response never came whole."""
+        if self.reply is None and self.open:
+            self.state.roll_back()
+
+    def answered(self) -> tuple[list[Json], list[Json]]:
+        """The open round's items, as they are to be replayed, and its outputs."""
+        if self.reply is None:
+            return [], []
+        return self.reply.answered([record.call for record in self.open])
+
+    def close_round(self, ending: Ending | None) -> None:
+        items, outputs = self.answered()
+        self.items += self._to_keep(items + outputs)
+        self.records += self.open
+        self.sent = len(self.items) - len(outputs)
+        self.last_text = self.reply.text() if self.reply else self.last_text
+        self.rounds += 1
+        self.reply, self.offered, self.open, self.ending = None, None, [], ending
+
+    def _to_keep(self, items: list[Json]) -> list[Json]:
+        """A fallback server's reasoning and ids would make the run's own server refuse them all."""
+        return portable(items) if self.reply and self.reply.foreign else items
+
+    # ---- A call
+
+    def recheck(self, record: CallRecord, call: Call, checked: Checked) -> None:
+        """Give a stored call what this process's tools make of it."""
+        record.checked, record.call.kind = checked, call.kind or record.call.kind
+        record.call.arguments = call.arguments
+
+    def rename(self, record: CallRecord, call_id: str) -> None:
+        """Some servers change a call's id between its first event and its last."""
+        record.call.call_id = call_id
+
+    def ask(self, record: CallRecord, request: Pending, *, pauses: bool = True) -> None:
+        """Put a write up for approval. If it does not pause the run, the model is told so now."""
+        record.move("wait")
+        record.request, record.pauses = request, pauses
+        if not pauses:
+            self.hold(record, record.current_marks())
+            record.call.status, record.call.output = _AWAITING.status, _AWAITING.output
+            self.observer.call_ended(record.call, None)
+        self._changed(record)
+
+    def hold(self, record: CallRecord, marks: tuple[str, ...]) -> None:
+        """The run goes on without this call, and skips any write to the same thing."""
+        record.marks = marks
+        self.late.append(record)
+        for mark in marks:
+            self.family.held.setdefault(mark, (*self.path, record.place))
+
+    def is_held(self, record: CallRecord) -> bool:
+        """Whether an earlier write to the same thing still waits."""
+        held, own = self.family.held, (*self.path, record.place)
+        return bool(held) and any(held.get(mark, own) < own for mark in record.current_marks())
+
+    def decide(self, record: CallRecord, verdict: Verdict) -> None:
+        record.verdict = verdict
+        self._changed(record)
+
+    def edit(self, record: CallRecord, fields: Json, checked: Checked) -> None:
+        record.edit, record.checked = fields, checked
+        record.call.arguments = record.call.arguments | fields
+
+    def clear(self, record: CallRecord, intent: Intent | None = None) -> None:
+        """Let a call run. A write that is repeated keeps its intent, and so its key."""
+        record.move("repeat" if record.phase == "begun" else "clear")
+        record.intent, record.has_delegated = record.intent or intent, False
+        if record.has_output:  # It is late, and the history keeps what the model was told.
+            record.call = replace(record.call, status="pending", output="")
+
+    def begin(self, record: CallRecord, now: float) -> None:
+        """Its tool starts. A write's intent is on disk by now."""
+        if record.phase != "cleared":
+            return  # A hook is repeating it, or it was dropped while it waited for a thread.
+        record.move("begin")
+        record.call.started_at = now
+        if record.tool.changes_things:
+            self.note_write()
+
+    def enter(self, record: CallRecord) -> bool:
+        """Whether a call's sub-agent may start. That is true once, and only of a cleared call."""
+        may_start = record.phase in ("cleared", "begun") and not record.has_delegated
+        record.has_delegated = True
+        return may_start
+
+    def note_duration(self, records: list[CallRecord], duration_ms: float) -> None:
+        for record in records:
+            record.call.duration_ms = duration_ms
+
+    def note_write(self) -> None:
+        """From now on, a sub-agent that ends unfinished has done a part of its task."""
+        if self.caller:
+            outer, record = self.caller
+            record.in_doubt = True
+            outer.note_write()
+
+    def settle(self, record: CallRecord, outcome: Outcome) -> None:
+        """Give a call its outcome. The first one stands."""
+        if record.has_outcome:
+            return
+        outcome = _as_told(record, outcome)
+        record.move("doubt" if outcome.status == "outcome_unknown" else "settle")
+        if record.phase == "unknown":
+            self.family.unknown_writes |= record.identities()
+        if outcome.status == "ok" and record.checked.tool and record.checked.tool.final:
+            record.value = outcome.value
+        if not record.pauses:
+            self._release(record)
+        if record.place in self.inner and not self.inner[record.place].ending:
+            self.inner[record.place].cancel("its caller went on without it")
+        record.call.status, record.call.output = outcome.status, outcome.output
+        self._changed(record)
+        self.observer.call_ended(record.call, outcome.error)
+
+    def refuse_excess(self, records: list[CallRecord], refusal: Outcome) -> None:
+        """Settle the calls past `max_calls`. They can be very many, so observers are told once."""
+        for record in records:
+            record.move("settle")
+            record.call.status, record.call.output = refusal.status, refusal.output
+        self.observer.excess_refused([record.call for record in records])
+
+    def settle_lapsed(self) -> None:
+        """Settle the late calls that nobody decided in time. That takes no tools."""
+        for record in [each for each in self.late if each.has_lapsed]:
+            self.settle(record, declined(record.verdict))
+
+    def _release(self, record: CallRecord) -> None:
+        self.late.remove(record)
+        for mark in record.marks:
+            if self.family.held.get(mark) == (*self.path, record.place):
+                del self.family.held[mark]
+
+    def _changed(self, record: CallRecord) -> None:
+        # An early read is not stored before its response is, since it may yet be dropped.
+        if self.changes is not None and (self.reply or record.call.round <= self.rounds):
+            snapshot = copy(record)
+            snapshot.call = copy(record.call)
+            self.changes.append(snapshot)
+
+    # ---- Stopping
+
+    def go_on(self) -> None:
+        """A new attempt begins."""
+        self.halt = None
+
+    def pause(self) -> None:
+        self.halt = Halt("paused")
+        for record in self.open:  # so that a stored result shows the calls still to come
+            self._changed(record)
+
+    def interrupt(self, halt: Halt) -> None:
+        """Stop for now. Calls without an outcome get an output for this attempt's result alone.
+
+        Their phases do not change and nothing is stored, so a resume takes them up again.
+        """
+        self.halt = halt
+        self._interrupt_open_calls()
+        for record in self.late:
+            if not record.has_output:
+                self._show_interrupted(record)
+                if record.phase == "cleared" and not record.in_doubt:
+                    record.call = replace(
+                        record.call, status=_AWAITING.status, output=_AWAITING.output
+                    )
+
+    def end(self, ending: Ending) -> None:
+        """End the run for good. Late calls go on waiting."""
+        for record in self.open:
+            if record.pauses:
+                self.settle(record, _INTERRUPTED)
+        if self.reply or self.open:
+            self.close_round(ending)
+        self.ending = ending
+
+    def withdraw(self, outcome: Outcome) -> None:
+        """Settle every late call, at any depth."""
+        for inner in self.inner.values():
+            inner.withdraw(outcome)
+        for record in list(self.late):
+            self.settle(record, outcome)
+
+    def cancel(self, reason: str) -> None:
+        """End a run that nobody is running, unless it has ended, and withdraw all that waits."""
+        self.halt = None
+        self.settle_lapsed()
+        for record in self.open:
+            self.settle(record, _CANCELLED)
+        self.withdraw(_CANCELLED)
+        text = self.reply.text() if self.reply else ""
+        self.end(self.ending or Ending("cancelled", reason, text))
+
+    def _interrupt_open_calls(self) -> None:
+        for record in self.open:
+            if not record.has_output:
+                self._show_interrupted(record)
+
+    def _show_interrupted(self, record: CallRecord) -> None:
+        outcome = _as_told(record, _INTERRUPTED)
+        record.call.status, record.call.output = outcome.status, outcome.output
+        self.observer.call_ended(record.call, None)
+
+    # ---- The result
+
+    def waiting(self) -> Iterator[CallRecord]:
+        """The calls that wait, at any depth, in the order in which the model made them."""
+        records = {record.place: record for record in (*self.late, *self.open)}
+        for place in sorted(records.keys() | self.inner.keys()):
+            if place in self.inner:
+                yield from self.inner[place].waiting()
+            elif records[place].phase == "waiting":
+                yield records[place]
+
+    def result(self) -> Result[Any]:
+        """The run as it stands."""
+        result: Result[Any] = Result(
+            status="running",
+            run_id=self.run_id,
+            items=list(self.items),
+            calls=[record.call for record in self.records],
+            usage=self.usage,
+            response_id=self.response_id,
+            responses=list(self.responses),
+            state=copied(self.state.kept),
+        )
+        if self.halt:
+            result.status, result.reason = self.halt.status, self.halt.reason
+            result.text = self.reply.text() if self.reply and result.status == "paused" else ""
+        elif self.ending:
+            result.status, result.reason, result.text, result.output = self.ending
+        if result.status in ("running", "interrupted"):  # These are read from a journal.
+            result.calls += [each.call for each in self.open if each.has_output or each.intent]
+        else:
+            items, outputs = self.answered()
+            result.items += self._to_keep(items + outputs)
+            result.calls += [record.call for record in self.open]
+            if self.halt and result.status != "paused":
+                result.text = self.last_text
+        if result.status != "failed":
+            result.pending = self._pending(is_paused=result.status == "paused")
+        return result
+
+    def _pending(self, *, is_paused: bool) -> list[Pending]:
+        """The requests that hold the run up, and then those of its late calls."""
+        if not (is_paused or self.late or self.inner):
+            return []
+        undecided = [record for record in self.waiting() if record.is_undecided]
+        pausing = [record for record in undecided if record.pauses and is_paused]
+        late = [record for record in undecided if not record.pauses]
+        requests = (record.request for record in pausing + late)
+        return [replace(each, arguments=copied(each.arguments)) for each in requests if each]
+
+
+def _as_told(record: CallRecord, outcome: Outcome) -> Outcome:
+    """A failure must not hide that the call may have taken effect, nor that it was edited."""
+    if record.in_doubt and outcome.status not in ("ok", "outcome_unknown"):
+        outcome = outcome_unknown("It was interrupted after it had begun.", outcome.error)
+    return outcome if record.edit is None else telling_of_edit(outcome, record.edit)
+
+
+def _add(total: Json, usage: Json) -> None:
+    for name, count in usage.items():
+        if isinstance(count, dict):
+            _add(total.setdefault(name, {}), count)
+        elif isinstance(count, int | float):
+            total[name] = total.get(name, 0) + count

@@ -1,0 +1,204 @@
+"""Start each call when its turn comes. This module owns the task groups that calls run in.
+
+Reads start while the model is still writing, as soon as their arguments are whole. When the
+response has ended, each of them is compared with its final form, and dropped if it has changed.
+Writes wait for the whole response and keep the model's order, step by step as `plan` says.
+
+Every read, batch and write has a task of its own, so no call sees another's context variables or
+timeouts. A call that was stored, or that the run went on without, takes the same steps as a new
+one: its record says how far it has come.
+"""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import NamedTuple
+
+import anyio
+import anyio.abc
+import anyio.lowlevel
+
+from .._tools.kinds import is_addressed, may_call
+from .._tools.tool import Tool
+from .._types.calls import read_call
+from .._types.json import Json
+from .._types.outcomes import failure
+from .._types.reply import Reply
+from .approval import Approvals, take_over
+from .batcher import Batcher
+from .call import CallRecord
+from .check import check, check_again
+from .perform import perform
+from .plan import Step, plan
+from .run import Run
+
+Fetch = Callable[[Callable[[int, Json], None]], Awaitable[Reply]]
+"""Gets a response. Before it has ended, it may report a call's draft and its position."""
+
+
+class _EarlyRead(NamedTuple):
+    record: CallRecord
+    draft: Json
+    cancel: Callable[[], None] | None
+    """None for a call in a batch, which goes on for the sake of the others."""
+
+    def is_still(self, item: Json) -> bool:
+        """Whether the finished response has the very call that was started."""
+        schema, parts = self.record.tool.schema, ("name", "arguments", "input")
+        is_same = all(item.get(part) == self.draft.get(part) for part in parts)
+        is_ours = is_addressed(schema, item) and may_call(schema, item)
+        return is_same and is_ours and item.get("status") != "incomplete"
+
+
+class Schedule:
+    """Answers the calls of one response, or the late calls that have been decided."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._ledger = run.ledger
+        self._tools = run.offered_tools()
+        self._early: dict[int, _EarlyRead] = {}
+        self._batchers: dict[Tool, Batcher[CallRecord]] = {}
+        self._group: anyio.abc.TaskGroup
+
+    async def answer_response(self, fetch: Fetch) -> None:
+        """Returns only when every call has its output. A stored response is not fetched again."""
+        run, ledger = self._run, self._ledger
+        async with anyio.create_task_group() as self._group:
+            if ledger.reply:
+                self._recheck(ledger.reply)
+            else:
+                self._receive(await fetch(self._start_early))
+            reads, *later_steps = plan(self._refuse(ledger.open))
+            self._start_reads(reads)
+            # After a crash, a response of reads is simply asked for again. That saves a commit.
+            if run.lease and (later_steps or ledger.has_server_state):
+                await run.commit()
+            await run.flush()
+        await self._take_steps(later_steps, ledger.open)
+
+    async def answer_late_calls(self) -> None:
+        """One at a time, in the model's order. Those of the open round come after it."""
+        run, ledger = self._run, self._ledger
+        for record in list(ledger.late):
+            if record.call.round < ledger.round and is_due(run, record):
+                call = record.call
+                ledger.recheck(
+                    record, call, check_again(call, call.arguments, run.tools, run.limits)
+                )
+                take_over(run, record)
+                if record.checked.refusal:
+                    ledger.settle(record, record.checked.refusal)
+                await self._take_steps([[record]], [record])
+
+    async def _take_steps(self, steps: list[Step], records: list[CallRecord]) -> None:
+        approvals = Approvals(self._run, records) if steps else None
+        for step in steps:
+            # A task group whose tasks were all cancelled ends as if they had finished.
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            step = [record for record in step if not record.has_outcome]
+            writes = await approvals.clear(step) if approvals and step and step[0].is_write else []
+            async with anyio.create_task_group() as self._group:
+                self._batchers.clear()
+                self._start_reads([record for record in step if not record.is_write])
+                for record in writes:
+                    self._group.start_soon(perform, self._run, [record])
+        if not all(record.has_output for record in records):
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            raise RuntimeError("a call's task was cancelled from outside the run")
+
+    # ---- Starting reads
+
+    def _start_early(self, index: int, draft: Json) -> None:
+        record = self._new_record(draft, index)
+        if not (self._run.must_answer or record.checked.refusal or record.is_write):
+            self._ledger.start_early(record)
+            self._early[index] = _EarlyRead(record, draft, self._start_read(record))
+
+    def _start_reads(self, records: list[CallRecord]) -> None:
+        for record in records:
+            self._start_read(record)
+        for batcher in self._batchers.values():  # No more calls are coming to fill a batch.
+            batcher.flush()
+
+    def _start_read(self, record: CallRecord) -> Callable[[], None] | None:
+        """Returns the function that cancels it, if it has a task to itself."""
+        self._ledger.clear(record)
+        tool = record.tool
+        if tool.kind != "batch":
+            return self._group.start_soon(perform, self._run, [record]).cancel
+        if tool not in self._batchers:
+            self._batchers[tool] = Batcher(self._group, partial(perform, self._run), tool.max_batch)
+        self._batchers[tool].add(record)
+        return None
+
+    # ---- Checking a whole response
+
+    def _new_record(self, item: Json, index: int) -> CallRecord:
+        return CallRecord(*check(item, (self._ledger.round, index), self._tools, self._run.limits))
+
+    def _receive(self, reply: Reply) -> None:
+        """Make a record for each call. An early read keeps its own, if it was right."""
+        ledger, limits, items = self._ledger, self._run.limits, reply.calls()
+        records: list[CallRecord] = []
+        is_past_a_write = False
+        for index, item in enumerate(items[: limits.max_calls]):
+            if not is_past_a_write and index in self._early and self._early[index].is_still(item):
+                record = self._early.pop(index).record
+                ledger.rename(record, item.get("call_id") or "")
+            else:
+                record = self._new_record(item, index)
+                is_past_a_write = is_past_a_write or record.is_write
+            records.append(record)
+        for dropped in self._early.values():
+            if dropped.cancel:
+                dropped.cancel()
+            why = "The call changed after it had started."
+            ledger.settle(dropped.record, failure("cancelled", why))
+        for index in range(len(records), len(items)):  # These are refused, so not validated.
+            call, _ = read_call(items[index], ledger.round, index, limits.max_argument_bytes)
+            records.append(CallRecord(call))
+        ledger.receive(reply, records)
+        self._refuse_excess(records[limits.max_calls :])
+
+    def _recheck(self, reply: Reply) -> None:
+        """Check the calls of a stored response against this process's tools."""
+        run, ledger = self._run, self._ledger
+        # A resume may bring a lower limit, which cannot undo what was done under the old one.
+        reached = max((r.call.index + 1 for r in ledger.open if r.phase != "checked"), default=0)
+        most = max(run.limits.max_calls, reached)
+        for record, item in zip(ledger.open[:most], reply.calls(), strict=False):
+            call, checked = check(item, record.place, self._tools, run.limits)
+            ledger.recheck(record, record.call if record.has_output else call, checked)
+            if not record.has_output:
+                take_over(run, record)
+        self._refuse_excess(ledger.open[most:])
+
+    def _refuse_excess(self, records: list[CallRecord]) -> None:
+        if records:
+            why = f"a response may make at most {self._run.limits.max_calls} calls"
+            self._ledger.refuse_excess(records, failure("too_many_calls", f"Not run: {why}."))
+
+    def _refuse(self, records: list[CallRecord]) -> list[CallRecord]:
+        """Settle the calls that cannot run. Returns those that are still to be started."""
+        ledger = self._ledger
+        unstarted = [
+            record
+            for record in records
+            if not record.has_output and (record.phase == "checked" or record.is_write)
+        ]
+        for record in unstarted:
+            if record.checked.refusal:
+                ledger.settle(record, record.checked.refusal)
+            elif self._run.must_answer:
+                why = "the run has used all its rounds"
+                ledger.settle(record, failure("cancelled", f"Not run: {why}."))
+            elif record.is_write and ledger.reply and ledger.reply.cut_short:
+                why = "the response was not complete"
+                ledger.settle(record, failure("cancelled", f"Not run: {why}."))
+        return [record for record in unstarted if not record.has_outcome]
+
+
+def is_due(run: Run, record: CallRecord) -> bool:
+    """Whether to take up a late call: it is decided, can be asked now, or has lost its tool."""
+    can_wait = record.call.name in run.ledger.tools and not run.caller.approve
+    return not (record.is_undecided and can_wait)
