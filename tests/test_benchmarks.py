@@ -42,12 +42,14 @@ async def run_once(model, workload):
     return list(runs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workload", WORKLOADS.values(), ids=WORKLOADS)
 async def test_ours_the_sdk_runner_and_the_baselines_answer(model, workload):
     names = tuple(name for name in workload.contenders if name not in OPTIONAL_PEERS)
     assert "ours" in await run_once(model, replace(workload, contenders=names))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("peer", OPTIONAL_PEERS)
 async def test_a_peer_answers_every_workload(model, peer):
     if missing := CONTENDERS[peer].missing_modules:
@@ -137,6 +139,7 @@ async def test_a_contender_on_the_wrong_wire_fails_the_run(model, name):
             await (await client.responses.create(input="", tools=tools, stream=True)).close()
 
 
+@pytest.mark.slow
 def test_this_tree_can_be_raced_against_a_revision(capsys):
     if not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")
@@ -169,6 +172,7 @@ def test_a_table_scan_counts_as_unindexed():
     assert not reads_everything("SEARCH orders USING INDEX orders_by_status (customer_id=?)")
 
 
+@pytest.mark.slow
 async def test_every_growth_measure_runs_and_the_page_is_filled(tmp_path):
     names = ["calls-8", "streamed-8", "journal-reads", "journal-writes-1", "journal-writes-8"]
     ours = [name for name in CONTENDERS if name not in OPTIONAL_PEERS]
@@ -190,6 +194,7 @@ async def test_every_growth_measure_runs_and_the_page_is_filled(tmp_path):
     assert shown and shown <= {path.name for path in tmp_path.iterdir()}
 
 
+@pytest.mark.slow
 def test_the_documented_tools_file_is_measured(tmp_path, capsys):
     tools = tmp_path / "my_tools.py"
     tools.write_text(examples("docs/performance.md")[0], "utf-8")

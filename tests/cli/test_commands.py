@@ -35,6 +35,7 @@ async def run_in_order(commands, run):
     return shown
 
 
+@pytest.mark.slow
 async def test_the_commands_in_the_manual(cli, model, app_files, tmp_path):
     async def here(command):  # it has no terminal anyway
         name, *arguments = shlex.split(command.removesuffix("< /dev/null"))
@@ -100,6 +101,7 @@ async def test_the_version(cli):
     assert (await cli("--version")).stdout == f"{version('async-tools')}\n"
 
 
+@pytest.mark.slow
 async def test_the_demo_asks_on_a_terminal_and_takes_no_for_an_answer(environment):
     async with on_terminal("demo", "approval", "--no-delay") as terminal:
         await terminal.expect("[y/N]")

@@ -33,6 +33,7 @@ CROSS_SITE = [
 ]
 
 
+@pytest.mark.slow
 async def test_the_demo_refuses_other_sites_and_drains_on_ctrl_c(tmp_path):
     command = [COMMAND, "serve", "--demo", "--port", "０", "--host", " LocalHost"]
     async with launched(*command, TMPDIR=str(tmp_path)) as (process, url), client_for(url) as http:
@@ -58,6 +59,7 @@ async def test_the_demo_refuses_other_sites_and_drains_on_ctrl_c(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 async def test_tokens_choose_the_customer_on_an_endpoint(tmp_path):
     tokens = tmp_path / "tokens"
     tokens.write_text(f"# customers\nSample-A = {TOKEN_A}\r\n\nsample-b={TOKEN_B}\n")
@@ -82,6 +84,7 @@ async def test_tokens_choose_the_customer_on_an_endpoint(tmp_path):
     assert (tmp_path / "runs.shop").exists()
 
 
+@pytest.mark.slow
 async def test_a_run_stays_with_its_shop_whichever_command_continues_it(cli, model, tmp_path):
     journal, home, other = (tmp_path / name for name in ("runs.db", "home.db", "other.db"))
     seed(home)
@@ -102,6 +105,7 @@ async def test_a_run_stays_with_its_shop_whichever_command_continues_it(cli, mod
     assert (stock(home, "BOOK-001"), stock(other, "BOOK-001")) == (10, 12)
 
 
+@pytest.mark.slow
 async def test_a_file_of_two_functions_is_served(app_files):
     command = [COMMAND, "serve", "--app", "tools.py", "--demo", "--no-delay", "--port", "0"]
     async with launched(*command, "--wire", "websocket") as (_, url), client_for(url) as http:
@@ -179,6 +183,7 @@ def refusal(monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_a_missing_extra_is_named():
     code = """
 import sys

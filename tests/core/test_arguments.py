@@ -132,6 +132,7 @@ async def test_the_size_limit_counts_bytes():
     assert "50 bytes" in bodies(answered)[0]["error"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stream", [True, False])
 async def test_huge_and_deep_arguments_are_refused_and_the_run_goes_on(stream):
     deep = '{"whole":' + "[" * 100_000 + "]" * 100_000 + "}"
@@ -145,6 +146,7 @@ async def test_huge_and_deep_arguments_are_refused_and_the_run_goes_on(stream):
     assert [item["arguments"] for item in model.requests[1]["input"][1:4]] == ["{}"] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_a_hundred_thousand_calls_are_refused_one_by_one(anyio_backend):
     runner, _ = scripted_runner([typed], [[call("typed")] * 100_000, "done"], stream=False)

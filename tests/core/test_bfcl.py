@@ -41,6 +41,7 @@ def lines(path):
     return [json.loads(line) for line in (SHARED / "bfcl" / path).read_text("utf-8").splitlines()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 @pytest.mark.parametrize("file", ["BFCL_v4_parallel.json", "BFCL_v4_parallel_multiple.json"])
 async def test_every_case(file, anyio_backend):

@@ -30,6 +30,7 @@ def test_the_public_names():
     )
 
 
+@pytest.mark.slow
 def test_importing_loads_nothing_optional():
     code = "import sys; from async_tools import *; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -152,6 +152,7 @@ async def test_without_structlog_the_standard_logger_gets_it(caplog):
     assert "the cause" in caplog.text
 
 
+@pytest.mark.slow
 def test_with_no_logging_set_up_nothing_is_printed():
     code = (
         "import anyio, structlog, async_tools as at; from async_tools.testing import call;"

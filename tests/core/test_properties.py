@@ -110,7 +110,7 @@ async def play(scenario, world, events):
     return items
 
 
-@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+@pytest.mark.parametrize("backend", ["asyncio", pytest.param("trio", marks=pytest.mark.slow)])
 @settings(max_examples=200, derandomize=True, deadline=None, database=None)
 @given(scenarios)
 def test_any_mix(backend, scenario):

@@ -14,6 +14,8 @@ from async_tools.testing import call
 from ..support import data, execute, statuses
 from .workers import TOOLS, store, storing_runner, until
 
+pytestmark = pytest.mark.slow
+
 
 async def kill_one_of_two(fleet, client, queue, calls):
     """Eight calls fill the four slots of each worker. Returns the round and the lost labels."""

@@ -31,6 +31,7 @@ def shop(tmp_path):
     return tmp_path / "shop.db"
 
 
+@pytest.mark.slow
 async def test_the_command_runs_the_shops_tools_until_sigterm(shop, address, client, queue):
     before = stock(shop, "BAG-001")
     flags = "--db", shop, "--temporal", address, "--task-queue", queue
@@ -54,6 +55,7 @@ async def test_the_command_runs_the_shops_tools_until_sigterm(shop, address, cli
     assert process.returncode == 0
 
 
+@pytest.mark.slow
 async def test_the_command_runs_an_apps_tools_with_its_deps(address, client, queue, tmp_path):
     @at.read_tool
     def where(place: str | None = None): ...
@@ -75,6 +77,7 @@ async def test_the_command_runs_an_apps_tools_with_its_deps(address, client, que
     assert (process.returncode, (tmp_path / "closed").exists()) == (0, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "message"),
     [([], "cannot work for Temporal at 127.0.0.1:"), (["--slots", "0"], "at least 1")],
@@ -86,6 +89,7 @@ def test_the_command_names_a_fault_on_one_line(shop, flags, message):
     assert ended.returncode == 1 and message in line
 
 
+@pytest.mark.slow
 def test_the_command_names_an_unknown_namespace(shop, address):
     command = [COMMAND, "worker", "--db", shop, "--temporal", address, "--namespace", "nope"]
     [line] = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
@@ -98,6 +102,7 @@ async def test_the_example_in_the_docs(address, capsys):
     assert json.loads(capsys.readouterr().out)["data"] == "page 1 for ada, on the worker"
 
 
+@pytest.mark.slow
 def test_a_small_pass_of_the_benchmark_gets_right_answers(address):
     command = [sys.executable, "-m", "benchmarks.workers", "--quick", "--temporal", address]
     ended = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)

@@ -80,6 +80,7 @@ async def was_killed(address, *arguments, meanwhile=nothing):
     return code != 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("afterwards", ["resume", "cancel"])
 async def test_no_write_doubles_and_none_runs_once_withdrawn(
     address, journal, tmp_path, afterwards

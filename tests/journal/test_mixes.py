@@ -115,6 +115,7 @@ async def play_with(mix, journal):
     assert result.status == "completed" or (scope.cancel_called and not journal)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("address", ["sqlite", "postgres"], indirect=True)
 @settings(
     max_examples=60,
@@ -130,6 +131,7 @@ def test_any_mix_with_a_journal(address, monkeypatch, mix):
     anyio.run(play, mix, address)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
 @settings(
     max_examples=100,

@@ -130,6 +130,7 @@ async def recover_and_check(address, ledgers):
 HONEST = {("ok", 1), ("outcome_unknown", 0), ("outcome_unknown", 1)}
 
 
+@pytest.mark.slow
 async def test_killed_at_every_step(address, tmp_path):
     ledgers = {}
     for fatal in itertools.count():
@@ -143,6 +144,7 @@ async def test_killed_at_every_step(address, tmp_path):
     assert max(len(ledger.keys("ship")) for ledger in ledgers.values()) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 async def test_killed_at_random_moments(address, tmp_path):
     moments, ledgers = random.Random(4), {}

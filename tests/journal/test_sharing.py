@@ -160,6 +160,7 @@ async def test_a_prune_races_a_run_that_starts_on_the_same_history(address, monk
     assert needed == stored
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("landed", [True, False])
 async def test_after_a_commit_in_doubt_the_next_is_right_either_way(tmp_path, landed):
     async def scenario(journal, fatal):

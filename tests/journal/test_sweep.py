@@ -70,6 +70,7 @@ class Trap:
         return sprang
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(120 if STRIDE > 3 else 0)
 @pytest.mark.parametrize(("address", "wire"), CASES, indirect=["address"])
 @pytest.mark.parametrize("scene", SCENES, ids=lambda scene: scene.__name__)
@@ -111,6 +112,7 @@ async def cancel_when_free(world, run_id):
         await anyio.sleep(0)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(120 if STRIDE > 3 else 0)
 @on_each_database
 @pytest.mark.parametrize("scene", [decisions, agents], ids=lambda scene: scene.__name__)

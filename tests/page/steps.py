@@ -3,7 +3,7 @@
 import pytest
 from playwright.async_api import expect
 
-in_one_browser = pytest.mark.xdist_group("page")
+in_one_browser = [pytest.mark.slow, pytest.mark.xdist_group("page")]
 on_a_phone = pytest.mark.parametrize("screen", ["phone"])
 on_both_screens = pytest.mark.parametrize("screen", ["desktop", "phone"])
 

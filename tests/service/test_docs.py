@@ -29,6 +29,7 @@ def test_the_example_takes_under_15_lines_besides_its_tool():
     assert len([line for line in without_tool.splitlines() if line]) < 15
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("curl"), reason="curl is not on PATH")
 async def test_the_example_authenticates_streams_and_waits_for_approval(tmp_path):
     ask, approve = re.findall(r"```sh\n(curl .*?)```", PAGE, re.DOTALL)
@@ -124,6 +125,7 @@ async def run_in_node(source, url, *actions, meanwhile=None):
     return printed.decode()
 
 
+@pytest.mark.slow
 @needs_clients
 async def test_the_use_chat_client_waits_for_the_manager(shop):
     async def approve():
@@ -141,6 +143,7 @@ async def test_the_use_chat_client_waits_for_the_manager(shop):
     assert not re.search("Approve|Check", screen)
 
 
+@pytest.mark.slow
 @needs_clients
 async def test_both_clients_decide_where_their_user_may(serve, desk):
     def mounted(app):

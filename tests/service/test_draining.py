@@ -1,12 +1,15 @@
 import asyncio
 import sys
 
+import pytest
+
 from async_tools.journal import SQLiteJournal
 
 from ..support import ROOT
 from .support import STREAM, client_for, events_of, half_a_request, launched
 
 
+@pytest.mark.slow
 async def test_sigterm_lets_runs_finish_then_cancels_all_but_started_writes(tmp_path):
     command = [sys.executable, "-m", "uvicorn", "tests.service.draining_app:app", "--port", "0"]
     path = tmp_path / "journal.db"

@@ -1,6 +1,9 @@
+import pytest
+
 from benchmarks.service_load import measure
 
 
+@pytest.mark.slow
 async def test_a_small_load_is_answered_and_leaves_nothing_behind():
     rest, waves = await measure(streams=30, waves=2)
     for wave in waves:

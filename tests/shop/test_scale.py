@@ -8,7 +8,8 @@ import pytest
 
 from async_tools_db import Database, orders, products, seed, shipping
 
-pytestmark = pytest.mark.xdist_group("million")  # or each process would seed its own
+# In one group, or each process would seed its own.
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("million")]
 
 QUERIES = {
     "statuses": lambda db: orders.statuses(db, "sample-a", ["A100", "ORD-00500001", "NONE"]),
