@@ -1,11 +1,14 @@
 """Checks each request against the script, so that nobody can be fast by being wrong."""
 
+import itertools
 import json
 from functools import cache, partial
 from typing import Any
 
 from benchmarks.framing import Reply, render
 from benchmarks.script import Json, Script, Wire, call_id, response_id
+
+ID_START = "resp_" + "0" * 24
 
 
 class WrongRequest(Exception):
@@ -19,6 +22,7 @@ class Examiner:
         self.stream = script.stream
         self.render = cache(partial(render, script))
         self.tool_names = {call.name for calls in script.rounds for call in calls}
+        self.serials = itertools.count(1)
         self.ids: list[str] = []
         self.values: list[Any] = []
         self.rounds = {0: 0}  # by the number of outputs received
@@ -38,6 +42,7 @@ class Examiner:
 
         calls, outputs = chat_history(request) if wire == "chat" else history(request)
         if previous := request.get("previous_response_id"):
+            previous = ID_START + previous[len(ID_START) :]
             if wire != "websocket" or calls or previous not in self.calls_of:
                 raise WrongRequest("only a socket can go on from a response, with its outputs")
             due = self.calls_of[previous]
@@ -50,7 +55,12 @@ class Examiner:
         for (_, output), value in zip(outputs, self.values[due.start : due.stop], strict=True):
             if not carries(output, value):
                 raise WrongRequest(f"expected {value!r:.200}, got {output!r:.200}")
-        return self.render(wire, self.rounds[due.stop], request.get("stream_id"))
+        reply = self.render(wire, self.rounds[due.stop], request.get("stream_id"))
+        if wire != "websocket":
+            return reply
+        # On a socket, a response with an earlier one's id would be taken for a repeat of it.
+        unique = b"resp_%024d" % next(self.serials)
+        return [(at, data.replace(ID_START.encode(), unique)) for at, data in reply]
 
 
 def history(request: Json) -> tuple[list[str], list[tuple[str, str]]]:

@@ -23,6 +23,7 @@ from typing import Any, Self
 import httpx2
 import openai
 from openai import AsyncAzureOpenAI, AsyncOpenAI
+from openai._models import FinalRequestOptions
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 
@@ -155,3 +156,33 @@ def _limited_stream_type(response_module: str) -> type:
     """The SDK takes clients of both httpx and httpx2, and each accepts only its own streams."""
     library = import_module(response_module.partition(".")[0])
     return type("LimitedStream", (_LimitedStream, library.AsyncByteStream), {})
+
+
+def can_sign_in_to_sockets(client: AsyncOpenAI) -> bool:
+    """The SDK signs only HTTP requests for a provider (Bedrock, Vertex) or a workload identity."""
+    return client._provider_runtime is None and client.workload_identity is None
+
+
+def fixed_credentials(client: AsyncOpenAI) -> object:
+    """A value that changes when `request_headers` would, or None if they can change by themselves.
+
+    It costs far less than the headers do, which matters on a socket, where a request costs little.
+    """
+    if type(client) is not AsyncOpenAI or client._api_key_provider is not None:
+        return None
+    return client.api_key, client.organization, client.project, dict(client._custom_headers)
+
+
+async def request_headers(client: AsyncOpenAI) -> dict[str, str]:
+    """The headers that a request from this task would have, by their names in lower case.
+
+    This calls the client's function for a key or an Azure token, if it has one.
+    """
+    options = await client._prepare_options(
+        FinalRequestOptions.construct(
+            method="post", url="/responses", params={}, headers={}, security={"bearer_auth": True}
+        )
+    )
+    layers = client.auth_headers, client.default_headers, options.headers or {}
+    headers = {name.lower(): value for layer in layers for name, value in layer.items()}
+    return {name: value for name, value in headers.items() if isinstance(value, str)}

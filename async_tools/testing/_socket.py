@@ -1,4 +1,11 @@
-"""The scripted model's answers over a WebSocket."""
+"""The scripted model's answers over a WebSocket, by the rules of OpenAI's WebSocket mode.
+
+A request may name a lane in its `stream_id`. Each lane has a task that answers its requests in
+order, and remembers only its latest response, which a later request can go on from even with
+`store: false`. A connection takes 32 lane names, and runs 16 responses at once.
+
+`websockets` is used without its I/O, so that this runs on trio too.
+"""
 
 import json
 import math
@@ -23,13 +30,14 @@ _MAX_NAMES, _MAX_AT_ONCE = 32, 16
 
 
 async def converse(server: Server, pace: Pace, stream: SocketStream, handshake: bytes) -> None:
+    """Serve one connection until it closes. `handshake` is what has already been read from it."""
     async with anyio.create_task_group() as group:
         await _Socket(server, pace, stream, group).read(handshake)
         group.cancel_scope.cancel()
 
 
 class _Socket:
-    """One connection. Each lane answers its requests in order, and remembers its last response."""
+    """One connection, with a queue of requests for each of its lanes."""
 
     def __init__(self, server: Server, pace: Pace, stream: SocketStream, group: TaskGroup) -> None:
         self._server, self._pace, self._stream, self._group = server, pace, stream, group
@@ -51,7 +59,7 @@ class _Socket:
                     if event.fin:
                         await self._take(bytes(message))
                         message.clear()
-            await self._send(None, ())
+            await self._send(None, ())  # the handshake's answer, a pong or a closing frame
             if protocol.state is not State.OPEN:
                 return
             data = await self._stream.receive()
@@ -94,7 +102,7 @@ class _Socket:
             return
         for delay, events in bursts(events_of(answer, self._pace)):
             await anyio.sleep(delay)
-            # An error frame is the end of its request.
+            # On a socket, an error frame ends its request, and no `response.failed` follows.
             await self._send(lane, (e for e in events if e["type"] != "response.failed"))
         if answer.breaks:
             self._group.cancel_scope.cancel()
@@ -110,7 +118,8 @@ class _Socket:
             for event in events if self._protocol.state is State.OPEN else ():
                 named = {**event, "stream_id": lane} if lane else event
                 self._protocol.send_text(json.dumps(named).encode())
-            if data := b"".join(self._protocol.data_to_send()):
+            data = b"".join(self._protocol.data_to_send())
+            if data:
                 await self._stream.send(data)
 
 

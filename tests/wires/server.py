@@ -4,8 +4,9 @@ import asyncio
 import itertools
 import json
 from collections import defaultdict
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
+from unittest.mock import patch
 
 import httpx2
 from websockets.asyncio.server import serve
@@ -14,7 +15,7 @@ from websockets.exceptions import ConnectionClosed
 import async_tools as at
 from async_tools import wires
 from async_tools.testing import call
-from tests.support import Steps, client_for, done, message, written
+from tests.support import Steps, client_for, done, message
 
 
 def outputs_in(history):
@@ -33,11 +34,15 @@ def events_of(response_id, items):
     events = [{"type": "response.created", "response": {"id": response_id}}]
     for index, item in enumerate(items):
         if item["type"] == "function_call":
-            events += written(index, item)
-        elif item["type"] == "message":
-            text = item["content"][0]["text"]
-            events.append({"type": "response.output_text.delta", "delta": text})
-        events.append(done(index, item))
+            kind, text, blank = "function_call_arguments", item["arguments"], {"arguments": ""}
+        else:
+            kind, text, blank = "output_text", item["content"][0]["text"], {"content": []}
+        where = {"output_index": index, "item_id": item.get("id")}
+        events += [
+            {"type": "response.output_item.added", "output_index": index, "item": item | blank},
+            {"type": f"response.{kind}.delta", "delta": text, **where},
+            done(index, item),
+        ]
     response = {"id": response_id, "output": items}
     return [*events, {"type": "response.completed", "response": response}]
 
@@ -57,16 +62,27 @@ class Turn:
     events: list
     connection: object
 
+    @property
+    def who(self):
+        """The user, or None if the request goes on from a response that the lane has lost."""
+        return self.history[0].get("content")
+
+    @property
+    def lane(self):
+        return self.connection, self.request.get("stream_id")
+
 
 class Server:
     """Like the API, a lane answers in order, and remembers only its latest response.
 
-    Among a turn's events, text is sent as it is, and a function is awaited.
+    Among a turn's events, text is sent as it is, and a function is awaited. `refusal` is the status
+    and text for every upgrade. One whose key has "bad" in it is always refused.
     """
 
-    def __init__(self, script=look_pay_answer, fault=None, refusal=None, echo=True):
+    def __init__(self, script=look_pay_answer, fault=None, refusal=None, echo=True, max_size=None):
         self.script, self.fault, self.refusal, self.echo = script, fault, refusal, echo
         self.turns, self.over_http, self.upgrades, self.stored = [], [], [], {}
+        self.max_size, self.connections, self.http_keys = max_size, [], []
         self.open = self.most_open = 0
         self._ids = (f"resp_{number}" for number in itertools.count(1))
 
@@ -77,23 +93,28 @@ class Server:
 
     @asynccontextmanager
     async def client(self, ssl=None, **options):
-        listening = serve(
-            self._converse, "127.0.0.1", 0, process_request=self._upgrade, max_size=None, ssl=ssl
-        )
+        settings = {"max_size": self.max_size, "ssl": ssl, "ping_interval": None}
+        listening = serve(self._converse, "127.0.0.1", 0, process_request=self._upgrade, **settings)
         async with listening as server:
             url = f"ws{'s' * bool(ssl)}://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
             yield client_for(self.answer_http).with_options(websocket_base_url=url, **options)
 
     def answer_http(self, request):
         self.over_http.append(body := json.loads(request.content))
+        self.http_keys.append(request.headers.get("authorization"))
+        if "bad" in request.headers.get("authorization", ""):
+            return httpx2.Response(401, json={"error": {"message": "Incorrect API key"}})
         events = events_of(next(self._ids), self.script(body["input"]))
         return httpx2.Response(200, stream=Steps(events))
 
     def _upgrade(self, connection, request):
         self.upgrades.append(request)
+        if "bad" in request.headers.get("authorization", ""):
+            return connection.respond(401, "Incorrect API key")
         return connection.respond(*self.refusal) if self.refusal else None
 
     async def _converse(self, connection):
+        self.connections.append(connection)
         self.open += 1
         self.most_open = max(self.most_open, self.open)
         locks, cache, tasks = defaultdict(asyncio.Lock), {}, []
@@ -117,7 +138,11 @@ class Server:
             known = {None: [], **self.stored, **cache.pop(lane, {})}
             history = [*known.get(previous, ()), *request["input"]]
             if previous in known:
-                response_id, items = next(self._ids), self.script(history)
+                response_id = next(self._ids)
+                items = [
+                    {"id": f"{response_id}_{index}", **item}
+                    for index, item in enumerate(self.script(history))
+                ]
                 events, cache[lane] = events_of(response_id, items), {response_id: history + items}
             else:
                 events = [error_frame("previous_response_not_found")]
@@ -144,6 +169,50 @@ def on_turn(number, change):
             turn.events = change(turn)
 
     return fault
+
+
+def key_of(turn):
+    return turn.connection.request.headers["authorization"].removeprefix("Bearer ")
+
+
+class Hold:
+    """A step among a turn's events, at which the server waits until it is told to go on."""
+
+    def __init__(self):
+        self.reached, self.go = asyncio.Event(), asyncio.Event()
+
+    async def __call__(self):
+        self.reached.set()
+        await self.go.wait()
+
+
+class Clock:
+    """The event loop's time, which passes only when a test says so."""
+
+    def __init__(self, now):
+        self.now = now
+
+    async def skip(self, seconds):
+        """Let the time pass a second at a time, so that each timer can set the next."""
+        for _ in range(seconds):
+            self.now += 1
+            await asyncio.sleep(0)
+
+    async def run(self, awaitable, step):
+        """Wait for it, while `step` seconds pass at each turn of the loop."""
+        task = asyncio.ensure_future(awaitable)
+        while not task.done():
+            self.now += step
+            await asyncio.sleep(0)
+        return task.result()
+
+
+@contextmanager
+def stopped_clock():
+    loop = asyncio.get_running_loop()
+    clock = Clock(loop.time())
+    with patch.object(loop, "time", lambda: clock.now):
+        yield clock
 
 
 class Shop:
@@ -173,8 +242,7 @@ async def connected(server, client=None, **options):
     async with server.client(**client or {}) as client:
         async with wires.WebSocket(client, **options) as wire:
             yield wire
-        async with asyncio.timeout(10):
-            while server.open:
-                await asyncio.sleep(0.001)
+        for connection in server.connections:
+            await connection.wait_closed()
     await asyncio.sleep(0)
     assert asyncio.all_tasks() <= before

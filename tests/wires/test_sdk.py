@@ -4,6 +4,7 @@ import functools
 import gzip
 import inspect
 import json
+from unittest.mock import patch
 
 import anyio
 import httpx2
@@ -11,7 +12,12 @@ import openai
 import pytest
 
 import async_tools as at
-from async_tools._wires.sdk import Endpoint
+from async_tools._wires.sdk import (
+    Endpoint,
+    can_sign_in_to_sockets,
+    fixed_credentials,
+    request_headers,
+)
 from tests.support import client_for, message
 
 ENDPOINTS = pytest.mark.parametrize("endpoint_of", [Endpoint.responses, Endpoint.chat])
@@ -131,3 +137,30 @@ async def test_the_hook_spares_other_requests_and_is_gone_however_a_request_ends
         assert len(http.event_hooks["response"]) == 2
         go_on.set()
     assert (http.event_hooks["response"], seen) == ([own_hook], [400, 200])
+
+
+@pytest.mark.parametrize("kind", CLIENTS)
+async def test_a_socket_is_given_the_headers_that_http_sends(kind):
+    seen = []
+
+    def respond(request):
+        seen.append(request.headers)
+        return httpx2.Response(200, json={})
+
+    http = httpx2.AsyncClient(transport=httpx2.MockTransport(respond))
+    client = CLIENTS[kind](http_client=http, project="p", default_headers={"X-Team": "t"})
+    await client.responses.create(model="m", input="hi")
+    headers = await request_headers(client)
+    assert {"authorization", "openai-project", "x-team"} <= headers.keys()
+    assert headers == {name: seen[0][name] for name in headers}
+    assert (can_sign_in_to_sockets(client), fixed_credentials(client)) == (True, None)
+
+
+async def test_a_plain_clients_headers_change_only_with_its_fixed_credentials():
+    client = client_for(None)
+    before, headers = fixed_credentials(client), await request_headers(client)
+    for name, value in vars(client).copy().items():
+        if isinstance(value, str | None) and not name.startswith("_"):
+            with patch.object(client, name, "changed"):
+                if name != "workload_identity" and fixed_credentials(client) == before:
+                    assert await request_headers(client) == headers, name

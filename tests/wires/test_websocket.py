@@ -3,23 +3,37 @@
 import asyncio
 import json
 import logging
+import re
 import ssl
 import subprocess
 import sys
+import tomllib
+from collections import Counter
+from contextvars import ContextVar
+from importlib import metadata
 from unittest.mock import Mock
 
 import httpx2
 import openai
 import pytest
 import trustme
+from openai.providers import bedrock
 from pydantic import SecretStr
 
 import async_tools as at
 from async_tools import wires
+from async_tools._wires.websocket.dial import Handshake
+from async_tools._wires.websocket.pool import _max_age
 from async_tools.journal import SQLiteJournal
 from async_tools.testing import call
-from tests.support import client_for, message, statuses, yes
-from tests.wires.server import Server, Shop, answer_for, connected, on_turn, outputs_in
+from tests.support import ROOT, client_for, message, statuses, yes
+from tests.wires.server import Server, Shop, answer_for, connected, key_of, on_turn, outputs_in
+
+
+def azure_client(plain, **options):
+    """An Azure client for the same server as this plain one."""
+    endpoint = f"http://127.0.0.1:{httpx2.URL(plain.websocket_base_url).port}"
+    return openai.AsyncAzureOpenAI(azure_endpoint=endpoint, api_version="v9", **options)
 
 
 @pytest.mark.parametrize("request_fields", [{}, {"store": False}])
@@ -97,18 +111,108 @@ async def test_secure_sockets_check_the_certificate_and_load_the_roots_once(tmp_
     assert (len(server.upgrades), server.over_http, create.call_count) == (3, [], 1)
 
 
-async def test_an_azure_client_dials_with_its_own_url_and_key():
+@pytest.mark.parametrize("deployment", [None, "my-gpt"])
+async def test_an_azure_client_dials_the_v1_api_with_its_own_key(deployment):
     async with (server := Server()).client() as plain:
-        azure = openai.AsyncAzureOpenAI(
-            azure_endpoint=f"http://127.0.0.1:{httpx2.URL(plain.websocket_base_url).port}",
-            api_key="azure-key",
-            api_version="v9",
-        )
+        azure = azure_client(plain, api_key="azure-key", azure_deployment=deployment)
         async with azure, wires.WebSocket(azure) as wire:
             assert (await Shop().runner(wire).run("ada", approve=yes)).text == answer_for("ada")
     [upgrade] = server.upgrades
-    assert upgrade.path == "/openai/responses?api-version=v9"
-    assert upgrade.headers["api-key"] == "azure-key"
+    assert (upgrade.path, upgrade.headers["api-key"]) == ("/openai/v1/responses", "azure-key")
+    assert "authorization" not in upgrade.headers
+
+
+async def test_a_new_azure_token_is_used_by_the_next_run():
+    async with (server := Server()).client() as plain:
+        azure = azure_client(plain, azure_ad_token_provider=lambda: token)
+        async with azure, wires.WebSocket(azure) as wire:
+            for token in ("old", "new"):
+                await Shop().runner(wire).run(token, approve=yes)
+    assert [key_of(turn) for turn in server.turns] == ["old"] * 3 + ["new"] * 3
+    assert not any("api-key" in upgrade.headers for upgrade in server.upgrades)
+
+
+@pytest.mark.parametrize("lanes", [1, 16])
+async def test_each_tenant_has_its_own_key(lanes):
+    tenant, server = ContextVar("tenant"), Server()
+
+    async def key():
+        await asyncio.sleep(0)
+        return tenant.get()
+
+    async def run(who):
+        tenant.set(who[0])
+        return (await Shop().runner(wire).run(who, approve=yes)).text
+
+    names = ["a1", "b1", "a2", "c1", "b2"]
+    async with connected(server, {"api_key": key}, lanes=lanes) as wire:
+        for _ in range(2):
+            assert await asyncio.gather(*map(run, names)) == list(map(answer_for, names))
+    assert all(key_of(turn) == turn.who[0] for turn in server.turns)
+    assert (server.sent, len(server.upgrades)) == ([1] * 30, 5 if lanes == 1 else 3)
+
+
+@pytest.mark.parametrize(
+    ("attribute", "header"),
+    [("api_key", "authorization"), ("organization", "openai-organization")],
+)
+async def test_a_change_to_the_client_is_used_by_the_next_request(attribute, header):
+    def change(ctx, call):
+        setattr(wire._client, attribute, "changed")
+        return True
+
+    async with connected(server := Server(), max_sockets=1) as wire:
+        assert (await Shop().runner(wire).run("ada", approve=change)).text == answer_for("ada")
+    headers = [turn.connection.request.headers.get(header, "") for turn in server.turns]
+    assert ["changed" in value for value in headers] == [False, False, True]
+    assert (server.sent, server.most_open) == ([1, 1, 5], 1)
+
+
+async def test_a_key_that_fails_or_is_refused_costs_no_other_run_its_socket():
+    keys = {"ada": "bad-key", "cy": "good-key"}
+
+    async def key():
+        return keys[who]
+
+    async with connected(server := Server(), {"api_key": key}) as wire:
+        for who, cause in (("ada", "Incorrect API key"), ("bob", "bob")):  # noqa: B007
+            with pytest.raises(at.RunError, match=cause):
+                await Shop().runner(wire).run("hi")
+        who = "cy"
+        assert (await Shop().runner(wire).run(who, approve=yes)).text == answer_for(who)
+    assert (server.sent, server.http_keys) == ([1, 1, 1], ["Bearer bad-key"])
+
+
+async def test_a_client_that_cannot_sign_in_to_a_socket_is_told_why(caplog):
+    server = Server()
+    http = httpx2.AsyncClient(transport=httpx2.MockTransport(server.answer_http))
+    provider = bedrock(api_key="k", region="us-east-1", base_url="https://scripted.invalid/v1")
+    with caplog.at_level(logging.WARNING, "async_tools"):
+        async with wires.WebSocket(openai.AsyncOpenAI(provider=provider, http_client=http)) as wire:
+            assert (await Shop().runner(wire).run("ada", approve=yes)).text == answer_for("ada")
+    [record] = caplog.records
+    assert "no sockets for Bedrock, Vertex or a workload identity" in record.getMessage()
+
+
+@pytest.mark.parametrize(("host", "closed_at"), [("api.x.ai", 25), ("api.openai.com", 60)])
+def test_a_socket_is_retired_ten_minutes_before_its_server_would_close_it(host, closed_at):
+    assert _max_age(Handshake(httpx2.URL(f"https://{host}/v1"), ())) == (closed_at - 10) * 60
+
+
+async def test_no_socket_is_given_more_than_16_responses_at_once():
+    async with connected(server := Server(), lanes=32) as wire:
+        await asyncio.gather(*(Shop().runner(wire).run(f"u{n}", approve=yes) for n in range(32)))
+    lanes = {turn.lane for turn in server.turns}
+    assert list(Counter(connection for connection, _ in lanes).values()) == [16, 16]
+
+
+def test_websockets_is_limited_as_the_sdk_limits_it():
+    def limit(requirements):
+        [line] = {line.partition(";")[0] for line in requirements if line.startswith("websockets")}
+        return re.search(r"<\d+", line)[0]
+
+    ours = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert limit(ours) == limit(metadata.requires("openai"))
 
 
 @pytest.mark.parametrize("store", [True, False])
@@ -250,6 +354,7 @@ async def test_misuse_is_named():
                 await wire.__aenter__()
 
 
+@pytest.mark.slow
 def test_a_wire_is_loaded_only_when_it_is_used():
     program = (
         "import json, sys; from async_tools import Runner, wires; before = list(sys.modules); "

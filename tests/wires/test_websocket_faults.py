@@ -1,7 +1,6 @@
 """Sockets that close, age, forget and babble, and runs that are cancelled or stuck."""
 
 import asyncio
-import json
 import logging
 import math
 import random
@@ -10,12 +9,12 @@ from contextlib import suppress
 
 import openai
 import pytest
-from websockets.exceptions import ConnectionClosed
 
 import async_tools as at
 from async_tools.testing import call
-from tests.support import done, message, yes
+from tests.support import message, yes
 from tests.wires.server import (
+    Hold,
     Server,
     Shop,
     answer_for,
@@ -23,11 +22,13 @@ from tests.wires.server import (
     error_frame,
     events_of,
     on_turn,
+    stopped_clock,
 )
 
 either_kind_of_lane = pytest.mark.parametrize("lanes", [1, 4])
+NO_DEADLINE = at.Limits(run_timeout=math.inf)
 RETRYING = {"max_retries": 2}
-FRAMES = [(turn, frame) for turn, count in ((1, 5), (2, 5), (3, 4)) for frame in range(count + 1)]
+FRAMES = [(turn, frame) for turn, count in ((1, 5), (2, 5), (3, 5)) for frame in range(count + 1)]
 
 
 async def completes(server, client=None, runner=None, **options):
@@ -63,6 +64,7 @@ def cut(frame, abruptly):
     return change
 
 
+@pytest.mark.slow
 @either_kind_of_lane
 @pytest.mark.parametrize("abruptly", [False, True])
 async def test_a_socket_closed_at_every_frame_of_a_run(lanes, abruptly):
@@ -128,18 +130,28 @@ async def test_a_socket_that_the_server_calls_too_old_is_replaced(lanes):
 
 
 @either_kind_of_lane
-async def test_an_aged_socket_finishes_its_response_and_takes_no_more(lanes, monkeypatch):
-    loop = asyncio.get_running_loop()
-    clock = loop.time
+async def test_an_aged_socket_finishes_its_response_and_takes_no_more(lanes):
+    def age(turn):
+        return [turn.events[0], lambda: clock.skip(51 * 60), *turn.events[1:]]
 
-    async def age():
-        monkeypatch.setattr(loop, "time", lambda: clock() + 51 * 60)
-        await asyncio.sleep(0.001)
-
-    server = Server(fault=on_turn(2, lambda turn: [turn.events[0], age, *turn.events[1:]]))
-    runner = {"limits": at.Limits(run_timeout=math.inf)}
-    await completes(server, {"timeout": None}, runner, lanes=lanes, max_sockets=1)
+    server, runner = Server(fault=on_turn(2, age)), {"limits": NO_DEADLINE}
+    with stopped_clock() as clock:
+        await completes(server, {"timeout": None}, runner, lanes=lanes, max_sockets=1)
     assert (server.sent, len(server.upgrades), server.over_http) == ([1, 1, 5], 2, [])
+
+
+async def test_a_response_arrives_though_no_ping_is_answered():
+    def change(turn):
+        async def ignore_pings():
+            turn.connection.transport.pause_reading()
+            await clock.skip(120)
+            turn.connection.transport.resume_reading()
+
+        return [turn.events[0], ignore_pings, *turn.events[1:]]
+
+    with stopped_clock() as clock:
+        await completes(server := Server(fault=on_turn(1, change)), runner={"limits": NO_DEADLINE})
+    assert (server.sent, len(server.upgrades)) == ([1, 1, 1], 1)
 
 
 async def test_a_server_that_closes_every_socket_at_once_gets_http(caplog):
@@ -161,23 +173,33 @@ async def test_a_server_that_ignores_lanes_gets_one_to_a_socket():
 
 @either_kind_of_lane
 async def test_silence_past_the_clients_read_timeout_is_a_broken_stream(lanes):
-    fault = on_turn(2, lambda turn: [*turn.events[:4], asyncio.Event().wait])
-    async with connected(Server(fault=fault), lanes=lanes) as wire:
-        wire._client.timeout, shop = 0.3, Shop()
-        with pytest.raises(at.RunError, match="read timeout"):
-            await shop.runner(wire).run("ada", approve=yes)
+    hold, shop = Hold(), Shop()
+    server = Server(fault=on_turn(2, lambda turn: [*turn.events[:4], hold]))
+    with stopped_clock() as clock:
+        async with connected(server, {"timeout": 30}, lanes=lanes) as wire:
+            run = asyncio.create_task(shop.runner(wire, NO_DEADLINE).run("ada", approve=yes))
+            await hold.reached.wait()
+            with pytest.raises(at.RunError, match="read timeout"):
+                await clock.run(run, step=1)
     assert shop.paid == []
 
 
 @either_kind_of_lane
-async def test_a_frame_that_is_not_json_breaks_the_response(lanes):
+async def test_a_garbled_event_breaks_the_response(lanes):
     await fails(Server(fault=on_turn(2, lambda t: [*t.events[:4], "{", t.events[4]])), lanes=lanes)
 
 
 @either_kind_of_lane
 async def test_frames_that_say_nothing_are_skipped(lanes):
     def babble(turn):
-        turn.events[:0] = ["null", {"type": "codex.rate_limits"}, '{"type": "keepalive"}', "{}"]
+        turn.events[:0] = [
+            "keep-alive",
+            "",
+            "null",
+            {"type": "codex.rate_limits"},
+            '{"type": "keepalive"}',
+            "{}",
+        ]
 
     await completes(Server(fault=babble), lanes=lanes)
 
@@ -190,39 +212,6 @@ async def test_what_a_response_sends_late_never_reaches_the_next(lanes):
 
     await completes(server := Server(fault=repeat_the_last), lanes=lanes)
     assert server.sent == [1, 1, 1]
-
-
-@pytest.mark.parametrize("lanes", [1, 16])
-@pytest.mark.parametrize(
-    "frames", ["created failed error", "created error failed", "error error", "error failed"]
-)
-async def test_a_failure_that_ends_in_two_frames_reaches_no_later_run(frames, lanes):
-    error = error_frame("invalid_prompt")
-    failed = {"type": "response.failed", "response": {"id": "resp_1", "error": error["error"]}}
-
-    def fault(turn):
-        if turn.number == 1:
-            by_name = {"created": turn.events[0], "error": error, "failed": failed}
-            *first, last = (by_name[name] for name in frames.split())
-            turn.events = first
-            held.append((turn, last))
-        elif turn.number == 2:
-            turn.events[:0] = [send_the_last]
-
-    async def send_the_last():
-        [(turn, last)] = held
-        with suppress(ConnectionClosed):
-            await turn.connection.send(
-                json.dumps({**last, "stream_id": turn.request.get("stream_id")})
-            )
-
-    held, shop, names = [], Shop(), ["bob", "cy", "di", "ed"]
-    async with connected(Server(fault=fault), lanes=lanes) as wire:
-        with pytest.raises(at.RunError, match="invalid_prompt"):
-            await shop.runner(wire).run("ada", approve=yes)
-        for who in names:
-            assert (await shop.runner(wire).run(who, approve=yes)).text == answer_for(who)
-    assert shop.paid == names
 
 
 @either_kind_of_lane
@@ -242,39 +231,53 @@ async def test_a_response_past_the_limit_is_dropped_and_not_retried(shape, lanes
     assert ("max_response_bytes, which is 10,000" in str(error), len(server.turns)) == (True, 4)
 
 
-@pytest.mark.parametrize("lanes", [1, 2])
-async def test_a_cancelled_runs_lane_is_reused_only_once_it_has_drained(lanes):
-    begun, go, drained = asyncio.Event(), asyncio.Event(), asyncio.Event()
-
-    def change(turn):
-        async def pause():
-            begun.set()
-            await go.wait()
-
-        async def confirm():
-            await (await turn.connection.ping())
-            drained.set()
-
-        created, *rest = events_of("resp_x", [call("pay", who="the cancelled run")])
-        return [created, pause, *rest, confirm]
-
-    server, shop = Server(fault=on_turn(1, change)), Shop()
+@pytest.mark.parametrize("lanes", [1, 16])
+async def test_a_socket_is_closed_when_its_only_run_is_cancelled(lanes):
+    hold = Hold()
+    server = Server(fault=on_turn(1, lambda turn: [turn.events[0], hold]))
     async with connected(server, lanes=lanes, max_sockets=1) as wire:
-        cancelled = asyncio.create_task(shop.runner(wire).run("ada", approve=yes))
-        await begun.wait()
+        run = asyncio.create_task(Shop().runner(wire).run("ada"))
+        await hold.reached.wait()
+        run.cancel()
+        await server.connections[0].wait_closed()
+        assert (await Shop().runner(wire).run("bob", approve=yes)).text == answer_for("bob")
+    assert (run.cancelled(), len(server.upgrades), server.over_http) == (True, 2, [])
+
+
+@pytest.mark.parametrize("drains", [False, True])
+async def test_a_cancelled_runs_lane_drains_while_another_run_needs_the_socket(drains):
+    keeper, writing, drained, shop = Hold(), Hold(), Hold(), Shop()
+
+    def fault(turn):
+        async def until_received():
+            await (await turn.connection.ping())
+
+        if turn.number == 1:
+            turn.events.insert(1, keeper)
+        elif turn.number == 2:
+            created, *rest = events_of("resp_x", [call("pay", who="the cancelled run")])
+            turn.events = [created, writing, *rest, until_received, drained]
+
+    async def start(who, hold):
+        run = asyncio.create_task(shop.runner(wire).run(who, approve=yes))
+        await hold.reached.wait()
+        return run
+
+    async with connected(server := Server(fault=fault), lanes=3) as wire:
+        kept, cancelled = await start("kay", keeper), await start("ada", writing)
         cancelled.cancel()
         await asyncio.wait([cancelled])
+        if drains:
+            writing.go.set()
+            drained.go.set()
+            await drained.reached.wait()
         assert (await shop.runner(wire).run("bob", approve=yes)).text == answer_for("bob")
-        if lanes > 1:
-            go.set()
-            await drained.wait()
-        assert (await shop.runner(wire).run("cy", approve=yes)).text == answer_for("cy")
-    assert (shop.paid, server.over_http) == (["bob", "cy"], [])
-    if lanes == 1:  # closing the socket is the only way to stop a response
-        assert len(server.upgrades) == 2
-    else:
-        ada, bob, cy = (server.turns[n].request["stream_id"] for n in (0, 1, 4))
-        assert (len(server.upgrades), ada == bob, ada == cy) == (1, False, True)
+        keeper.go.set()
+        assert (await kept).text == answer_for("kay")
+        if not drains:
+            await server.connections[0].wait_closed()
+    assert (shop.paid, len(server.upgrades), server.over_http) == (["bob", "kay"], 1, [])
+    assert (server.turns[1].lane == server.turns[2].lane) == drains
 
 
 @pytest.mark.parametrize("overflows", [False, True])
@@ -292,7 +295,7 @@ async def test_a_stuck_listener_holds_up_no_other_run(overflows, monkeypatch):
         async def confirm():
             sent.set()
 
-        ending = [done(0, message("at last")), events_of("resp_1", [])[-1]]
+        ending = events_of("resp_1", [message("at last")])[-2:]
         return [turn.events[0], delta, stuck.wait, *[delta] * 200, *ending, confirm]
 
     async with connected(server := Server(fault=on_turn(1, change)), lanes=2) as wire:
@@ -309,20 +312,61 @@ async def test_a_stuck_listener_holds_up_no_other_run(overflows, monkeypatch):
 
 
 async def test_a_server_that_stops_reading_holds_up_neither_the_run_nor_the_close():
+    swollen = asyncio.Event()
+
     def change(turn):
         turn.connection.transport.pause_reading()
         return turn.events
 
     def swell(ctx, round):
         if round.number == 2:
-            round.request["instructions"] = "x" * (16 << 20)
+            round.request["instructions"] = "x" * (12 << 20)
+            swollen.set()
+
+    async def run_and_close():
+        async with at.wires.WebSocket(client) as wire:
+            await Shop().runner(wire, NO_DEADLINE, before_round=swell).run("ada")
 
     server = Server(fault=on_turn(1, change))
-    async with server.client(timeout=0.5) as client:
-        async with at.wires.WebSocket(client) as wire:
+    async with server.client(timeout=30) as client:
+        with stopped_clock() as clock:
+            run = asyncio.create_task(run_and_close())
+            await swollen.wait()
             with pytest.raises(at.RunError, match="read timeout"):
-                await Shop().runner(wire, before_round=swell).run("ada")
-        server.turns[0].connection.transport.abort()
+                await clock.run(run, step=1)
+        server.connections[0].transport.abort()
+
+
+@pytest.mark.parametrize(
+    ("megabytes", "cap"), [pytest.param(17, 16, marks=pytest.mark.slow), (3, 2), (2, 16)]
+)
+@pytest.mark.parametrize("round_number", [1, 2])
+async def test_a_large_request_harms_none_of_the_runs_around_it(megabytes, cap, round_number):
+    holds, shop = {f"u{number}": Hold() for number in range(15)}, Shop()
+
+    def hold_the_others(turn):
+        if turn.who in holds:
+            turn.events.insert(1, holds[turn.who])
+
+    def swell(ctx, round):
+        if round.number >= round_number:
+            round.request["instructions"] = "x" * (megabytes << 20)
+
+    server = Server(fault=hold_the_others, max_size=cap << 20)
+    async with connected(server, lanes=16) as wire:
+        others = asyncio.gather(*(shop.runner(wire).run(who, approve=yes) for who in holds))
+        for hold in holds.values():
+            await hold.reached.wait()
+        large = await shop.runner(wire, before_round=swell).run("ada", approve=yes)
+        for hold in holds.values():
+            hold.go.set()
+        assert [result.text for result in await others] == list(map(answer_for, holds))
+    assert large.text == answer_for("ada")
+    assert {turn.connection for turn in server.turns if turn.who in holds} == {
+        server.connections[0]
+    }
+    assert len(server.over_http) == (4 - round_number if megabytes > cap else 0)
+    assert (len(server.upgrades) == 1) == (megabytes == 17)
 
 
 async def test_a_cap_on_sockets_is_logged_once_while_the_open_one_serves(caplog):
@@ -346,7 +390,7 @@ async def test_an_error_that_names_no_lane_ends_only_the_request_that_has_not_be
     def fault(turn):
         if turn.number == 1:
             turn.events.insert(1, pause)
-        elif turn.number == 2:
+        elif turn.who == "bob":
             turn.events = [{**error_frame("invalid_stream_id"), "stream_id": None}]
 
     async with connected(Server(fault=fault), lanes=2) as wire:
@@ -368,7 +412,7 @@ async def test_an_error_that_names_no_lane_is_never_told_to_the_wrong_run(begun)
 
     def fault(turn):
         opening = turn.events[: int(begun)]
-        if turn.history[0]["content"] == "ada":
+        if turn.who == "ada":
             if turn.number <= 2:
                 turn.events = [*opening, note, never.wait]
         elif turn.number <= 2:
@@ -392,10 +436,7 @@ async def test_errors_never_take_a_socket_past_its_32_names():
         for _ in range(40):
             with pytest.raises(at.RunError, match="invalid_prompt"):
                 await Shop().runner(wire).run("ada")
-    names = Counter(
-        connection
-        for connection, _ in {(turn.connection, turn.request["stream_id"]) for turn in server.turns}
-    )
+    names = Counter(connection for connection, _ in {turn.lane for turn in server.turns})
     assert sorted(names.values()) == [6, 17, 17]
 
 
@@ -414,6 +455,7 @@ async def test_closing_the_wire_ends_the_runs_on_it():
             await run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("lanes", "max_sockets"), [(16, 24), (1, 64)])
 async def test_500_runs_share_the_pool_with_a_third_cancelled(lanes, max_sockets):
     chance, shop, tasks = random.Random(1), Shop(), {}
@@ -422,7 +464,7 @@ async def test_500_runs_share_the_pool_with_a_third_cancelled(lanes, max_sockets
     entry = asyncio.Semaphore(lanes * max_sockets - 30)  # later runs take over earlier lanes
 
     def cancel_at_a_frame(turn):
-        who = turn.history[0]["content"]
+        who = turn.who
 
         async def cancel():
             tasks[who].cancel()

@@ -1,41 +1,62 @@
-"""A socket's lane: the events of one response, between the socket's task and a run's."""
+"""A lane takes the frames that name it, and queues those that belong to its current response.
+
+The socket's task calls `deliver`, which never waits, and the run's task calls `receive`. A lane
+whose run was cancelled goes on following the response, so that it knows when it is free again.
+"""
 
 import asyncio
-from typing import TYPE_CHECKING
 
 from ..._types.json import Json
-from ..failures import TooLarge
+from ..._types.reply import Reply, text_of
+from ..failures import BrokenStream, TooLarge
 from ..responses.stream import TERMINAL
 
-if TYPE_CHECKING:
-    from .sockets import Socket
-
 _MAX_UNREAD = 32_768
+_MAX_RESPONSES = 512
+"""A lane remembers the id of each response, so it is replaced after this many."""
+_SUCCESS = ("response.completed", "response.incomplete")
+
+
+class Unattributed(ConnectionError):
+    """A frame arrived that may or may not be about this request."""
 
 
 class Lane:
-    """Carries one response at a time. It is free once both its run and the server are done."""
+    """Carries one response at a time, for the run that holds it."""
 
-    def __init__(self, socket: "Socket", name: str | None) -> None:
-        self.socket = socket
+    def __init__(self, name: str | None) -> None:
         self.name = name
         self.is_held = False
+        self.is_trusted = True
+        self.is_shared = False
+        """An earlier run has held it."""
         self.is_answering = False
-        self.begun = False
+        """A request has been sent, and its last frame has not arrived."""
+        self.has_begun = False
+        """The server has begun to answer the latest request."""
+        self._is_reused = False
+        self._response_ids: set[str] = set()
+        self._response_id: str | None = None
+        self._previous_id: object = None
+        self._item_ids: set[object] = set()
+        self._ended: Json = {}
+        """The response as its last event gave it."""
+        self.max_bytes = self._bytes = 0
         self._events: list[Json] = []
         self._failure: Exception | None = None
         self._waiter: asyncio.Future[None] | None = None
-        self.limit = self._size = 0
-        self._response_id: object = None
 
-    async def send(self, frame: bytes, limit: int) -> None:
-        self.is_answering, self.begun, self.limit, self._size = True, False, limit, 0
-        await self.socket.connection.send_raw(frame.decode())  # bytes would be a binary frame
+    def expect(self, previous_id: object, max_bytes: int) -> None:
+        """Get ready for the response to a request with this `previous_response_id`."""
+        self.is_answering, self.has_begun = True, False
+        self._is_reused = bool(self._response_ids)
+        self._response_id, self._previous_id, self._item_ids = None, previous_id, set()
+        self.max_bytes, self._bytes = max_bytes, 0
 
     async def receive(self, timeout: float | None) -> list[Json]:
-        """All the events that have arrived, and after them any failure."""
+        """Return the events that have arrived. A failure is raised once they have been read."""
         if not (self._events or self._failure):
-            loop = self.socket.loop
+            loop = asyncio.get_running_loop()
             self._waiter = loop.create_future()
             timer = loop.call_later(timeout, self._time_out) if timeout else None
             try:
@@ -49,54 +70,118 @@ class Lane:
         events, self._events = self._events, []
         return events
 
+    def confirm(self, reply: Reply) -> None:
+        """Check a reply against its last event, which alone ties the items to the response's id."""
+        listed = self._listed_items()
+        if reply.items == listed and not reply.cut_short:
+            return
+        if not (listed or self.is_shared):
+            return  # some servers never list the items, so their lanes are not passed on
+        if _substance(reply) != _substance(Reply.of(self._ended, listed)):
+            self.is_trusted = False
+            if self._is_reused:
+                raise BrokenStream("the response's last event disagrees with those before it")
+
+    def can_be_passed_on(self) -> bool:
+        """Whether another run may have this lane, once it is free."""
+        is_checkable = bool(self._listed_items()) or not self._response_ids
+        return self.is_trusted and is_checkable and len(self._response_ids) < _MAX_RESPONSES
+
+    def hold(self) -> None:
+        self.is_held, self.is_shared = True, bool(self._response_ids)
+
     def release(self) -> None:
         self.is_held, self._events, self._failure = False, [], None
-        self.socket.review(self)
 
     def deliver(self, event: Json, size: int) -> None:
-        kind = event.get("type")
-        if not self.is_answering or (not self.begun and self._is_stale(kind, event)):
+        """Take a frame of `size` bytes that arrived while a request was being answered."""
+        if self.has_begun and "item_id" in event:  # a delta, as most frames are
+            if not self.is_shared or event["item_id"] in self._item_ids:
+                self._queue(event, size)
+        elif self.has_begun and "item" in event:
+            item = _object(event, "item")
+            self._item_ids.update((item.get("id"), item.get("call_id")))
+            self._queue(event, size)
+        else:
+            self._follow_response(event, size)
+
+    def distrust(self, error: Exception) -> None:
+        """Fail the request, and never carry another."""
+        self.is_trusted = False
+        self._fail(error)
+
+    def _follow_response(self, event: Json, size: int) -> None:
+        """Take a frame that may begin or end the response."""
+        kind, response = str(event.get("type")), _object(event, "response")
+        response_id = str(response.get("id") or "")
+        if self._is_reused and not self._admit(kind, response_id, response):
             return
-        self._size += size
-        if self._size > self.limit:
-            self.fail(TooLarge(self.limit))
-            self.socket.retire()  # no event stops a response, and this one may have no end
+        self._queue(event, size)
+        self.has_begun = self.has_begun or kind.startswith("response.")
+        if kind == "response.created" and response_id:
+            self._response_id = self._response_id or response_id
+            self._response_ids.add(response_id)
+        elif kind in TERMINAL or kind == "error" or event.get("error"):
+            self.is_answering = False
+            self._ended = {"status": kind.removeprefix("response."), **response}
+            has_failed = response.get("error") or response.get("status") == "failed"
+            if kind not in _SUCCESS or has_failed or response_id != self._response_id:
+                self.is_trusted = False
+
+    def _admit(self, kind: str, response_id: str, response: Json) -> bool:
+        """Whether to take a frame on a reused lane. One that casts doubt fails the request."""
+        known = self._response_ids
+        if self.has_begun:
+            is_doubtful = response_id != self._response_id and bool(response_id or kind in _SUCCESS)
+        elif kind == "response.created":
+            previous_id = str(response.get("previous_response_id"))
+            follows_another = previous_id in known and previous_id != self._previous_id
+            is_doubtful = not response_id or response_id in known or follows_another
+        elif kind in TERMINAL and response_id not in known:
+            is_doubtful = True
+        else:  # before `response.created`, any other `response.` event is left from an old one
+            return not kind.startswith("response.")
+        if is_doubtful:
+            self.distrust(Unattributed("the server mixed up the frames of two responses"))
+        return not is_doubtful
+
+    def _listed_items(self) -> list[Json]:
+        output = self._ended.get("output")
+        return output if isinstance(output, list) else []
+
+    def _queue(self, event: Json, size: int) -> None:
+        self._bytes += size
+        if self._bytes > self.max_bytes:
+            self.distrust(TooLarge(self.max_bytes))
         elif self.is_held and not self._failure:
             if len(self._events) < _MAX_UNREAD or self._waiter:
                 self._events.append(event)
-                self._wake()
+                if len(self._events) == 1:
+                    self._wake()
             else:
                 self._events = []
-                self.fail(BufferError(f"the listener fell {_MAX_UNREAD:,} events behind"))
-        if kind in TERMINAL or kind == "error":
-            self.is_answering = False
-            if kind in ("error", "response.failed"):
-                # A failure may end in a second frame, which the next request would take as its own.
-                self.socket.rename(self)
-            self.socket.review(self)
-
-    def fail(self, error: Exception) -> None:
-        if self.is_held and self.is_answering and not self._failure:
-            self._failure = error
-            self._wake()
-
-    def _is_stale(self, kind: object, event: Json) -> bool:
-        """Until a response is created, events can only be repeats from the lane's last one."""
-        if not str(kind).startswith("response."):
-            return False
-        response = event.get("response")
-        response_id = response.get("id") if isinstance(response, dict) else None
-        if kind == "response.created":
-            self._response_id = response_id
-        elif self._response_id and response_id in (None, self._response_id):
-            return True
-        self.begun = self.socket.has_served = True
-        return False
+                self._fail(BufferError(f"the listener fell {_MAX_UNREAD:,} events behind"))
 
     def _time_out(self) -> None:
-        self.fail(TimeoutError("the server sent nothing within the client's read timeout"))
-        self.socket.retire()
+        if not self._events:
+            self.distrust(TimeoutError("the server sent nothing within the client's read timeout"))
+
+    def _fail(self, error: Exception) -> None:
+        if self.is_held and not self._failure:
+            self._failure = error
+            self._wake()
 
     def _wake(self) -> None:
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
+
+
+def _object(event: Json, name: str) -> Json:
+    value = event.get(name)
+    return value if isinstance(value, dict) else {}
+
+
+def _substance(reply: Reply) -> object:
+    """What a reply says, without the ids and annotations that servers vary between events."""
+    fields = ("type", "name", "arguments", "input", "summary")
+    return reply.cut_short, [(text_of([item]), *map(item.get, fields)) for item in reply.items]

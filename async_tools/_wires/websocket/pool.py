@@ -1,31 +1,26 @@
-"""The sockets that all runs share: opened on demand, and owned by the wire, not by a run."""
+"""The sockets that all runs share. They are opened on demand, and belong to the wire, not a run.
+
+Each socket has a task that dials, reads and closes it. When a socket cannot be opened, the pool
+stops dialling with that key for a minute, and its requests go over HTTP, which reports the fault if
+it is a real one.
+"""
 
 import asyncio
 import contextvars
-import logging
+import math
 import ssl
 from contextlib import suppress
-from typing import Any
 
-import httpx2
 from openai import AsyncOpenAI
 
 from ..._observe.log import Log
 from ..._types.limits import Limits
-from .lanes import Lane
+from .dial import Handshake, dial, is_within, why_refused
 from .sockets import LanesIgnored, Socket
 
-_MAX_AGE = 50 * 60
-"""The server ends a connection after an hour, even in the middle of a response."""
 _PAUSE = 60
 """Seconds on HTTP after a refusal, before the next try."""
-# At DEBUG, `websockets` logs the key and each frame, so this does not follow the root's level.
-_FRAMES_LOG = logging.getLogger("websockets.client.async_tools")
-_FRAMES_LOG.setLevel(_FRAMES_LOG.level or logging.WARNING)
-
-
-def socket_url(client: AsyncOpenAI) -> httpx2.URL:
-    return httpx2.URL(str(client.websocket_base_url or client.base_url))
+_MAX_REFUSALS = 1024
 
 
 def log_fallback(reason: str) -> None:
@@ -34,48 +29,54 @@ def log_fallback(reason: str) -> None:
 
 class Pool:
     def __init__(self, client: AsyncOpenAI, lanes: int, max_sockets: int) -> None:
+        self.safe_size = 1 << 20
+        """The bytes that a request can have with no risk that the server closes its socket."""
         self._client = client
         self._lanes = lanes
         self._max_sockets = max_sockets
         self._max_frame = Limits().max_response_bytes
         self._loop = asyncio.get_running_loop()
-        self._context = contextvars.copy_context()  # so that no socket keeps a run's
-        self._sockets: set[Socket] = set()
+        self._context = contextvars.copy_context()  # so that no socket keeps a run's context alive
+        self._sockets: list[Socket] = []
         self._tasks: set[asyncio.Task[None]] = set()
-        self._free: dict[Lane, None] = {}
-        self._room = asyncio.Semaphore(max_sockets)  # also counts those that are still closing
-        self._probe = asyncio.Lock()
-        self._is_accepted = False
-        self._refused_until: float | None = None
+        self._connections = asyncio.Semaphore(max_sockets)  # it also counts those still closing
+        self._refused_until: dict[Handshake, float] = {}
+        self._warned_at = math.inf
         self._tls: ssl.SSLContext | None = None
 
-    def take(self, max_response_bytes: int) -> Lane | None:
-        """A lane, whose socket may still be opening, or None if the request must go over HTTP."""
-        if max_response_bytes > self._max_frame:
-            self._max_frame = max_response_bytes
+    def socket_for(self, handshake: Handshake, max_frame: int, *, is_new: bool) -> Socket | None:
+        """A socket with a free lane, which may still be opening, or None if there can be none."""
+        if max_frame > self._max_frame:  # the open sockets would refuse this run's largest frames
+            self._max_frame = max_frame
             for socket in list(self._sockets):
                 socket.retire()
-        if not self._free:
-            if len(self._sockets) >= self._max_sockets or self._is_refused():
-                return None
-            socket = Socket(self._lanes, self._free, self._sockets.discard)
-            socket.task = self._loop.create_task(self._serve(socket), context=self._context.copy())
-            socket.task.add_done_callback(self._tasks.discard)
-            self._sockets.add(socket)
-            self._tasks.add(socket.task)
-        lane, _ = self._free.popitem()
-        lane.is_held = True
-        return lane
+        for socket in () if is_new else self._sockets:
+            if socket.has_free_lane() and socket.handshake == handshake:
+                return socket
+        if self._is_refused(handshake) or not self._make_room():
+            return None
+        socket = Socket(handshake, self._lanes, self._sockets.remove)
+        socket.task = self._loop.create_task(self._serve(socket), context=self._context.copy())
+        socket.task.add_done_callback(self._tasks.discard)
+        self._sockets.append(socket)
+        self._tasks.add(socket.task)
+        return socket
 
-    def served(self) -> None:
-        if self._is_accepted:  # an old socket can serve on while new ones are refused
-            self._refused_until = None
+    def note_answer(self, socket: Socket, request_size: int) -> None:
+        self.safe_size = max(self.safe_size, request_size)
+        if socket.created_at > self._warned_at:  # an old socket can serve while new ones cannot
+            self._warned_at = math.inf
 
-    def refuse(self, reason: str) -> None:
-        """Open no socket for a while. It is logged once, until a socket has served again."""
-        if self._refused_until is None:
+    def refuse(self, handshake: Handshake, reason: str) -> None:
+        """Stop dialling for a while. That is logged once, until a new socket has served."""
+        now = self._loop.time()
+        if self._warned_at == math.inf:
             log_fallback(reason)
-        self._refused_until, self._is_accepted = self._loop.time() + _PAUSE, False
+        self._warned_at = now
+        self._refused_until.pop(handshake, None)
+        self._refused_until[handshake] = now + _PAUSE
+        if len(self._refused_until) > _MAX_REFUSALS:
+            del self._refused_until[next(iter(self._refused_until))]
 
     async def aclose(self) -> None:
         self._max_sockets = 0
@@ -84,20 +85,29 @@ class Pool:
         if self._tasks:
             await asyncio.wait(self._tasks)
 
-    def _is_refused(self) -> bool:
-        return self._refused_until is not None and self._loop.time() < self._refused_until
+    def _is_refused(self, handshake: Handshake) -> bool:
+        return self._loop.time() < self._refused_until.get(handshake, -math.inf)
+
+    def _make_room(self) -> bool:
+        """Whether a socket can be added. A full pool closes its oldest idle one, if it has any."""
+        if len(self._sockets) >= self._max_sockets:
+            idle = next(filter(Socket.is_idle, self._sockets), None)
+            if idle is None:
+                return False
+            idle.close()
+        return True
 
     async def _serve(self, socket: Socket) -> None:
-        async with self._room:
+        async with self._connections:
             if not await self._open(socket):
                 socket.close()
                 return
-            socket.settled.set()
-            ageing = self._loop.call_later(_MAX_AGE, socket.retire)
+            socket.dialled.set()
+            ageing = self._loop.call_later(_max_age(socket.handshake), socket.retire)
             try:
                 await socket.read()
             except Exception as error:
-                if isinstance(error, LanesIgnored):
+                if isinstance(error, LanesIgnored) and not socket.has_served:
                     self._lanes = 1
                 socket.close(error)
             finally:
@@ -107,31 +117,24 @@ class Pool:
                     await socket.connection.close()
 
     async def _open(self, socket: Socket) -> bool:
-        async with self._probe:  # a burst asks once whether the server accepts, not 64 times
-            if not self._is_accepted:
-                self._is_accepted = not self._is_refused() and await self._dial(socket)
-                return self._is_accepted
-        return await self._dial(socket)
-
-    async def _dial(self, socket: Socket) -> bool:
-        options: Any = {
-            "max_size": self._max_frame,
-            "max_queue": 4096,  # at 16, each burst of frames would pause and resume the transport
-            "write_limit": 1 << 40,  # waiting to write would hold up pings and closing, with no end
-            "compression": None,  # it costs more CPU time than the frames themselves
-            "close_timeout": 1,
-            "use_sdk_errors": True,
-            "logger": _FRAMES_LOG,
-        }
+        handshake = socket.handshake
+        first = next(each for each in self._sockets if each.handshake == handshake)
+        if first is not socket:  # a burst asks once whether the server accepts a key, not 64 times
+            await first.dialled.wait()
+        if self._is_refused(handshake):
+            return False
         try:
-            if socket_url(self._client).scheme in ("https", "wss"):
+            tls = None
+            if handshake.url.scheme in ("https", "wss"):
                 # Left to asyncio, each socket would load the certificates, on the event loop.
-                self._tls = self._tls or await asyncio.to_thread(ssl.create_default_context)
-                options["ssl"] = self._tls
-            connect = self._client.responses.connect(websocket_connection_options=options)
-            socket.connection = await connect.enter()
+                tls = self._tls = self._tls or await asyncio.to_thread(ssl.create_default_context)
+            socket.connection = await dial(self._client, handshake, self._max_frame, tls)
         except Exception as error:
-            # Not the message, which may quote the key. If the fault is real, HTTP will report it.
-            self.refuse(f"{type(error).__name__} {getattr(error, 'status_code', '')}".strip())
+            self.refuse(handshake, why_refused(error))
             return False
         return True
+
+
+def _max_age(handshake: Handshake) -> float:
+    """Ten minutes less than the age at which the server closes a socket, even in a response."""
+    return 60 * (15 if is_within(handshake.url, "x.ai") else 50)
