@@ -54,6 +54,18 @@ class Body(httpx2.AsyncByteStream):
         raise StopAsyncIteration
 
 
+def template_faults(messages):
+    """The rules of the strictest chat templates, which only OpenAI's own models do without."""
+    roles = [message["role"] for message in messages]
+    if "developer" in roles or "system" in roles[1:]:  # Qwen 3.5
+        yield "System message must be at the beginning."
+    turns = [
+        m["role"] for m in messages if m["role"] in ("user", "assistant") and "tool_calls" not in m
+    ]
+    if any((role == "user") != (n % 2 == 0) for n, role in enumerate(turns)):  # Mistral, Gemma 3
+        yield "Conversation roles must alternate."
+
+
 class ChatServer:
     """Each answer is a completion or a list of steps. After the last, it says "done"."""
 
@@ -70,6 +82,9 @@ class ChatServer:
         self.urls.append(request.url)
         for fault in chat_faults({k: v for k, v in body.items() if k != "reasoning"}):
             if "'thinking'" not in fault:  # Mistral's own kind of part
+                return httpx2.Response(400, json={"error": {"message": fault}})
+        if request.url.host not in ("api.openai.com", "a.openai.azure.com"):
+            for fault in template_faults(body["messages"]):
                 return httpx2.Response(400, json={"error": {"message": fault}})
         answer = self.answers.pop(0) if self.answers else completion(content="done")
         if isinstance(answer, dict):

@@ -16,6 +16,7 @@ from .chat_server import END, ChatServer, chunk, completion, fragment, look, too
 ANY, OPENAI = "http://scripted.invalid/v1", "https://api.openai.com/v1"
 DEEPSEEK, MISTRAL = "https://api.deepseek.com", "https://api.mistral.ai/v1"
 GEMINI, OLLAMA = "https://generativelanguage.googleapis.com/v1beta/openai", "http://gpu:11434/v1"
+AZURE, OPENROUTER = "https://a.openai.azure.com/openai/v1", "https://openrouter.ai/api/v1"
 LOOK, NAMED = (
     {"type": "function", "name": "look"},
     {"type": "function", "function": {"name": "look"}},
@@ -107,8 +108,21 @@ async def test_a_choice_of_tool(url, choice, expected, names):
     [
         *(
             ({"url": url, "max_output_tokens": 5}, "max_tokens", 5)
-            for url in (DEEPSEEK, MISTRAL, OLLAMA)
+            for url in (DEEPSEEK, MISTRAL, OLLAMA, OPENROUTER)
         ),
+        *(
+            ({"url": url, "model": model, "max_output_tokens": 5}, "max_tokens", 5)
+            for url in (AZURE, ANY)
+            for model in ("Ministral-3B", "mistral-large-3")
+        ),
+        ({"url": AZURE, "model": "Ministral-3B"}, "stream_options", None),
+        ({"url": AZURE, "model": "prod", "max_output_tokens": 5}, "max_completion_tokens", 5),
+        *(
+            ({"url": OPENAI, "model": model}, "reasoning_effort", "none")
+            for model in ("gpt-6-sol", "gpt-6-luna", "gpt-6.1-terra")
+        ),
+        ({"url": OPENAI, "model": "gpt-6-astra", "tools": ()}, "reasoning_effort", None),
+        ({"url": OPENROUTER, "model": "openai/gpt-6-astra"}, "reasoning_effort", None),
         ({"url": MISTRAL}, "stream_options", None),
         ({"url": OPENAI, "model": "gpt-5.6-mini"}, "reasoning_effort", "none"),
         ({"url": OPENAI, "model": "gpt-5.6", "tools": ()}, "reasoning_effort", None),
@@ -148,6 +162,15 @@ async def test_what_chat_cannot_do_is_refused_by_name_before_any_request(named, 
     server, input = ChatServer(url=request.pop("url", ANY)), request.pop("input", "?")
     with pytest.raises((ValueError, at.RunError), match=named):
         await server.runner(look).run(input, request=request)
+    assert server.requests == []
+
+
+@pytest.mark.parametrize("url", [OPENAI, AZURE])
+@pytest.mark.parametrize("model", ["6-astra", "6.1-sol", "6.2-sol", "6.2-astra", "6.3-astra-2026"])
+async def test_a_model_that_always_reasons_takes_its_tools_on_responses(model, url):
+    server = ChatServer(url=url)
+    with pytest.raises(at.RunError, match=f"tools on gpt-{model}.*use the Responses API"):
+        await server.runner(look, model=f"gpt-{model}").run("?")
     assert server.requests == []
 
 

@@ -11,10 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import async_tools as at
+from async_tools._wires import exchange
+from async_tools._wires.chat import stream
 from async_tools.events import TextDelta
 from tests.support import data, statuses, yes
 
-from .chat_server import END, ChatServer, chunk, completion, fragment, look, tool_call
+from .chat_server import DONE, END, ChatServer, chunk, completion, fragment, look, tool_call
 
 ONE, TWO = '{"what": 1}', '{"what": 2}'
 
@@ -22,6 +24,13 @@ ONE, TWO = '{"what": 1}', '{"what": 2}'
 @pytest.fixture(params=["asyncio", "trio"])
 def anyio_backend(request):
     return request.param
+
+
+def wait_for(monkeypatch, **seconds):
+    """Every wait after an answer is too long to run out, but for those that are given."""
+    waits = [(exchange, "_GRACE"), (stream, "_WAIT_FOR_USAGE"), (stream, "_WAIT_AFTER_USAGE")]
+    for module, name in waits:
+        monkeypatch.setattr(module, name, seconds.get(name, 3600))
 
 
 def saver():
@@ -184,6 +193,107 @@ async def test_a_write_whose_fragments_conflict_does_not_run():
     assert (statuses(result), saved) == (["invalid_arguments"], [])
 
 
+SAVE = fragment("save", index=0, id="a")
+ASTRAY = {
+    "arguments under another index": [SAVE, fragment(None, ONE, index=1)],
+    "arguments under the index as text": [SAVE, fragment(None, ONE, index="0")],
+    "arguments before their call": [
+        fragment(None, ONE),
+        fragment("look", "{}", index=1, id="b"),
+        SAVE,
+    ],
+    "a placeholder, then another index": [
+        fragment("save", "{}", index=0),
+        fragment(None, ONE, index=1),
+    ],
+    "null, then another index": [fragment("save", "null", index=0), fragment(None, ONE, index=1)],
+    "arguments with no index": [SAVE, fragment("look", index=1, id="b"), fragment(None, ONE)],
+    "two calls' arguments in one": [
+        fragment("save", "{}", id="a"),
+        fragment("look", id="b"),
+        fragment(None, ONE),
+        fragment(None, TWO),
+    ],
+    "the name again, with a new id": [SAVE, fragment("save", ONE, index=0, id="b")],
+    "the id again, at a new index": [SAVE, fragment("save", ONE, index=1, id="a")],
+    "a placeholder, then the id again": [
+        fragment("save", "{}", index=0, id="a"),
+        fragment("save", ONE, index=1, id="a"),
+    ],
+    "a placeholder with no id": [fragment("save", "{}"), fragment("save", ONE)],
+    "another name for the call": [
+        fragment("save", ONE, index=0, id="a"),
+        fragment("look", ONE, index=0, id="a"),
+    ],
+    "a call whose name never came": [
+        fragment("save", ONE, index=0, id="a"),
+        fragment(index=1, id="b"),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", ASTRAY)
+async def test_no_write_runs_when_the_fragments_do_not_add_up(name):
+    save, saved = saver()
+    server = ChatServer([*ASTRAY[name], END])
+    result = await server.runner(save, look).run("?", approve=yes)
+    assert (result.status, saved, len(server.requests)) == ("incomplete", [], 1)
+    assert result.reason == "the fragments of the calls do not add up"
+
+
+async def test_a_write_that_begins_after_the_finish_and_never_ends_does_not_run():
+    save, saved = saver()
+    result = await ChatServer([END, SAVE, drop]).runner(save).run("?", approve=yes)
+    assert (result.status, saved) == ("incomplete", [])
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        ([SAVE], [0]),
+        ([fragment("save", "{}", index=0, id="a"), fragment("save", ONE, index=1, id="b")], [0, 1]),
+        ([fragment("save", "{}", index=0), fragment("save", ONE, index=1)], [0, 1]),
+        ([fragment("reset", index=0, id="a"), fragment("save", ONE, index=1, id="b")], [None, 1]),
+        ([fragment("look", index=0, id="a"), fragment("save", ONE, index=1, id="b")], [1]),
+        ([fragment("save", ONE, index=0, id="a"), fragment("look", '{"wh', index=1, id="b")], [1]),
+        ([SAVE, {"id": "c1", "choices": [{"delta": {}}, *fragment(None, ONE)["choices"]]}], [1]),
+    ],
+)
+async def test_a_write_runs_when_nothing_suggests_that_a_fragment_went_astray(steps, expected):
+    save, saved = saver()
+    reset = at.write_tool(lambda: saved.append(None), name="reset")
+    result = await ChatServer([*steps, END]).runner(save, reset, look).run("?", approve=yes)
+    assert (result.text, saved) == ("done", expected)
+
+
+async def test_fragments_that_go_astray_among_reads_do_not_end_the_run():
+    steps = [fragment("look", index=0, id="a"), fragment(None, ONE, index=1), END]
+    assert (await ChatServer(steps).runner(look, saver()[0]).run("?")).text == "done"
+
+
+async def test_a_read_that_began_with_a_placeholder_is_answered_from_its_arguments():
+    steps = [fragment("look", "{}", index=0, id="a"), anyio.wait_all_tasks_blocked]
+    result = await ChatServer([*steps, fragment(None, ONE, index=0), END]).runner(look).run("?")
+    assert data(result) == [1]
+
+
+async def test_a_stream_that_starts_again_runs_neither_attempt():
+    save, saved = saver()
+    first = [chunk(role="assistant"), fragment("save", ONE, index=0, id="a")]
+    second = [{**fragment("save", ONE, index=0, id="b"), "id": "c2"}, {**END, "id": "c2"}]
+    with pytest.raises(at.RunError, match="second response"):
+        await ChatServer([*first, *second]).runner(save).run("?", approve=yes)
+    assert saved == []
+
+
+@pytest.mark.parametrize("ids", ["abcd", "aaab"])
+async def test_a_new_id_on_every_chunk_or_on_the_last_is_no_second_response(ids):
+    save, saved = saver()
+    steps = [chunk(role="assistant"), SAVE, fragment(None, ONE, index=0), END]
+    server = ChatServer([{**step, "id": id} for step, id in zip(steps, ids, strict=True)])
+    assert ((await server.runner(save).run("?", approve=yes)).text, saved) == ("done", [1])
+
+
 async def test_a_whole_completion_may_repeat_a_call_or_an_id():
     save, saved = saver()
     calls = [tool_call(*each) for each in [("a", "save", ONE)] * 2 + [("a", "save", TWO)]]
@@ -236,12 +346,70 @@ async def test_a_response_that_is_cut_short_runs_no_write_and_no_cut_read(reason
     assert statuses(result) == ["cancelled", "invalid_arguments"]
 
 
+@pytest.mark.parametrize("is_streamed", [True, False])
+@pytest.mark.parametrize("calls", [[], [tool_call("a", "save", ONE)]], ids=["empty", "a write"])
 @pytest.mark.parametrize(
-    "after", [[drop], [{"choices": [], "usage": {"prompt_tokens": 1}}, anyio.sleep_forever]]
+    ("reason", "told"),
+    [
+        ("content_filter: RECITATION", "content_filter"),
+        ("content_filter: PROHIBITED_CONTENT", "content_filter"),
+        ("MAX_TOKENS", "max_output_tokens"),
+        ("SAFETY", "the response finished with 'safety'"),
+        (7, "the response finished with '7'"),
+    ],
 )
-async def test_the_transport_may_misbehave_after_the_end(after):
-    result = await ChatServer([chunk(content="Hi"), chunk("stop"), *after]).runner().run("?")
+async def test_a_finish_reason_that_is_not_a_success_ends_the_run(reason, told, calls, is_streamed):
+    save, saved = saver()
+    server = ChatServer(
+        [chunk(tool_calls=calls), chunk(reason), chunk("stop")]
+        if is_streamed
+        else completion(reason, tool_calls=calls)
+    )
+    result = await server.runner(save).run("?", approve=yes)
+    assert (result.status, result.reason, saved) == ("incomplete", told, [])
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("reason", ["STOP", "eos", "eos_token", "stop_sequence", "end_turn"])
+async def test_other_servers_names_for_a_whole_response(reason):
+    result = await ChatServer([chunk("null", content="Hi"), chunk(reason)]).runner().run("?")
     assert (result.status, result.text) == ("completed", "Hi")
+
+
+USAGE = {"usage": {"prompt_tokens": 1}}
+
+
+@pytest.mark.parametrize(
+    ("ending", "wait"),
+    [
+        ([chunk("stop"), drop], None),
+        ([chunk("stop"), {"choices": [], **USAGE}, anyio.sleep_forever], "_GRACE"),
+        ([{**chunk("stop"), **USAGE}, anyio.sleep_forever], "_WAIT_AFTER_USAGE"),
+        ([chunk("stop"), {**chunk(), **USAGE}, anyio.sleep_forever], "_WAIT_AFTER_USAGE"),
+        ([chunk("stop"), anyio.sleep_forever], "_WAIT_FOR_USAGE"),
+        ([chunk("stop"), DONE, anyio.sleep_forever], "_GRACE"),
+    ],
+)
+async def test_the_transport_may_misbehave_after_the_end(ending, wait, monkeypatch):
+    wait_for(monkeypatch, **{"_GRACE": 0, wait or "_GRACE": 1e-9})
+    result = await ChatServer([chunk(content="Hi"), *ending]).runner().run("?")
+    assert (result.status, result.text) == ("completed", "Hi")
+
+
+async def test_calls_and_usage_that_follow_a_finish_reason_are_kept(monkeypatch):
+    wait_for(monkeypatch)
+    server = ChatServer(
+        [
+            fragment("look", ONE, index=0, id="a"),
+            {**END, **USAGE},
+            anyio.wait_all_tasks_blocked,
+            fragment("look", TWO, index=1, id="b"),
+            END,
+            {"choices": [], "usage": {"prompt_tokens": 5}},
+        ]
+    )
+    result = await server.runner(look).run("?")
+    assert (data(result), result.usage["input_tokens"]) == ([1, 2], 5)
 
 
 @pytest.mark.parametrize(

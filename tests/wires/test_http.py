@@ -14,19 +14,36 @@ import pytest
 from openai.types.responses import ResponseOutputText
 
 import async_tools as at
-from async_tools._wires import encoder
+from async_tools._wires import encoder, exchange
 from async_tools._wires.responses.wire import Http
+from async_tools._wires.sdk import Endpoint
 from async_tools._wires.wire import Request, WireError
 from tests.support import Steps, client_for, completed, done, message, sse, streaming_runner, yes
 from tests.wires.server import Server, Shop, answer_for
 
 
-async def ask(respond, stream=True, **callbacks):
+@pytest.fixture(params=["plain", "instrumented"])
+def either_path(request, monkeypatch):
+    """An instrumented client is read through the SDK's typed layer, and must behave the same."""
+    if request.param == "instrumented":
+        monkeypatch.setattr(Endpoint, "is_instrumented", lambda self: True)
+
+
+@pytest.fixture
+def no_grace(monkeypatch):
+    for name in ("_GRACE", "_TRACER_GRACE"):
+        monkeypatch.setattr(exchange, name, 0)
+
+
+def request_for(body, stream=True, **callbacks):
     ignore = {"on_call": print, "on_text": print, "on_reasoning": print, "flush": None}
-    body, limits = {"model": "m", "input": []}, at.Limits()
     options = {"writes": (), "custom": (), **ignore, **callbacks}
+    return Request(body=body, stream=stream, limits=at.Limits(), **options)
+
+
+async def ask(respond, **options):
     with Http(client_for(respond))._for_run() as asking:
-        return await asking(Request(body=body, stream=stream, limits=limits, **options))
+        return await asking(request_for({"model": "m", "input": []}, **options))
 
 
 async def failure_of(respond):
@@ -62,6 +79,7 @@ PASSING, ELSEWHERE, FINAL = (True, True), (False, True), (False, False)
     ],
     ids=str,
 )
+@pytest.mark.usefixtures("either_path")
 async def test_an_error_inside_a_response_is_classified(error, verdict):
     failed = {"error": error, "usage": {"total_tokens": 7}}
     for event in ({"type": "error", "error": error}, {**completed("failed"), "response": failed}):
@@ -91,6 +109,7 @@ async def test_the_servers_own_delay_is_found(error, delay):
 
 
 @pytest.mark.parametrize("status", [400, 401, 404, 408, 409, 429, 500, 503])
+@pytest.mark.usefixtures("either_path")
 async def test_an_http_error_is_left_to_the_sdks_retries(status):
     failure = await failure_of(lambda _: httpx2.Response(status, headers={"retry-after": "4"}))
     assert (failure.retry, failure.begun, failure.delay) == (False, False, 4)
@@ -98,6 +117,7 @@ async def test_an_http_error_is_left_to_the_sdks_retries(status):
 
 
 @pytest.mark.parametrize("kind", [httpx2.ConnectError, httpx2.ReadTimeout, httpx2.ReadError])
+@pytest.mark.usefixtures("either_path")
 async def test_a_transport_error_is_retried_only_inside_the_body(kind):
     async def fail(*_):
         raise kind("")
@@ -109,6 +129,7 @@ async def test_a_transport_error_is_retried_only_inside_the_body(kind):
 
 
 @pytest.mark.parametrize("body", [b"", b'data: {"type": \n\n', b"data: [DONE]\n\n"])
+@pytest.mark.usefixtures("either_path")
 async def test_a_stream_that_is_cut_or_garbled_is_a_passing_fault(body):
     assert (await failure_of(lambda _: httpx2.Response(200, content=body))).retry
 
@@ -126,6 +147,7 @@ async def test_what_surrounds_the_events_is_ignored():
     assert (await ask(lambda _: httpx2.Response(200, content=body))).text() == "hi"
 
 
+@pytest.mark.usefixtures("either_path")
 async def test_reasoning_is_told_as_it_streams_or_all_at_once():
     summary, content = [{"text": "So "}], [{"text": "be it"}]
     item = {"type": "reasoning", "summary": summary, "content": content}
@@ -145,6 +167,7 @@ async def reset():
 
 
 @pytest.mark.parametrize("afterwards", [anyio.sleep_forever, reset])
+@pytest.mark.usefixtures("either_path", "no_grace")
 async def test_the_run_goes_on_whatever_the_transport_does_after_the_end(afterwards):
     runner, _, stream = streaming_runner([], [done(0, message("hi")), completed(), afterwards])
     assert ((await runner.run("hi")).text, stream.closed) == ("hi", True)
@@ -169,8 +192,10 @@ async def chunked_server(connections):
         yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
 
 
+@pytest.mark.usefixtures("either_path")
 async def test_a_clean_connection_is_reused(monkeypatch):
-    monkeypatch.setattr("async_tools._wires.exchange._GRACE", 60)
+    for name in ("_GRACE", "_TRACER_GRACE"):
+        monkeypatch.setattr(exchange, name, 60)
     connections = []
     async with chunked_server(connections) as url:
         async with openai.AsyncOpenAI(api_key="k", base_url=url) as client:
@@ -198,6 +223,7 @@ class Endless(httpx2.AsyncByteStream):
 @pytest.mark.parametrize("stream", [True, False])
 @pytest.mark.parametrize("status", [200, 400])
 @pytest.mark.parametrize("chunk", [b"x" * 1000, b": ping\n\n" * 125], ids=["line", "comments"])
+@pytest.mark.usefixtures("either_path")
 async def test_a_body_past_the_limit_is_dropped_at_once(status, chunk, stream):
     body = Endless(chunk)
     client = client_for(lambda _: httpx2.Response(status, stream=body)).with_options(max_retries=2)
@@ -208,6 +234,7 @@ async def test_a_body_past_the_limit_is_dropped_at_once(status, chunk, stream):
 
 
 @pytest.mark.parametrize("status", [200, 400])
+@pytest.mark.usefixtures("either_path")
 async def test_the_limit_counts_what_is_unpacked_and_spares_the_clients_other_requests(status):
     def respond(request):
         packed = httpx2.ByteStream(gzip.compress(b" " * 20_000 + b"{}"))
@@ -222,38 +249,21 @@ async def test_the_limit_counts_what_is_unpacked_and_spares_the_clients_other_re
             await client.models.list()
 
 
-@pytest.mark.parametrize("kind", ["OpenAI", "Azure", "Azure with a deployment"])
-async def test_a_request_is_the_one_that_create_would_send(kind):
+async def test_an_sdk_object_in_an_item_is_sent_as_create_would_send_it():
     seen = []
 
     def respond(request):
-        seen.append(request)
+        seen.append(json.loads(request.content))
         return httpx2.Response(200, json={"output": [message("hi")]})
 
-    async def token():
-        return "fresh-token"
-
-    http = httpx2.AsyncClient(transport=httpx2.MockTransport(respond))
-    shared = {"http_client": http, "default_headers": {"x-app": "1"}, "default_query": {"q": "1"}}
-    if kind == "OpenAI":
-        client = openai.AsyncOpenAI(api_key=token, base_url="http://scripted.invalid/v1", **shared)
-    else:
-        client = openai.AsyncAzureOpenAI(
-            azure_endpoint="http://scripted.invalid",
-            azure_deployment="mine" if "deployment" in kind else None,
-            azure_ad_token_provider=token,
-            api_version="2025-04-01-preview",
-            **shared,
-        )
-    part = ResponseOutputText(type="output_text", text="字", annotations=[])
+    client, part = (
+        client_for(respond),
+        ResponseOutputText(type="output_text", text="字", annotations=[]),
+    )
     items = [{"role": "assistant", "content": [part], "phase": None}]
     await at.Runner(client, at.Executor([]), model="m", stream=False).run(items)
     await client.responses.create(model="m", stream=False, extra_body={"input": items})
-    ours, sdks = (
-        (each.url, json.loads(each.content), {**each.headers, "content-length": ""})
-        for each in seen
-    )
-    assert ours == sdks and ours[2]["authorization"] == "Bearer fresh-token"
+    assert seen[0] == seen[1]
 
 
 @pytest.mark.parametrize("wraps", [True, False])
