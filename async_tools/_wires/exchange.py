@@ -8,8 +8,8 @@ Servers do not always end a stream when its answer is whole. So from that point 
 read only for a short while, and losing the connection is no longer a failure.
 """
 
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing, contextmanager, suppress
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
 from typing import Any, Protocol
 
 import anyio
@@ -28,6 +28,9 @@ _GRACE = 0.1
 _TRACER_GRACE = 1.0
 """The same for an instrumented client. A tracer records the answer as the stream ends."""
 _NOT_A_RESPONSE = "the server's answer is not a response: it is not a JSON object"
+
+_Batches = AsyncGenerator[list[Json] | None]
+"""The events that arrive together. None stands for `[DONE]`, after which there are no more."""
 
 
 class Reader(Protocol):
@@ -65,16 +68,16 @@ async def exchange(endpoint: Endpoint, content: bytes, request: Request, reader:
 
 
 async def _read_raw(response: httpx2.Response, request: Request, reader: Reader) -> Reply:
-    body = within_limit(response.aiter_bytes(), request.limits.max_response_bytes)
+    chunks, max_bytes = response.aiter_bytes(), request.limits.max_response_bytes
     try:
-        async with aclosing(body):
-            if request.stream and not _is_json(response):
-                return await _read_events(_decoded_events(body), request, reader, _GRACE)
-            return reader.whole(await _decoded_object(body))
+        if request.stream and not _is_json(response):
+            return await _read_events(_decoded_events(chunks, max_bytes), request, reader, _GRACE)
+        return reader.whole(await _decoded_object(chunks, max_bytes))
     finally:
         if not response.is_closed:
             with anyio.CancelScope(shield=True), suppress(Exception):
-                await response.aclose()
+                async with aclosing(chunks):
+                    await response.aclose()
 
 
 async def _read_typed(answer: Any, request: Request, reader: Reader) -> Reply:
@@ -102,72 +105,75 @@ def _is_json(response: httpx2.Response) -> bool:
     return "json" in response.headers.get("content-type", "")
 
 
-async def _read_events(
-    batches: AsyncGenerator[list[Json]], request: Request, reader: Reader, grace: float
-) -> Reply:
-    def wait_from_now() -> float:
-        return anyio.current_time() + (grace if reader.ended else max(grace, reader.patience))
-
-    async with aclosing(batches):
-        async for events in batches:
-            reader.read_all(events)
-            if request.flush:
-                await request.flush()
-            if reader.ended or reader.patience:
-                break
-        harmless = Exception if reader.ended else WireError
-        with anyio.CancelScope(deadline=wait_from_now()) as scope, suppress(harmless):
+async def _read_events(batches: _Batches, request: Request, reader: Reader, grace: float) -> Reply:
+    is_over = False
+    try:
+        with anyio.CancelScope() as scope:
             async for events in batches:
-                if events and not reader.ended:
-                    reader.read_all(events)
-                    scope.deadline = wait_from_now()
+                if is_over or events == []:
+                    continue  # Only an event extends the wait, and a keep-alive does not.
+                reader.read_all(events or [])
+                is_over = events is None or reader.ended
+                if is_over or reader.patience:
+                    wait = grace if is_over else max(grace, reader.patience)
+                    scope.deadline = anyio.current_time() + wait
+                elif request.flush:
+                    await request.flush()
+    except (WireError, TooLarge) as error:
+        if not (is_over or (reader.patience and isinstance(error, WireError))):
+            raise
+    finally:
+        await batches.aclose()
+    if request.flush:
+        await request.flush()
     return reader.reply()
 
 
-async def _decoded_events(body: AsyncGenerator[bytes]) -> AsyncGenerator[list[Json]]:
-    decoder = EventDecoder()
-    with _as_broken_stream():
-        async for chunk in body:
+async def _decoded_events(chunks: AsyncGenerator[bytes], max_bytes: int) -> _Batches:
+    decoder, size = EventDecoder(), 0
+    try:
+        async for chunk in chunks:
+            size += len(chunk)
+            if size > max_bytes:
+                break
             yield decoder.feed(chunk)
             if decoder.done:
-                with anyio.move_on_after(_GRACE), suppress(Exception):
-                    async for _ in body:
-                        pass
-                return
+                yield None
+    except Exception as error:
+        raise broken(error) from error
+    if size > max_bytes:
+        raise TooLarge(max_bytes)
     yield decoder.feed(b"\n\n")  # The last event may lack its blank line.
 
 
-async def _typed_events(stream: Any) -> AsyncGenerator[list[Json]]:
-    with _as_broken_stream():
-        try:
-            while True:
-                event = await anext(stream)
-                yield plain_items([event]) if isinstance(event, openai.BaseModel) else []
-        except StopAsyncIteration:
-            return
-        except openai.APIConnectionError as error:
-            raise error.__cause__ or error from None
-        except openai.APIError as error:  # This is how the SDK reports an error event.
-            yield [{"type": "error", "error": error.body}]
-        except ValueError:
-            yield [GARBLED_EVENT]
+async def _typed_events(stream: Any) -> _Batches:
+    try:
+        while True:
+            event = await anext(stream)
+            yield plain_items([event]) if isinstance(event, openai.BaseModel) else []
+    except StopAsyncIteration:
+        return
+    except TooLarge:
+        raise
+    except openai.APIConnectionError as error:
+        raise broken(error.__cause__ or error)  # noqa: B904 (its cause is set)
+    except openai.APIError as error:  # This is how the SDK reports an error event.
+        yield [{"type": "error", "error": error.body}]
+    except ValueError:
+        yield [GARBLED_EVENT]
+    except Exception as error:
+        raise broken(error) from error
 
 
-async def _decoded_object(body: AsyncGenerator[bytes]) -> Json:
-    with _as_broken_stream():
-        data = b"".join([chunk async for chunk in body])
+async def _decoded_object(chunks: AsyncGenerator[bytes], max_bytes: int) -> Json:
+    try:
+        data = b"".join([chunk async for chunk in within_limit(chunks, max_bytes)])
+    except TooLarge:
+        raise
+    except Exception as error:
+        raise broken(error) from error
     with suppress(ValueError, RecursionError):
         response = loads(data)
         if isinstance(response, dict):
             return response
     raise ResponseFailed(_NOT_A_RESPONSE)
-
-
-@contextmanager
-def _as_broken_stream() -> Iterator[None]:
-    try:
-        yield
-    except TooLarge:
-        raise
-    except Exception as error:
-        raise broken(error) from error

@@ -75,10 +75,10 @@ class Endpoint:
         body: dict[str, Any] = {"content": content}
         if isinstance(client, AsyncAzureOpenAI) and path == "/chat/completions":
             body = {"body": loads(content)}  # Azure's client reads the deployment from a dict.
-        elif type(client) is AsyncOpenAI and not (
-            client.base_url.query or client.base_url.fragment
-        ):
-            path = str(client.base_url).removesuffix("/") + path  # The SDK joins URLs slowly.
+        elif type(client) is AsyncOpenAI:
+            base_url = str(client.base_url)
+            if "?" not in base_url and "#" not in base_url:
+                path = base_url.removesuffix("/") + path  # The SDK is slow to join URLs.
         # It is also slow to copy the default of each option that it is not given.
         options: Any = {"params": {}, "headers": {}, "security": {"bearer_auth": True}}
         options.update(max_retries=client.max_retries, timeout=client.timeout)

@@ -45,6 +45,7 @@ class ChatReader:
         self._request, self._tools, self._server_id = request, tools, server_id
         self._calls = ChatCalls(request, tools)
         self._completion: Json = {}
+        self._id: object = None
         self._has_steady_id = False
         self._finish_reason: object = None
         self._calls_at_finish = 0
@@ -99,18 +100,15 @@ class ChatReader:
         return reply
 
     def _read(self, chunk: Json) -> None:
-        choices, usage, first_id = (
-            chunk.get("choices"),
-            chunk.get("usage"),
-            self._completion.get("id"),
-        )
+        choices, usage, chunk_id = chunk.get("choices"), chunk.get("usage"), chunk.get("id")
         if usage:
             self._completion["usage"] = usage  # It can repeat, and the last is the total.
-        if not first_id:  # Azure's first chunk has an empty one.
+        if not self._id:  # Azure's first chunk has an empty one.
+            self._id = chunk_id
             self._completion.update({name: chunk.get(name) for name in ("id", *SERVED_BY)})
-        elif chunk.get("id") == first_id:
+        elif chunk_id == self._id:
             self._has_steady_id = True  # Some servers give each chunk a new one.
-        elif self._has_steady_id and chunk.get("id") and self._calls.all and _says_more(choices):
+        elif self._has_steady_id and chunk_id and self._calls.all and _says_more(choices):
             # A gateway that starts again would have us run the calls of both attempts.
             raise BrokenStream("the stream began a second response")
         if not choices:
