@@ -95,7 +95,7 @@ def create_app(
 
 def _route(service: Service, method: str, path: str, handler: _Handler) -> Route:
     async def endpoint(request: Request) -> Response:
-        async with service.traffic.until_drained():  # a body, or `authenticate`, may never end
+        with service.traffic.until_drained():  # a body, or `authenticate`, may never end
             return await handler(service, request)
         raise Problem("shutting_down")
 

@@ -4,8 +4,6 @@ The client may have none of the run, or its beginning. It is told the rest: firs
 stored, then from events, and then from the result, in case another request carried the run on.
 """
 
-from sse_starlette import ServerSentEvent
-
 from .._types.calls import OUTPUT_TYPES
 from .._types.json import Json
 from .._types.outcomes import failure
@@ -13,9 +11,9 @@ from .._types.reply import text_of
 from ..journal import Approval
 from ._front_end import FrontEnd
 from ._problems import Problem
-from ._public import stream_event
 from ._responses import Outcome
 from ._runs import Requested
+from ._sse import stream_event
 
 _AWAITING = failure("awaiting_approval", "Not run yet: it waits for a decision.")._asdict()
 _DENIED = failure("denied", "This call was declined.")._asdict()
@@ -41,7 +39,7 @@ class Narrator:
         if stored:
             self._catch_up(stored)
 
-    def event(self, name: str, data: Json) -> list[ServerSentEvent]:
+    def event(self, name: str, data: Json) -> bytes:
         if name in ("round_started", "round_discarded") and data["round"] == self._round:
             self._forget()
         elif name in ("text_delta", "reasoning_delta"):
@@ -54,7 +52,7 @@ class Narrator:
             self._tell(data["round"], self._id(data), data)
         return self._flush()
 
-    def end(self, outcome: Outcome) -> list[ServerSentEvent]:
+    def end(self, outcome: Outcome) -> bytes:
         if result := outcome.beside.get("result") if isinstance(outcome, Problem) else outcome:
             self._catch_up(result)
         self._close()
@@ -64,7 +62,7 @@ class Narrator:
             summary = {key: outcome[key] for key in ("run_id", "status", "reason", "pending")}
             self._front.finish(summary, self._settle(outcome))
         last = self._front.last_line
-        return self._flush() + ([ServerSentEvent(last, sep="\n")] if last else [])
+        return self._flush() + (f"data: {last}\n\n".encode() if last else b"")
 
     def _catch_up(self, result: Json) -> None:
         ended: dict[int, list[Json]] = {}
@@ -148,9 +146,9 @@ class Narrator:
         """Not the model's own, which may repeat."""
         return f"{self._run_id}-{call['round']}-{call['index']}"
 
-    def _flush(self) -> list[ServerSentEvent]:
+    def _flush(self) -> bytes:
         said, self._front.said = self._front.said, []
-        return [stream_event(None, each) for each in said]
+        return b"".join([stream_event(None, each) for each in said])
 
 
 def _texts(result: Json) -> dict[int, str]:

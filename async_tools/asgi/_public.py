@@ -10,7 +10,6 @@ from typing import Any
 from uuid import UUID
 
 from pydantic_core import to_json, to_jsonable_python
-from sse_starlette import ServerSentEvent
 from starlette.responses import Response
 
 from .. import events
@@ -30,16 +29,12 @@ _ITEM = {"type", "id", "status", *_OF_A_MESSAGE, *_OF_A_CALL, *_OF_A_HOSTED_TOOL
 _WITH_A_REASON = ("incomplete", "round_limit", "timeout", "token_limit", "stopped")
 _EVENTS: dict[type[events.Event], tuple[str, tuple[str, ...]]] = {
     events.RoundStarted: ("round_started", ("round",)),
-    events.TextDelta: ("text_delta", ("round", "text")),
-    events.ReasoningDelta: ("reasoning_delta", ("round", "text")),
     events.ResponseEnded: ("response_ended", _RESPONSE),
     events.RoundDiscarded: ("round_discarded", ("round",)),
     events.CallStarted: ("call_started", (*_PLACE, "arguments")),
     events.CallEmitted: ("call_emitted", _PLACE),
     events.CallEnded: ("call_ended", (*_PLACE, "arguments", "status", "output", "duration_ms")),
 }
-# JSON allows these raw, but clients that use `str.splitlines` would break an event at them.
-_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 
 def public_result(result: Result[Any], show_reasoning: bool) -> Json:
@@ -62,8 +57,12 @@ def _is_public(item: Json, show_reasoning: bool) -> bool:
 
 
 def public_event(event: events.Event, show_reasoning: bool) -> tuple[str, Json] | None:
-    is_hidden = isinstance(event, events.ReasoningDelta) and not show_reasoning
-    if is_hidden or type(event) not in _EVENTS:
+    # Nearly every event is one of these two, whose fields are JSON already.
+    if isinstance(event, events.TextDelta):
+        return "text_delta", {"round": event.round, "text": event.text}
+    if isinstance(event, events.ReasoningDelta) and show_reasoning:
+        return "reasoning_delta", {"round": event.round, "text": event.text}
+    if type(event) not in _EVENTS:
         return None
     name, fields = _EVENTS[type(event)]
     data = snapshot(_fields(event, fields))
@@ -90,8 +89,3 @@ def json_response(body: Json, status: int = 200, headers: dict[str, str] | None 
     always = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
     text = to_json(body, inf_nan_mode="null")
     return Response(text, status, {**always, **(headers or {})}, "application/json")
-
-
-def stream_event(name: str | None, data: Json) -> ServerSentEvent:
-    text = to_json(data, inf_nan_mode="null").decode()
-    return ServerSentEvent(text.translate(_LINE_BREAKS), event=name, sep="\n")

@@ -1,44 +1,45 @@
-"""Answer with a run, as one document or as events. Either way, a disconnect cancels the run."""
+"""Answer with a run, as one document or as events.
 
-import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import suppress
+A response is given `Work`, and knows nothing of where its events come from. The work may carry out
+a run, or pass on the events of a run that goes on elsewhere. A client that leaves or stalls cancels
+the work, and so the run only if the work owns it.
+"""
+
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Protocol
 from urllib.parse import quote
 
 import anyio
-from anyio.abc import ObjectReceiveStream, ObjectSendStream
-from sse_starlette import EventSourceResponse, ServerSentEvent
-from sse_starlette.sse import SendTimeoutError
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from .._types.json import Json
 from ._problems import Problem
-from ._public import json_response, stream_event
+from ._public import json_response
+from ._sse import EventStream, stream_event
 from ._traffic import beside
-
-_BUFFERED_EVENTS = 16
-_STALL_SECONDS = 30
 
 Outcome = Json | Problem
 Listener = Callable[[str, Json], Awaitable[None]]
+"""Takes an event's name and data, one event at a time, and waits for a slow reader. It does not
+change the data, so several listeners may be given the same."""
 Work = Callable[[Listener | None], Awaitable[Outcome]]
-"""Carries a run out. Its events and its result are already what the client may see."""
+"""Tells the listener of a run, and gives its outcome. Both are already what the client may see."""
 
-_Message = ServerSentEvent | Problem
+# Nobody reads this answer, but middleware expects one and access logs show its status.
+_CLIENT_LEFT = 499
 
 
 class Dialect(Protocol):
-    """How a stream spells a run."""
+    """How a stream spells a run: each method gives any number of whole server-sent events."""
 
     @property
     def headers(self) -> Mapping[str, str]: ...
 
-    def event(self, name: str, data: Json) -> list[ServerSentEvent]: ...
+    def event(self, name: str, data: Json) -> bytes: ...
 
-    def end(self, outcome: Outcome) -> list[ServerSentEvent]: ...
+    def end(self, outcome: Outcome) -> bytes: ...
 
 
 class OwnDialect:
@@ -46,14 +47,14 @@ class OwnDialect:
         self.headers: dict[str, str] = {}
         self._began = anyio.current_time()
 
-    def event(self, name: str, data: Json) -> list[ServerSentEvent]:
+    def event(self, name: str, data: Json) -> bytes:
         elapsed_ms = round((anyio.current_time() - self._began) * 1000, 1)
-        return [stream_event(name, {**data, "elapsed_ms": elapsed_ms})]
+        return stream_event(name, {**data, "elapsed_ms": elapsed_ms})
 
-    def end(self, outcome: Outcome) -> list[ServerSentEvent]:
+    def end(self, outcome: Outcome) -> bytes:
         if isinstance(outcome, Problem):
-            return [stream_event("error", outcome.body())]
-        return [stream_event("result", outcome)]
+            return stream_event("error", outcome.body())
+        return stream_event("result", outcome)
 
 
 class WholeRun(Response):
@@ -62,8 +63,7 @@ class WholeRun(Response):
         self._work, self._outlives_client = work, outlives_client
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # Nobody reads this one, but middleware expects a response and access logs show its status.
-        response = Response(status_code=499)
+        response = Response(status_code=_CLIENT_LEFT)
         async with beside(partial(self._cancel_on_disconnect, receive)):
             outcome = await self._work(None)
             response = (
@@ -71,11 +71,10 @@ class WholeRun(Response):
             )
         await response(scope, receive, send)
 
-    async def _cancel_on_disconnect(self, receive: Receive, run: anyio.CancelScope) -> None:
-        while (await receive())["type"] != "http.disconnect":
-            pass
+    async def _cancel_on_disconnect(self, receive: Receive, work: anyio.CancelScope) -> None:
+        await _disconnect(receive)
         if not self._outlives_client:
-            run.cancel()
+            work.cancel()
 
 
 class StreamedRun(Response):
@@ -84,49 +83,36 @@ class StreamedRun(Response):
         self._work, self._run_id, self._dialect = work, run_id, dialect
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        outbox, inbox = anyio.create_memory_object_stream[_Message](_BUFFERED_EVENTS)
-        async with beside(lambda _: self._produce(outbox)):
-            # Closed first, so that a run that is ending does not wait for a reader who has gone.
-            with inbox, suppress(SendTimeoutError, anyio.EndOfStream):
-                first = await inbox.receive()
-                response = (
-                    first.response() if isinstance(first, Problem) else self._stream(first, inbox)
-                )
-                await response(scope, receive, send)
-
-    async def _produce(self, outbox: ObjectSendStream[_Message]) -> None:
-        has_begun = False
-
-        async def post(*messages: _Message) -> None:
-            nonlocal has_begun
-            with suppress(anyio.BrokenResourceError):
-                for message in messages:
-                    has_begun = True
-                    await outbox.send(message)  # waits for a slow reader, and so does the run
+        dialect = self._dialect
+        stream = EventStream(send, {"Run-Id": quote(self._run_id), **dialect.headers})
 
         async def listener(name: str, data: Json) -> None:
-            await post(*self._dialect.event(name, data))
+            events = dialect.event(name, data)
+            if events:
+                await stream.write(events)
 
-        async with outbox:
+        async def cancel_on_disconnect(work: anyio.CancelScope) -> None:
+            await _disconnect(receive)
+            work.cancel()
+
+        async def cancel_on_stall(work: anyio.CancelScope) -> None:
+            await stream.watch()
+            work.cancel()
+
+        instead = Response(status_code=_CLIENT_LEFT)
+        async with beside(cancel_on_disconnect, cancel_on_stall):
             try:
                 outcome = await self._work(listener)
-            except Exception as error:  # front ends take a stream that just ends for a success
+            except Exception as error:  # Front ends take a stream that just ends for a success.
                 outcome = Problem.of(error, self._run_id)
-            if isinstance(outcome, Problem) and not has_begun:
-                await post(outcome)  # a run that cannot begin gets its own status
+            if isinstance(outcome, Problem) and not stream.has_begun:
+                instead = outcome.response()  # A run that cannot begin gets its own status.
             else:
-                await post(*self._dialect.end(outcome))
+                await stream.write(dialect.end(outcome), is_last=True)
+        if not stream.has_begun:
+            await instead(scope, receive, send)
 
-    def _stream(self, first: _Message, inbox: ObjectReceiveStream[_Message]) -> Response:
-        async def messages() -> AsyncIterator[_Message]:
-            yield first
-            async for message in inbox:
-                yield message
 
-        return EventSourceResponse(
-            messages(),
-            headers={"Run-Id": quote(self._run_id), **self._dialect.headers},
-            sep="\n",
-            send_timeout=_STALL_SECONDS,
-            shutdown_grace_period=math.inf,  # `Traffic` ends the run, and the run ends the stream
-        )
+async def _disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass

@@ -4,8 +4,12 @@ Once the server is told to stop, all requests share one deadline, `drain_timeout
 still running then is cancelled as a disconnect would cancel it: a write that has begun finishes and
 is recorded, and the run's `deps` are closed. The server's own time limit cannot do this job,
 because it does not wait for writes and would close the journal under them.
+
+One timer looks for that signal on behalf of all requests, and only while there are some.
 """
 
+import asyncio
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from typing import Any
@@ -14,22 +18,23 @@ import anyio
 
 from .._types.errors import first_leaf
 from ._problems import Problem
-from ._uvicorn import wait_until_stopping
+from ._uvicorn import poll_later, server_is_stopping
 
 _CLOSING_SECONDS = 30
 
 
 @asynccontextmanager
 async def beside(
-    task: Callable[[anyio.CancelScope], Coroutine[Any, Any, None]],
+    *tasks: Callable[[anyio.CancelScope], Coroutine[Any, Any, None]],
 ) -> AsyncIterator[None]:
-    """Run `task` while the block runs, and give it a scope with which to cancel the block.
+    """Run `tasks` while the block runs, and give each a scope with which to cancel the block.
 
-    An error in either is raised as itself, not in an exception group.
+    An error in any of them, or in the block, is raised as itself, not in an exception group.
     """
     try:
         async with anyio.create_task_group() as group:
-            group.start_soon(task, group.cancel_scope)
+            for task in tasks:
+                group.start_soon(task, group.cancel_scope)
             yield
             group.cancel_scope.cancel()
         return
@@ -42,7 +47,9 @@ class Traffic:
     def __init__(self, max_runs: int, drain_timeout: float) -> None:
         self._free = max_runs
         self._drain_timeout = drain_timeout
-        self._deadline: float | None = None
+        self._deadline = math.inf
+        self._in_flight: set[anyio.CancelScope] = set()
+        self._next_look: asyncio.TimerHandle | None = None
         self._taken: set[Hashable] = set()
 
     @contextmanager
@@ -56,9 +63,19 @@ class Traffic:
         finally:
             self._taken.remove(key)
 
-    def until_drained(self) -> AbstractAsyncContextManager[None]:
+    @contextmanager
+    def until_drained(self) -> Iterator[None]:
         """A block that is cancelled when the time to drain is up."""
-        return beside(self._cancel_after_draining)
+        if not self._in_flight:
+            self._look_for_shutdown()
+        with anyio.CancelScope(deadline=self._deadline) as block:
+            self._in_flight.add(block)
+            try:
+                yield
+            finally:
+                self._in_flight.remove(block)
+                if self._next_look and not self._in_flight:
+                    self._next_look.cancel()
 
     async def carry(
         self, deps: AbstractAsyncContextManager[Any], run: Callable[[Any], Awaitable[None]]
@@ -72,29 +89,33 @@ class Traffic:
             raise Problem("overloaded")
         running = anyio.CancelScope()
 
-        async def watch(block: anyio.CancelScope) -> None:
+        async def pass_on_cancellation(block: anyio.CancelScope) -> None:
             try:
-                await self._cancel_after_draining(block)
+                await anyio.sleep_forever()
             finally:
-                # The run is inside the shield below, so a cancellation must be passed on to it.
-                running.cancel()
+                running.cancel()  # The run is inside the shield below.
 
         self._free -= 1
         try:
-            async with beside(watch):
-                with anyio.CancelScope() as holding:
-                    async with deps as value:
-                        holding.shield = True
-                        with running:
-                            await run(value)
-                        holding.deadline = anyio.current_time() + _CLOSING_SECONDS
-                if holding.cancelled_caught:
-                    raise TimeoutError(f"deps were not closed within {_CLOSING_SECONDS} s")
+            with self.until_drained():
+                async with beside(pass_on_cancellation):
+                    with anyio.CancelScope() as holding:
+                        async with deps as value:
+                            holding.shield = True
+                            with running:
+                                await run(value)
+                            holding.deadline = anyio.current_time() + _CLOSING_SECONDS
+                    if holding.cancelled_caught:
+                        raise TimeoutError(f"deps were not closed within {_CLOSING_SECONDS} s")
         finally:
             self._free += 1
 
-    async def _cancel_after_draining(self, work: anyio.CancelScope) -> None:
-        await wait_until_stopping()
-        self._deadline = self._deadline or anyio.current_time() + self._drain_timeout
-        await anyio.sleep_until(self._deadline)
-        work.cancel()
+    def _look_for_shutdown(self) -> None:
+        if not server_is_stopping():
+            self._deadline = math.inf  # The app may have been served, and stopped, before.
+            self._next_look = poll_later(self._look_for_shutdown)
+        elif self._deadline == math.inf:
+            # anyio tells the time only inside a task, and a timer's callback is in none.
+            self._deadline = asyncio.get_running_loop().time() + self._drain_timeout
+            for block in self._in_flight:
+                block.deadline = self._deadline

@@ -9,19 +9,27 @@ and that object's `should_exit` turns true when it is to stop. tests/service/tes
 if either changes. Under any other server, no shutdown is ever seen.
 """
 
+import asyncio
 import signal
-
-import anyio
+from collections.abc import Callable
 
 _POLL_SECONDS = 0.5
 
 
 def server_is_stopping() -> bool:
+    return bool(_should_exit())
+
+
+def poll_later(look: Callable[[], None]) -> asyncio.TimerHandle | None:
+    """Call `look` in a while, if uvicorn is serving.
+
+    Its flag is a plain attribute, so it has to be polled. uvicorn polls it too.
+    """
+    if _should_exit() is None:
+        return None
+    return asyncio.get_running_loop().call_later(_POLL_SECONDS, look)
+
+
+def _should_exit() -> bool | None:
     server = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
-    return getattr(server, "should_exit", False)
-
-
-async def wait_until_stopping() -> None:
-    """The flag is a plain attribute, so it has to be polled. uvicorn polls it too."""
-    while not server_is_stopping():
-        await anyio.sleep(_POLL_SECONDS)
+    return getattr(server, "should_exit", None)

@@ -24,7 +24,7 @@ async def until_unready(text: str) -> str:
         print("started", file=sys.stderr, flush=True)
         while (response := await http.get("http://app/api/healthz")).is_success:
             await asyncio.sleep(0.05)
-    await asyncio.sleep(1)  # outlast sse-starlette's own look at the signal
+    await asyncio.sleep(1)  # outlast the service's next look at the signal
     return response.json()["error"]["code"]
 
 

@@ -5,17 +5,19 @@ import sys
 
 import pytest
 
-# In a process of its own, because a signal to uvicorn also sets a global flag of sse-starlette.
+# In a process of its own, because it raises signals.
 PROGRAM = """
 import asyncio, signal, socket
 import uvicorn
-from async_tools.asgi._uvicorn import server_is_stopping, wait_until_stopping
+from async_tools.asgi._uvicorn import poll_later, server_is_stopping
 
 async def serve_until(stop):
     async def app(scope, receive, send):
         seen = [server_is_stopping()]
         signal.raise_signal(stop)
-        await asyncio.wait_for(wait_until_stopping(), 20)
+        looked = asyncio.Event()
+        poll_later(looked.set)
+        await asyncio.wait_for(looked.wait(), 20)
         print(stop.name, *seen, server_is_stopping())
         await send({"type": "http.response.start", "status": 204})
         await send({"type": "http.response.body"})
@@ -29,7 +31,7 @@ async def serve_until(stop):
 
 for stop in (signal.SIGTERM, signal.SIGINT):
     asyncio.run(serve_until(stop))
-print("afterwards", server_is_stopping())
+print("afterwards", server_is_stopping(), poll_later(print))
 """
 
 
@@ -38,5 +40,5 @@ def test_a_request_in_flight_sees_that_uvicorn_was_told_to_stop():
     ran = subprocess.run(
         [sys.executable, "-c", PROGRAM], capture_output=True, text=True, timeout=90
     )
-    expected = ["SIGTERM False True", "SIGINT False True", "afterwards False"]
+    expected = ["SIGTERM False True", "SIGINT False True", "afterwards False None"]
     assert ran.stdout.splitlines() == expected, ran.stderr

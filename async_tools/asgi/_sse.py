@@ -1,0 +1,118 @@
+"""Server-sent events: how one is spelled, and how a stream of them reaches one client.
+
+Whoever has an event writes it straight to ASGI's `send`, with no queue or task in between. The
+server makes `send` wait once its buffer is full, so a slow reader slows the writer. A write sets no
+timer, and only notes the time. One watchdog a stream reads that note: it pings a stream that is
+idle, and gives up on a reader who has stopped taking what is sent.
+"""
+
+from collections.abc import Mapping
+
+import anyio.lowlevel
+from pydantic_core import to_json
+from starlette.datastructures import Headers
+from starlette.types import Message, Send
+
+from .._types.json import Json
+
+_PING_SECONDS = 15
+_STALL_SECONDS = 30
+_BURST_SECONDS = 0.001
+
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Connection": "keep-alive",
+    "Content-Type": "text/event-stream; charset=utf-8",
+    "X-Accel-Buffering": "no",  # Otherwise nginx holds the events back.
+}
+# JSON allows these raw, but clients that use `str.splitlines` would break an event at them.
+_LINE_BREAKS = [(chr(code).encode(), b"\\u%04x" % code) for code in (0x85, 0x2028, 0x2029)]
+
+
+def stream_event(name: str | None, data: Json) -> bytes:
+    line = to_json(data, inf_nan_mode="null")
+    if not line.isascii():
+        for raw, escaped in _LINE_BREAKS:
+            line = line.replace(raw, escaped)
+    if name is None:
+        return b"data: %b\n\n" % line
+    return b"event: %b\ndata: %b\n\n" % (name.encode(), line)
+
+
+class EventStream:
+    """One response. It has one writer at a time, and `watch` runs beside that writer."""
+
+    def __init__(self, send: Send, headers: Mapping[str, str]) -> None:
+        self.has_begun = False
+        """Until the first write, the request can still be given another response."""
+        self._send = send
+        self._headers = Headers({**headers, **_HEADERS}).raw
+        self._active_at = anyio.current_time()
+        self._sending: anyio.CancelScope | None = None
+        self._ping_sent: anyio.Event | None = None
+        self._watching = anyio.CancelScope()
+        self._failure: Exception | None = None
+
+    async def write(self, events: bytes, *, is_last: bool = False) -> None:
+        """Waits for a slow reader. It raises nothing, and does nothing once the reader is lost."""
+        if self._ping_sent:
+            await self._ping_sent.wait()
+        if not self.has_begun:
+            self.has_begun = True
+            await self._put(
+                {"type": "http.response.start", "status": 200, "headers": self._headers}
+            )
+        await self._put({"type": "http.response.body", "body": events, "more_body": not is_last})
+
+    async def watch(self) -> None:
+        """Returns when the reader is lost, and raises what `send` raised if that is the reason."""
+        try:
+            with self._watching:
+                await self._ping_until_stalled()
+        finally:
+            self._watching.cancel()
+            if self._sending:  # The writer may be shielded from its caller's cancellation.
+                self._sending.cancel()
+        if self._failure and not isinstance(self._failure, OSError):  # ASGI's word for "it left"
+            raise self._failure
+
+    async def _ping_until_stalled(self) -> None:
+        # A write may begin or end during a sleep, and then the other limit applies.
+        longest_sleep = min(_PING_SECONDS, _STALL_SECONDS)
+        while True:
+            patience = _STALL_SECONDS if self._sending else _PING_SECONDS
+            left = self._active_at + patience - anyio.current_time()
+            if not self.has_begun:
+                await anyio.sleep(longest_sleep)
+            elif left > 0:
+                await anyio.sleep(min(left, longest_sleep))
+            elif self._sending or not await self._ping():
+                return
+
+    async def _ping(self) -> bool:
+        """Whether the reader took it in time."""
+        self._ping_sent = anyio.Event()
+        try:
+            with anyio.move_on_after(_STALL_SECONDS) as limit:
+                ping = {"type": "http.response.body", "body": b": ping\n\n", "more_body": True}
+                await self._put(ping)
+            return not limit.cancelled_caught
+        finally:
+            self._ping_sent.set()
+            self._ping_sent = None
+
+    async def _put(self, message: Message) -> None:
+        if self._watching.cancel_called:
+            return
+        before, self._active_at = self._active_at, anyio.current_time()
+        try:
+            with anyio.CancelScope() as self._sending:
+                await self._send(message)
+                if self._active_at - before < _BURST_SECONDS:
+                    # `send` seldom waits, and the server needs a turn to see a client leave.
+                    await anyio.lowlevel.checkpoint()
+        except Exception as error:
+            self._failure = error
+            self._watching.cancel()
+        finally:
+            self._sending = None
