@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 import async_tools as at
-from async_tools.events import CallStarted, RunEnded
+from async_tools.events import RunEnded
 from async_tools.testing import call
 from tests.support import bodies, execute, running_tasks, scripted_runner, statuses, yes
 
@@ -120,14 +120,18 @@ def test_the_runs_timeout_covers_a_silent_model(on_virtual_clock):
 async def test_an_interrupted_run_can_be_continued_from_its_last_event():
     """synthetic-lab/octofriend#233"""
     results = []
-    runner, _ = scripted_runner([nap], lambda turn: script[turn.question])
-    script = {"hi": [call("nap", seconds=60)], "go on": "fine"}
+
+    @at.read_tool
+    async def hang():
+        scope.cancel()
+        await anyio.sleep_forever()
+
+    runner, _ = scripted_runner([hang], lambda turn: script[turn.question])
+    script = {"hi": [call("hang")], "go on": "fine"}
 
     def listen(event):
         if isinstance(event, RunEnded):
             results.append(event.result)
-        elif isinstance(event, CallStarted):
-            scope.deadline = anyio.current_time() + 0.05
 
     with anyio.CancelScope() as scope:
         await runner.run("hi", on_event=listen)

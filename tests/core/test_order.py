@@ -10,6 +10,7 @@ from pydantic import AfterValidator
 
 import async_tools as at
 from async_tools.testing import call
+from tests.clock import skipping, skips_on_both_backends
 from tests.support import data, execute, scripted_runner, statuses, yes
 
 
@@ -124,16 +125,18 @@ async def test_sync_tools_run_together_and_leave_the_loop_free():
     assert data(await execute([blocking, ticker], calls)) == [True, True, None]
 
 
+@skips_on_both_backends
 async def test_a_timed_out_thread_keeps_its_slot():
     let_go, entered = threading.Event(), []
 
-    @at.read_tool(max_concurrency=1, timeout=1)
+    @at.read_tool(max_concurrency=1, timeout=100)
     def stuck(n: int):
         entered.append(n)
         let_go.wait(20)
 
     executor = at.Executor([stuck])
-    assert statuses(await executor.execute([call("stuck", n=1)])) == ["timeout"]
+    async with skipping(100, once=lambda: entered):
+        assert statuses(await executor.execute([call("stuck", n=1)])) == ["timeout"]
     async with anyio.create_task_group() as group:
         second = group.start_soon(executor.execute, [call("stuck", n=2)])
         await anyio.sleep(0.05)

@@ -9,9 +9,11 @@ import async_tools as at
 from async_tools._engine import threads
 from async_tools.events import RunEnded
 from async_tools.testing import call
+from tests.clock import skipping, skips_on_both_backends, until
 from tests.support import data, execute, scripted_runner, statuses, yes
 
 ROOMY = at.Limits(max_concurrency=200, max_calls=200)
+THREADS = 40  # in anyio's pool
 
 
 @pytest.fixture
@@ -20,19 +22,21 @@ async def let_go():
     event = threading.Event()
     yield event
     event.set()
-    while threads._overdue:
-        await anyio.sleep(0.01)
+    await until(lambda: not threads._overdue)
 
 
+@skips_on_both_backends
 async def test_only_a_write_that_began_has_an_unknown_outcome_when_time_runs_out(let_go):
     began = []
 
-    @at.write_tool(key="n", timeout=0.3)
+    @at.write_tool(key="n", timeout=100)
     def write(n: int):
         began.append(n)
         let_go.wait(20)
 
-    answered = await execute([write], [call("write", n=n) for n in range(100)], ROOMY, approve=yes)
+    calls = [call("write", n=n) for n in range(100)]
+    async with skipping(100, once=lambda: len(began) == THREADS):
+        answered = await execute([write], calls, ROOMY, approve=yes)
     assert set(statuses(answered)) <= {"outcome_unknown", "timeout", "unavailable"}
     unknown = [each.index for each in answered.calls if each.status == "outcome_unknown"]
     assert unknown == sorted(began) and len(began) < 100
@@ -47,8 +51,7 @@ async def test_a_write_that_waits_for_a_thread_is_simply_cancelled(let_go):
         let_go.wait(20)
 
     async def cancel():
-        while len(began) < 40:
-            await anyio.sleep(0.01)
+        await until(lambda: len(began) == THREADS)
         group.cancel_scope.cancel()
         let_go.set()
 
@@ -60,6 +63,7 @@ async def test_a_write_that_waits_for_a_thread_is_simply_cancelled(let_go):
     assert sorted(statuses(events[-1].result)) == ["cancelled"] * 20 + ["ok"] * 40
 
 
+@skips_on_both_backends
 @pytest.mark.parametrize("names", [["hang"], [f"hang{n}" for n in range(8)]], ids=len)
 async def test_threads_that_hang_are_bounded_and_the_rest_are_told_why(let_go, names):
     began = []
@@ -68,17 +72,17 @@ async def test_threads_that_hang_are_bounded_and_the_rest_are_told_why(let_go, n
         began.append(1)
         let_go.wait(60)
 
-    tools = [at.read_tool(hang, name=name, timeout=0.05) for name in names]
+    tools = [at.read_tool(hang, name=name, timeout=100) for name in names]
     executor = at.Executor([*tools, at.read_tool(lambda: "fine", name="other")])
-    for _ in range(15):
-        answered = await executor.execute([call(name) for name in names] * (32 // len(names)))
+    for turn in range(1, 16):
+        async with skipping(100, once=lambda turn=turn: len(began) == 32 * turn):
+            answered = await executor.execute([call(name) for name in names] * (32 // len(names)))
     assert len(began) < 200 and set(statuses(answered)) == {"unavailable"}
     assert "still running past their timeout" in answered.calls[0].output
     if len(names) == 1:
         assert data(await executor.execute([call("other")])) == ["fine"]
     let_go.set()
-    while threads._overdue:
-        await anyio.sleep(0.01)
+    await until(lambda: not threads._overdue)
     assert data(await executor.execute([call("other")])) == ["fine"]
 
 

@@ -3,7 +3,6 @@
 import asyncio
 from collections import Counter
 
-import anyio
 import pytest
 
 import async_tools as at
@@ -11,8 +10,10 @@ from async_tools.journal import SQLiteJournal
 from async_tools.temporal import remote, worker
 from async_tools.testing import call
 
+from ..clock import until
+from ..journal.world import expire_leases
 from ..support import data, execute, statuses
-from .workers import TOOLS, store, storing_runner, until
+from .workers import TOOLS, store, storing_runner
 
 pytestmark = pytest.mark.slow
 
@@ -24,7 +25,7 @@ async def kill_one_of_two(fleet, client, queue, calls):
     running = asyncio.create_task(execute(tools, calls, at.Limits(timeout=60)))
     await until(lambda: len(fleet.attempts()) == 8)
     victim.kill()
-    victim.wait()
+    victim.join()
     fleet.let_calls_end()
     answered = await running
     assert [output["call_id"] for output in answered.outputs] == [c["call_id"] for c in calls]
@@ -66,7 +67,8 @@ async def test_a_resumed_write_attaches_to_its_earlier_attempt(
         replica = fleet.start("replica")
         await until(fleet.attempts)
         replica.kill()
-        replica.wait()
+        replica.join()
+        expire_leases(str(tmp_path / "journal.db"))
         [(_, _, key)] = fleet.attempts()
         activity = client.get_activity_handle(f"store-{key}")
         if earlier == "failed":
@@ -84,17 +86,6 @@ async def test_a_resumed_write_attaches_to_its_earlier_attempt(
 
         monkeypatch.setattr(type(client), "start_activity", start_then_let_it_end)
         async with SQLiteJournal(tmp_path / "journal.db") as journal:
-            result = await resume_once_the_lease_lapses(storing_runner(client, queue, journal))
+            result = await storing_runner(client, queue, journal).resume("r", user="ada")
     assert (result.text, statuses(result)) == ("done", ["ok"])
     assert [each for _, _, each in fleet.attempts()] == [key] * (2 if earlier == "failed" else 1)
-
-
-async def resume_once_the_lease_lapses(runner):
-    with anyio.fail_after(30):
-        while True:
-            try:
-                return await runner.resume("r", user="ada")
-            except at.RunError as error:
-                if error.code != "busy":
-                    raise
-                await anyio.sleep(0.1)

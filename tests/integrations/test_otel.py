@@ -10,6 +10,7 @@ from opentelemetry.trace import SpanKind, StatusCode
 import async_tools as at
 from async_tools.otel import instrument
 from async_tools.testing import call
+from tests.clock import skip_ahead
 
 from ..examples import examples, run_examples
 from ..support import client_for, completed, done, statuses, streaming_runner, written
@@ -193,8 +194,12 @@ async def test_a_run_cancelled_in_mid_stream_ends_all_its_spans(spans, anyio_bac
 
 
 async def test_a_run_past_its_time_is_an_error(spans):
-    hang = at.read_tool(anyio.sleep_forever)
-    await spans.runner([hang], [call("sleep_forever")], at.Limits(run_timeout=0.2)).run("go")
+    @at.read_tool(timeout=1000)
+    async def hang():
+        skip_ahead(100)
+        await anyio.sleep_forever()
+
+    await spans.runner([hang], [call("hang")], at.Limits(run_timeout=100)).run("go")
     assert spans.named("invoke_agent")[0].attributes["error.type"] == "timeout"
 
 

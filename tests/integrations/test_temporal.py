@@ -19,6 +19,7 @@ from async_tools.temporal import remote, worker
 from async_tools.testing import call
 
 from ..cli.commands import closed_port
+from ..clock import seconds_skipped, skip_ahead, skipping, stopped_clock
 from ..support import bodies, data, execute, statuses, yes
 
 SECRET = "s3cret-text"
@@ -32,6 +33,14 @@ def away(client, queue):
 @pytest.fixture
 def working(client, queue):
     return lambda *tools, **options: worker(client, tools, task_queue=queue, **options)
+
+
+@pytest.fixture
+def deadlines_feel_skips(monkeypatch):
+    """A call's deadline travels as Unix time, which `tests.clock` does not move."""
+    clock = SimpleNamespace(time=lambda: time.time() + seconds_skipped())
+    for module in ("_remote", "_worker"):
+        monkeypatch.setattr(f"async_tools.temporal.{module}.time", clock)
 
 
 async def activities(client, queue, count):
@@ -247,18 +256,32 @@ async def test_cancellation_reaches_the_worker(away, working):
 @pytest.mark.parametrize(
     ("declare", "status"), [(at.read_tool, "timeout"), (at.write_tool, "outcome_unknown")]
 )
-async def test_a_timeout_reaches_the_worker(away, working, declare, status):
+async def test_a_timeout_reaches_the_worker(away, working, declare, status, deadlines_feel_skips):
     hang = Hang()
-    tool = declare(hang.hang, timeout=1.5)
+    tool = declare(hang.hang, timeout=100.5)
     async with working(tool):
-        answered = await execute(away(tool), [call("hang")], approve=yes)
+        async with skipping(101, once=hang.started.is_set):
+            answered = await execute(
+                away(tool, heartbeat_timeout=1000), [call("hang")], approve=yes
+            )
         with anyio.fail_after(20):
             await hang.stopped.wait()
     assert statuses(answered) == [status]
-    assert "within its limit of 1.5 s" in bodies(answered)[0]["error"]
+    assert "within its limit of 100.5 s" in bodies(answered)[0]["error"]
 
 
-async def test_a_started_write_outlasts_its_run_and_its_workers_shutdown(away, working):
+async def next_heartbeat(handle):
+    """Waits until the server has heard from the worker once more."""
+    last = (await handle.describe()).last_heartbeat_time
+    with anyio.fail_after(20):
+        while (await handle.describe()).last_heartbeat_time == last:
+            await anyio.sleep(0.1)
+
+
+@pytest.mark.slow
+async def test_a_started_write_outlasts_its_run_and_its_workers_shutdown(
+    away, working, client, queue
+):
     started, go, events = anyio.Event(), anyio.Event(), []
 
     @at.write_tool(approval=False)
@@ -267,21 +290,24 @@ async def test_a_started_write_outlasts_its_run_and_its_workers_shutdown(away, w
         await go.wait()
 
     async with working(slow) as leaving:
-        tools = away(slow, heartbeat_timeout=2)
+        tools = away(slow, heartbeat_timeout=30)
         running = asyncio.create_task(execute(tools, [call("slow")], on_event=events.append))
         await started.wait()
         running.cancel()
         shutdown = asyncio.create_task(leaving.shutdown())
-        # Past the heartbeat timeout, so a worker that fell silent would be given up on.
-        ended, _ = await asyncio.wait([running, shutdown], timeout=3.5)
+        [handle] = await activities(client, queue, 1)
+        for _ in range(2):  # a worker that fell silent would be given up on
+            await next_heartbeat(handle)
+        ended = running.done() or shutdown.done()
         go.set()
         await asyncio.wait([running, shutdown])
     assert not ended and running.cancelled()
     assert events[-1].status == "ok"
 
 
+@pytest.mark.slow
 async def test_with_no_worker_calls_say_so_and_a_write_never_starts_later(
-    away, working, client, queue
+    away, working, client, queue, deadlines_feel_skips
 ):
     ran = []
 
@@ -291,12 +317,15 @@ async def test_with_no_worker_calls_say_so_and_a_write_never_starts_later(
     once = at.write_tool(write, name="once", key="n", approval=False)
     again = at.write_tool(write, name="again", key="n", approval=False, idempotent=True)
     calls = [call("once", n=1), call("again", n=2)]
-    answered = await execute(away(once, again), calls, at.Limits(timeout=5))
+    with stopped_clock():  # so that the server gives up before the executor does
+        answered = await execute(away(once, again), calls, at.Limits(timeout=2))
     assert statuses(answered) == ["unavailable", "outcome_unknown"]
     assert all("No worker" in body["error"] for body in bodies(answered))
-    # So short that the executor gives up before the server does.
-    hurried = await execute(away(once), [call("once", n=3)], at.Limits(timeout=0.3))
-    assert statuses(hurried) in (["outcome_unknown"], ["unavailable"])
+    # Now the executor gives up first, and the server still has the call for a worker.
+    hurried = asyncio.create_task(execute(away(once), [call("once", n=3)], at.Limits(timeout=100)))
+    await activities(client, queue, 3)
+    skip_ahead(101)
+    assert statuses(await hurried) == ["outcome_unknown"]
     async with working(once, again, max_concurrent_activities=1):
         assert statuses(await execute(away(once), [call("once", n=4)])) == ["ok"]
         for handle in await activities(client, queue, 4):

@@ -1,24 +1,16 @@
 """Processes to kill: a worker, and a replica that begins a journalled write."""
 
-import asyncio
 import os
-import subprocess
-import sys
 from pathlib import Path
 
-import anyio
 from temporalio.client import Client
 
 import async_tools as at
 from async_tools.journal import SQLiteJournal
 from async_tools.temporal import remote, worker
 from async_tools.testing import ScriptedModel, call
-
-
-async def until(condition):
-    with anyio.fail_after(40):
-        while not condition():
-            await anyio.sleep(0.02)
+from tests.clock import until
+from tests.journal.world import spawn
 
 
 async def attempt(ctx, label):
@@ -54,7 +46,7 @@ class Fleet:
         self._processes = []
 
     def start(self, role):
-        self._processes.append(subprocess.Popen([sys.executable, __file__, role, *self._arguments]))
+        self._processes.append(spawn(main, role, *self._arguments))
         return self._processes[-1]
 
     def attempts(self):
@@ -69,7 +61,7 @@ class Fleet:
     def kill_all(self):
         for process in self._processes:
             process.kill()
-            process.wait()
+            process.join()
 
 
 def storing_runner(client, queue, journal):
@@ -84,9 +76,5 @@ async def main(role, address, queue, folder):
         deps = Path(folder)
         await worker(client, TOOLS, task_queue=queue, deps=deps, max_concurrent_activities=4).run()
     else:
-        async with SQLiteJournal(Path(folder, "journal.db"), lease=1) as journal:
+        async with SQLiteJournal(Path(folder, "journal.db")) as journal:
             await storing_runner(client, queue, journal).run("go", user="ada", run_id="r")
-
-
-if __name__ == "__main__":
-    asyncio.run(main(*sys.argv[1:]))

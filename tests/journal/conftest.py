@@ -3,7 +3,9 @@
 import os
 import uuid
 from contextlib import contextmanager
+from types import SimpleNamespace
 
+import anyio
 import pytest
 
 from tests.journal import servers
@@ -78,3 +80,11 @@ def address(request, tmp_path):
 async def journal(address):
     async with open_journal(address) as opened:
         yield opened
+
+
+@pytest.fixture
+def journal_feels_skips(monkeypatch):
+    """Its queue and its renewals read `time.monotonic`, which `tests.clock` does not move."""
+    for module in ("_queue", "_renewal"):
+        clock = SimpleNamespace(monotonic=anyio.current_time)
+        monkeypatch.setattr(f"async_tools.journal.{module}.time", clock)

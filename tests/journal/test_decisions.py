@@ -10,6 +10,7 @@ from pydantic import BaseModel
 import async_tools as at
 from async_tools.events import CallStarted
 from async_tools.testing import call
+from tests.clock import pass_time
 from tests.journal.bank import Bank, credit, refund
 from tests.journal.world import approve_all, code_of, database
 from tests.support import bodies, statuses, yes
@@ -129,7 +130,7 @@ async def test_a_late_write_that_was_decided_and_has_not_run_is_kept(address, jo
 async def test_a_late_write_that_outlasts_the_runs_clock_leaves_its_ending_alone(journal):
     class SlowBank(Bank):
         async def pay(self, ctx: at.Context, order: str, amount: int):
-            await anyio.sleep(0.06)
+            await pass_time(101)
 
     class Answer(BaseModel):
         asked: bool
@@ -137,10 +138,8 @@ async def test_a_late_write_that_outlasts_the_runs_clock_leaves_its_ending_alone
     bank, options = SlowBank(journal), {"user": "ada", "output": Answer}
     runner = bank.runner([credit()], '{"asked": true}')
     decisions = approve_all(await runner.run("hi", run_id="r", **options))
-    result = await runner.resume("r", decisions, limits=at.Limits(run_timeout=0.05), **options)
-    if result.status == "timeout":  # on a slow machine, before the write began
-        assert statuses(result) == ["awaiting_approval"]
-        result = await runner.resume("r", limits=at.Limits(), **options)
+    limits = at.Limits(run_timeout=100, timeout=1000)
+    result = await runner.resume("r", decisions, limits=limits, **options)
     assert (result.status, statuses(result)) == ("completed", ["ok"])
     assert result.output == Answer(asked=True)
 

@@ -13,9 +13,9 @@ from tests.journal.world import (
     KILL_STRIDE,
     Ledger,
     approve_all,
-    database,
     die,
     exit_code,
+    expire_leases,
     nothing,
     on_each_database,
     open_journal,
@@ -75,8 +75,7 @@ async def was_killed(address, *arguments, meanwhile=nothing):
     await meanwhile()
     code = await exit_code(process)
     assert code in (0, -signal.SIGKILL)
-    with database(address) as connection:  # in place of waiting for it
-        connection.execute("UPDATE async_tools_runs SET lease_until = 0")
+    expire_leases(address)
     return code != 0
 
 
@@ -183,8 +182,7 @@ async def test_what_a_resume_forbids_is_stored_with_its_decisions(address, journ
     decisions = approve_all(await bank.run(runner))
     process = spawn(die_once_it_is_taken_over, address, {} if by_a_retry else decisions)
     assert await exit_code(process) == -signal.SIGKILL
-    with database(address) as connection:
-        connection.execute("UPDATE async_tools_runs SET lease_until = 0")
+    expire_leases(address)
     result = await bank.resume(runner, decisions)
     assert (bank.paid, statuses(result)[0], result.status) == ([], "unknown_tool", "round_limit")
     assert bank.model.requests[-1]["instructions"] == "New."

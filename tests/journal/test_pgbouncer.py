@@ -7,6 +7,7 @@ import anyio
 import pytest
 
 from async_tools.journal import JournalError, PostgresJournal
+from tests.clock import fast_clock
 from tests.journal import servers
 from tests.journal.world import Ledger, approve_all, database, payment_runner
 from tests.support import statuses
@@ -88,12 +89,18 @@ async def test_cancelling_again_and_again_harms_neither_the_pool_nor_the_pooler(
 
 @pytest.mark.timeout(30)
 async def test_a_full_pool_is_an_error_and_not_a_hang(one_backend):
-    async with PostgresJournal(one_backend, timeout=1) as journal:
+    async with PostgresJournal(one_backend, timeout=20) as journal:
         runner = payment_runner(journal, None)
         with database(one_backend) as stranger, stranger.transaction():
             stranger.execute("SELECT 1")
-            with pytest.raises(JournalError, match=r"cannot be written: no answer in 1 s"):
+            with (
+                fast_clock(),
+                pytest.raises(JournalError, match="cannot be written: no answer in 20 s"),
+            ):
                 await runner.run("hi", user="ada", run_id="r1")
-            with pytest.raises(JournalError, match=r"cannot be opened: no answer in 0.2 s"):
-                await PostgresJournal(one_backend, timeout=0.2).__aenter__()
+            with (
+                fast_clock(),
+                pytest.raises(JournalError, match=r"cannot be opened: no answer in 12.5 s"),
+            ):
+                await PostgresJournal(one_backend, timeout=12.5).__aenter__()
         assert (await runner.run("hi", user="ada", run_id="r1")).status == "paused"

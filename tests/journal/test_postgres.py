@@ -1,10 +1,11 @@
 """A PostgreSQL server that is frozen, locked or short of a standby, and replicas that freeze."""
 
 import asyncio
+import math
 import os
 import signal
-import time
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from types import SimpleNamespace
 
 import anyio
 import pytest
@@ -13,12 +14,26 @@ import async_tools as at
 from async_tools.journal import JournalError, PostgresJournal
 from async_tools.journal._renewal import renew_for_ever
 from async_tools.testing import call
+from tests.clock import NO_TIME_LIMITS, fast_clock, pass_time, skip_ahead, until
 from tests.journal.conftest import with_parameter
 from tests.journal.servers import execute
-from tests.journal.world import Ledger, approve_all, database, payment_runner, when_free
+from tests.journal.world import (
+    Ledger,
+    approve_all,
+    begin_writes_with,
+    database,
+    outlast_the_lease,
+    payment_runner,
+    sooner,
+    when_free,
+)
 from tests.support import scripted_runner, statuses
 
-pytestmark = [pytest.mark.timeout(60), pytest.mark.xdist_group("own_server")]
+pytestmark = [
+    pytest.mark.timeout(60),
+    pytest.mark.xdist_group("own_server"),
+    pytest.mark.usefixtures("journal_feels_skips"),
+]
 
 BACKENDS = (
     "SELECT pid FROM pg_stat_activity "
@@ -28,9 +43,22 @@ WAITING_FOR_A_STANDBY = f"{BACKENDS} AND wait_event = 'SyncRep'"
 IN_DOUBT = "may or may not have recorded"
 
 
-async def until(condition):
-    while not condition():
-        await anyio.sleep(0.02)
+@asynccontextmanager
+async def giving_up_on_the_standby(url):
+    """Skips 30 s whenever a commit begins to wait for it."""
+
+    async def watch():
+        seen = set()
+        while True:
+            waiting = set(execute(url, WAITING_FOR_A_STANDBY.replace("pid", "query_start", 1)))
+            skip_ahead(30 if waiting - seen else 0)
+            seen |= waiting
+            await anyio.sleep(0.01)
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(watch)
+        yield
+        group.cancel_scope.cancel()
 
 
 @contextmanager
@@ -54,12 +82,15 @@ def _signal(pids, number):
 
 
 async def test_a_frozen_backend_is_an_error_and_the_next_call_gets_another(own_postgres):
-    async with PostgresJournal(own_postgres, timeout=1, connections=1) as journal:
+    async with PostgresJournal(own_postgres, timeout=30, connections=1) as journal:
         runner = payment_runner(journal, None)
         await journal.paused()
         with frozen_backends(own_postgres) as freeze:
             freeze()
-            with pytest.raises(JournalError, match="cannot be written: no answer in 1 s"):
+            with (
+                fast_clock(),
+                pytest.raises(JournalError, match="cannot be written: no answer in 30 s"),
+            ):
                 await runner.run("hi", user="ada", run_id="r1")
             assert (await runner.run("hi", user="ada", run_id="r1")).status == "paused"
 
@@ -72,22 +103,28 @@ async def test_a_connection_that_died_while_idle_is_replaced_unnoticed(own_postg
 
 
 async def test_a_server_that_is_frozen_whole_fails_every_call_and_lets_go(own_server, own_postgres):
-    with frozen_backends(own_postgres, own_server.pid) as freeze:
-        async with PostgresJournal(own_postgres, timeout=2, connections=3) as journal:
+    with frozen_backends(own_postgres, own_server.pid) as freeze, ExitStack() as stack:
+        async with PostgresJournal(own_postgres, timeout=30, connections=3) as journal:
             await journal.paused()
             freeze()
+            stack.enter_context(fast_clock())  # until the journal has closed
             calls = [journal.paused() for _ in range(50)]
             errors = await asyncio.gather(*calls, return_exceptions=True)
     assert {type(error) for error in errors} == {JournalError}
 
 
 async def test_a_commit_that_a_frozen_backend_was_sent_is_in_doubt(own_postgres):
-    async with PostgresJournal(own_postgres, timeout=1, connections=1) as journal:
+    async with PostgresJournal(own_postgres, timeout=30, connections=1) as journal:
         await journal.paused()
-        with frozen_backends(own_postgres) as freeze, pytest.raises(JournalError, match=IN_DOUBT):
+        with (
+            frozen_backends(own_postgres) as freeze,
+            ExitStack() as stack,
+            pytest.raises(JournalError, match=IN_DOUBT),
+        ):
             async with journal._queue.transaction() as sql:
                 await sql.run("UPDATE async_tools_runs SET holder = holder", {})
                 freeze()
+                stack.enter_context(fast_clock())
 
 
 @pytest.fixture
@@ -118,10 +155,11 @@ async def test_no_write_starts_on_an_intent_that_no_standby_has(own_postgres, st
     async def pay():
         ran.append(1)
 
-    async with PostgresJournal(own_postgres, timeout=1) as journal:
+    async with PostgresJournal(own_postgres, timeout=30) as journal:
         runner, _ = scripted_runner([pay], [[call("pay")], "done"], journal=journal)
-        with pytest.raises(JournalError, match=IN_DOUBT):
-            await runner.run("hi", user="ada", run_id="r1")
+        async with giving_up_on_the_standby(own_postgres):
+            with pytest.raises(JournalError, match=IN_DOUBT):
+                await runner.run("hi", user="ada", run_id="r1")
         await until(lambda: not execute(own_postgres, WAITING_FOR_A_STANDBY))
         await standby("")
         result = await when_free(lambda: runner.resume("r1", {}, user="ada"))
@@ -139,10 +177,11 @@ async def test_a_commit_whose_wait_an_operator_cancels_is_in_doubt(own_postgres,
 
 
 async def test_those_that_queued_behind_a_commit_in_doubt_are_not_in_doubt(own_postgres, standby):
-    async with PostgresJournal(own_postgres, timeout=1, connections=1) as journal:
+    async with PostgresJournal(own_postgres, timeout=30, connections=1) as journal:
         await standby("absent")
         runs = [payment_runner(journal, None).run("hi", user="ada") for _ in range(5)]
-        errors = await asyncio.gather(*runs, return_exceptions=True)
+        async with giving_up_on_the_standby(own_postgres):
+            errors = await asyncio.gather(*runs, return_exceptions=True)
     assert {type(error) for error in errors[1:]} == {JournalError}
     assert [IN_DOUBT in str(error) for error in errors] == [True] + [False] * 4
 
@@ -150,8 +189,9 @@ async def test_those_that_queued_behind_a_commit_in_doubt_are_not_in_doubt(own_p
 class Relay:
     """Stands between a replica and the server. A replica that freezes keeps its sockets open."""
 
-    def __init__(self, freeze_at=None):
-        self.sends, self.frozen, self._freeze_at = 0, anyio.Event(), freeze_at
+    def __init__(self, freeze_at=None, last_words=b""):
+        self.sends, self.frozen = 0, anyio.Event()
+        self._freeze_at, self._last_words = freeze_at, last_words
 
     @asynccontextmanager
     async def before(self, url):
@@ -168,27 +208,37 @@ class Relay:
     async def _relay(self, near):
         far = await anyio.connect_tcp(self._server["host"], int(self._server["port"]))
         async with near, far, anyio.create_task_group() as pumps:
-            pumps.start_soon(self._pump, near, far, True)
-            await self._pump(far, near, False)
+            stuck = anyio.Event()  # this connection alone
+            pumps.start_soon(self._pump, near, far, True, stuck)
+            await self._pump(far, near, False, stuck)
             pumps.cancel_scope.cancel()
 
-    async def _pump(self, source, sink, is_replica):
+    async def _pump(self, source, sink, is_replica, stuck):
         with suppress(anyio.BrokenResourceError):
             async for chunk in source:
                 self.sends += is_replica
                 if self._freeze_at and self._freeze_at in chunk:
-                    await sink.send(chunk[:-6])
+                    stuck.set()
+                    await sink.send(self._last_words + chunk[:-6])
                     self.frozen.set()
+                if stuck.is_set():
                     await anyio.sleep_forever()
                 await sink.send(chunk)
 
 
+def query_message(sql):
+    """A statement as PostgreSQL's protocol frames it."""
+    body = sql.encode() + b"\0"
+    return b"Q" + (4 + len(body)).to_bytes(4) + body
+
+
 async def test_a_replica_frozen_in_mid_batch_does_not_keep_its_run_locked(postgres, tmp_path):
-    relay, ledger = Relay(freeze_at=b"the frozen manager"), Ledger(tmp_path / "ledger")
+    hurry_up = query_message(sooner("idle_in_transaction_session_timeout"))
+    relay, ledger = Relay(b"the frozen manager", hurry_up), Ledger(tmp_path / "ledger")
     async with (
-        PostgresJournal(postgres, timeout=5) as healthy,
+        PostgresJournal(postgres, timeout=20) as healthy,
         relay.before(postgres) as relayed,
-        PostgresJournal(relayed, timeout=1) as freezing,
+        PostgresJournal(relayed, timeout=30) as freezing,
     ):
         runner = payment_runner(healthy, ledger)
         decisions = approve_all(await runner.run("hi", user="ada", run_id="r1"))
@@ -198,7 +248,7 @@ async def test_a_replica_frozen_in_mid_batch_does_not_keep_its_run_locked(postgr
         stuck = asyncio.create_task(stuck)
         await relay.frozen.wait()
         assert statuses(await runner.resume("r1", decisions, user="ada")) == ["ok"] * 4
-        with pytest.raises(JournalError):
+        with fast_clock(), pytest.raises(JournalError):
             await stuck
     assert len(ledger.keys("pay")) == 1
 
@@ -213,16 +263,18 @@ async def test_a_replica_frozen_in_mid_answer_does_not_keep_its_run_locked(postg
                 await sql.run(lock, {})
 
     async with (
-        PostgresJournal(postgres, timeout=10) as healthy,
+        PostgresJournal(postgres, timeout=20) as healthy,
         relay.before(postgres) as relayed,
-        PostgresJournal(relayed, timeout=2) as freezing,
-        anyio.create_task_group() as group,
+        PostgresJournal(relayed, timeout=30) as freezing,
     ):
         runner = payment_runner(healthy, None)
         await runner.run("hi", user="ada", run_id="r1")
-        group.start_soon(read_a_long_run)
+        begin_writes_with(freezing, sooner("tcp_user_timeout"))
+        stuck = asyncio.create_task(read_a_long_run())
         await relay.frozen.wait()
         assert (await runner.resume("r1", {}, user="ada")).status == "paused"
+        with fast_clock():
+            await stuck
 
 
 async def test_a_transaction_takes_a_round_trip_for_each_answer_and_one_to_end(postgres):
@@ -261,15 +313,12 @@ async def test_a_locked_row_costs_no_other_run_its_lease(postgres):
         with suppress(at.RunError):
             await runner.resume("locked", {}, user="ada")
 
-    lapsed = (
-        "SELECT run_id FROM async_tools_runs WHERE lease_until < extract(epoch FROM now()) - 0.5"
-    )
     async with (
-        PostgresJournal(postgres, lease=2, connections=3) as journal,
+        PostgresJournal(postgres, lease=1000, timeout=math.inf, connections=3) as journal,
         anyio.create_task_group() as group,
     ):
         script = [[call("wait")], [call("pay")], "done"]
-        runner, _ = scripted_runner([wait, pay], script, journal=journal)
+        runner, _ = scripted_runner([wait, pay], script, limits=NO_TIME_LIMITS, journal=journal)
         group.start_soon(run, "locked")
         group.start_soon(run, "other")
         await both_began.wait()
@@ -277,27 +326,32 @@ async def test_a_locked_row_costs_no_other_run_its_lease(postgres):
             other.execute("SELECT 1 FROM async_tools_runs WHERE run_id = 'locked' FOR UPDATE")
             for _ in range(3):  # they would take every connection
                 group.start_soon(ask_for_the_locked_run)
-            await until(lambda: execute(postgres, lapsed))
+            waiting = f"{BACKENDS} AND {other.info.backend_pid} = ANY(pg_blocking_pids(pid))"
+            await until(lambda: execute(postgres, waiting))
+            await outlast_the_lease(postgres, "other", 1000)
         go_on.set()
     assert results["other"] == "completed"
 
 
-async def test_a_row_that_was_locked_is_tried_again_before_the_next_round(postgres):
-    async with PostgresJournal(postgres, lease=2) as journal:
+async def test_a_row_that_was_locked_is_tried_again_before_the_next_round(postgres, monkeypatch):
+    async with PostgresJournal(postgres, lease=math.inf) as journal:
         await payment_runner(journal, None).run("hi", user="ada", run_id="r1")
         execute(postgres, "UPDATE async_tools_runs SET holder = 'h', lease_until = 'infinity'")
         tries = []
 
         def held():
-            tries.append(time.monotonic())
+            tries.append(anyio.current_time())
             if len(tries) == 3:
                 other.execute("ROLLBACK")
             return [{"user": "ada", "run_id": "r1", "holder": "h"}]
 
+        monkeypatch.setattr(
+            "async_tools.journal._renewal.asyncio", SimpleNamespace(sleep=pass_time)
+        )
         with database(postgres) as other:
             other.execute("BEGIN; SELECT 1 FROM async_tools_runs FOR UPDATE")
-            renewing = asyncio.create_task(renew_for_ever(journal._queue.store, 4, held))
+            renewing = asyncio.create_task(renew_for_ever(journal._queue.store, 4000, held))
             renewed = "SELECT 1 FROM async_tools_runs WHERE lease_until < 'infinity'"
             await until(lambda: execute(postgres, renewed))
             renewing.cancel()
-    assert tries[2] - tries[0] < 2  # two rounds of a quarter of the lease
+    assert tries[2] - tries[0] < 2000  # two rounds of a quarter of the lease

@@ -17,6 +17,7 @@ from tests.journal.world import (
     database,
     die,
     exit_code,
+    expire_leases,
     open_journal,
     payment_runner,
     processes,
@@ -28,6 +29,7 @@ from tests.support import statuses
 
 KILLS = int(os.environ.get("ASYNC_TOOLS_TEST_KILLS", "20"))
 LEASE = 0.5
+"""For the random kills, where leases run out by themselves. Losing one early only means a retry."""
 
 
 async def click_ten_times(address, ledger, decisions, start, outcomes):
@@ -89,10 +91,10 @@ async def die_at_step(address, ledger, run_id, fatal):
     async def step(*_):
         count()
 
-    async with open_journal(address, lease=LEASE) as journal:
+    async with open_journal(address) as journal:
         step_at_each_commit(journal, count)
         runner = payment_runner(journal, ledger, step)
-        await when_free(lambda: to_the_end(runner, run_id, on_event=step))
+        await to_the_end(runner, run_id, on_event=step)
 
 
 async def die_at_random(address, ledger, run_id, fraction):
@@ -140,6 +142,7 @@ async def test_killed_at_every_step(address, tmp_path):
             break
         assert code == -signal.SIGKILL
     assert fatal > 30
+    expire_leases(address)
     assert await recover_and_check(address, ledgers) == HONEST
     assert max(len(ledger.keys("ship")) for ledger in ledgers.values()) == 2
 
@@ -161,7 +164,7 @@ async def stall_before_the_first_write(address, ledger, decisions, stalled, go_o
             stalled.set()
             go_on.wait(60)  # blocks the event loop, and with it the lease's renewal
 
-    async with open_journal(address, lease=2) as journal:
+    async with open_journal(address, lease=1000) as journal:
         try:
             await payment_runner(journal, ledger).resume(
                 "r1", decisions, user="ada", on_event=stall
@@ -179,8 +182,8 @@ async def test_a_stalled_process_starts_no_write(address, journal, tmp_path, tak
         stall_before_the_first_write, address, ledger, decisions, stalled, go_on, outcomes
     )
     assert await anyio.to_thread.run_sync(stalled.wait, 60)
-    while (await journal.result("r1", user="ada")).status == "running":
-        await anyio.sleep(0.05)
+    expire_leases(address)
+    assert (await journal.result("r1", user="ada")).status != "running"
     if taken_over:
         await runner.resume("r1", {}, user="ada")
     go_on.set()

@@ -1,6 +1,7 @@
 """Pausing and resuming, within one process."""
 
 import itertools
+import math
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
@@ -11,7 +12,8 @@ from pydantic import AfterValidator, BaseModel, Field
 import async_tools as at
 from async_tools.events import CallStarted, RunEnded
 from async_tools.testing import call
-from tests.journal.world import approve_all, code_of, open_journal
+from tests.clock import NO_TIME_LIMITS
+from tests.journal.world import approve_all, code_of, open_journal, outlast_the_lease
 from tests.support import bodies, scripted_runner, statuses, yes
 
 
@@ -216,15 +218,16 @@ async def test_a_request_left_too_long_is_denied(address):
 
 async def test_a_long_write_keeps_its_lease_and_the_run_is_busy(address):
     async def slow():
-        await anyio.sleep(2.5)
+        await outlast_the_lease(address, "r1", 1000)
         assert await code_of(runner.resume("r1", {}, user="ada")) == "busy"
         assert (await journal.result("r1", user="ada")).status == "running"
         assert await journal.unknown_outcomes() == []
         assert await journal.prune(0, unresolved=True) == 0
 
-    async with open_journal(address, lease=2) as journal:
+    async with open_journal(address, lease=1000, timeout=math.inf) as journal:
         tools = [at.write_tool(slow, approval=False)]
-        runner, _ = scripted_runner(tools, [[call("slow")], "done"], journal=journal)
+        script = [[call("slow")], "done"]
+        runner, _ = scripted_runner(tools, script, limits=NO_TIME_LIMITS, journal=journal)
         assert statuses(await runner.run("hi", user="ada", run_id="r1")) == ["ok"]
 
 

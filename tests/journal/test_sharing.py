@@ -16,6 +16,7 @@ from tests.journal.world import (
     code_of,
     database,
     everything_in,
+    expire_leases,
     open_journal,
     tables_of,
 )
@@ -187,8 +188,7 @@ async def test_after_a_commit_in_doubt_the_next_is_right_either_way(tmp_path, la
                 result = await runner.run("hi", user="ada", run_id="r")
             except at.RunError as error:
                 assert error.code == "journal"
-                with database(address) as connection:
-                    connection.execute("UPDATE async_tools_runs SET lease_until = 0")
+                expire_leases(address)
         await bank.check(result)
         assert (result.text, len(set(bank.paid))) == ("done", len(bank.paid))
         assert len(bank.paid) == 3 or await journal.unknown_outcomes()

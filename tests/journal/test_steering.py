@@ -1,12 +1,13 @@
 """Hooks, limits and state across a pause."""
 
-import anyio
+import math
+
 import pytest
 
 import async_tools as at
-from async_tools.journal._lease import Lease
 from async_tools.testing import call
-from tests.journal.world import approve_all
+from tests.clock import pass_time, skip_ahead
+from tests.journal.world import approve_all, open_journal, step_at_each_commit
 from tests.support import scripted_runner, statuses, yes
 
 
@@ -19,7 +20,7 @@ def world(**options):
 
     @at.write_tool(**options)
     async def pay(n: int, seconds: float = 0):
-        await anyio.sleep(seconds)
+        await pass_time(seconds)
         ran.append(n)
 
     return [note, pay], ran
@@ -47,19 +48,15 @@ async def test_tools_can_be_narrowed_after_a_hook_chose_them(journal):
     assert ((await runner.resume("r1", approve_all(paused), user="ada")).text, ran) == ("done", [1])
 
 
-async def test_a_slow_commit_is_not_a_hooked_writes_time(journal, monkeypatch):
-    tools, ran = world(timeout=1)
-    executor = at.Executor(tools, around_call=lambda ctx, call, proceed: proceed())
-    _, model = scripted_runner([], [[call("pay", n=1, seconds=0.001)], "done"])
-    begin_write = Lease.begin_write
-
-    async def slowly(*arguments):
-        await begin_write(*arguments)
-        await anyio.sleep(1.05)
-
-    monkeypatch.setattr(Lease, "begin_write", slowly)
-    runner = at.Runner(model.client(), executor, model="m", journal=journal)
-    assert (statuses(await runner.run("hi", user="ada", approve=yes)), ran) == (["ok"], [1])
+async def test_a_slow_commit_is_not_a_hooked_writes_time(address):
+    tools, ran = world(timeout=100)
+    limits = at.Limits(run_timeout=math.inf)
+    executor = at.Executor(tools, limits=limits, around_call=lambda ctx, call, proceed: proceed())
+    _, model = scripted_runner([], [[call("pay", n=1)], "done"])
+    async with open_journal(address, lease=math.inf) as journal:
+        step_at_each_commit(journal, lambda: skip_ahead(101))
+        runner = at.Runner(model.client(), executor, model="m", journal=journal)
+        assert (statuses(await runner.run("hi", user="ada", approve=yes)), ran) == (["ok"], [1])
 
 
 async def test_a_sub_agents_commit_stores_its_callers_state(journal):
@@ -79,10 +76,10 @@ async def test_a_sub_agents_commit_stores_its_callers_state(journal):
 
 
 async def test_a_late_write_that_outlasts_the_runs_timeout_leaves_the_answer(journal):
-    tools, ran = world(pause=False)
-    runner, _ = scripted_runner(tools, [[call("pay", n=1, seconds=0.3)], "asked"], journal=journal)
+    tools, ran = world(pause=False, timeout=1000)
+    runner, _ = scripted_runner(tools, [[call("pay", n=1, seconds=101)], "asked"], journal=journal)
     asked = await runner.run("hi", user="ada", run_id="r1")
-    await runner.resume("r1", approve_all(asked), user="ada", limits=at.Limits(run_timeout=0.2))
+    await runner.resume("r1", approve_all(asked), user="ada", limits=at.Limits(run_timeout=100))
     result = await runner.resume("r1", {}, user="ada", limits=at.Limits())
     assert (result.status, result.text, ran) == ("completed", "asked", [1])
 

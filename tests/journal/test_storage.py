@@ -14,15 +14,18 @@ import pytest
 import async_tools as at
 from async_tools.journal import JournalError, PostgresJournal, SQLiteJournal
 from async_tools.testing import call
+from tests.clock import NO_TIME_LIMITS, pass_time
 from tests.journal.world import (
     Ledger,
     approve_all,
+    begin_writes_with,
     database,
     exit_code,
+    expire_leases,
     open_journal,
     payment_runner,
+    sooner,
     spawn,
-    when_free,
 )
 from tests.support import scripted_runner, statuses
 
@@ -101,7 +104,10 @@ async def test_a_locked_journal_stops_the_run_with_a_clear_error(address, tmp_pa
             if moment == "during the write" and ledger.keys("pay"):
                 lock()
 
-        async with open_journal(address, timeout=1, lease=2) as journal:
+        is_postgres = address.startswith("postgres")
+        async with open_journal(address, timeout=20 if is_postgres else 0.1) as journal:
+            if is_postgres:
+                begin_writes_with(journal, sooner("lock_timeout"))
             runner = payment_runner(journal, ledger)
             decisions = approve_all(await runner.run("hi", user="ada", run_id="r1"))
             troubled = payment_runner(journal, ledger, during)
@@ -114,9 +120,9 @@ async def test_a_locked_journal_stops_the_run_with_a_clear_error(address, tmp_pa
             ]
             assert (len(ledger.keys("pay")), ledger.keys("ship")) == (wrote, [])
             other.execute("ROLLBACK")
+        expire_leases(address)
         async with open_journal(address) as journal:
-            runner = payment_runner(journal, ledger)
-            result = await when_free(lambda: runner.resume("r1", {}, user="ada"))
+            result = await payment_runner(journal, ledger).resume("r1", {}, user="ada")
     assert statuses(result) == ["ok", "outcome_unknown" if wrote else "ok", "ok", "ok"]
     assert len(ledger.keys("pay")) == 1
 
@@ -127,7 +133,7 @@ async def run_out_of_space(address, ledger, decisions):
             signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
             resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))  # room for the ledger alone
 
-    async with open_journal(address, lease=1) as journal:
+    async with open_journal(address) as journal:
         with pytest.raises(JournalError, match="cannot be written") as raised:
             runner = payment_runner(journal, ledger)
             await runner.resume("r1", decisions, user="ada", on_event=fill_the_disk)
@@ -141,7 +147,8 @@ async def test_on_a_full_disk_no_write_starts(tmp_path):
         decisions = approve_all(await runner.run("hi", user="ada", run_id="r1"))
         assert await exit_code(spawn(run_out_of_space, address, ledger, decisions)) == 0
         assert ledger.keys("pay") == []
-        assert statuses(await when_free(lambda: runner.resume("r1", {}, user="ada"))) == ["ok"] * 4
+        expire_leases(address)
+        assert statuses(await runner.resume("r1", {}, user="ada")) == ["ok"] * 4
 
 
 @pytest.mark.parametrize(
@@ -217,8 +224,9 @@ async def test_a_read_sees_one_moment(address, journal):
 
 async def test_a_burst_may_queue_for_longer_than_the_timeout_and_the_lease(address):
     async def slow_transaction():
-        async with journal._queue.transaction():
-            await anyio.sleep(0.1)
+        async with journal._queue.transaction() as sql:  # it takes 100 s, by either clock
+            await sql.run("UPDATE async_tools_runs SET lease_until = lease_until - 100", {})
+            await pass_time(100)
 
     async def burst():
         for _ in range(30):
@@ -226,13 +234,12 @@ async def test_a_burst_may_queue_for_longer_than_the_timeout_and_the_lease(addre
 
     options = {"connections": 1} if address.startswith("postgres") else {}
     async with (
-        open_journal(address, timeout=1, lease=2, **options) as journal,
+        open_journal(address, timeout=1000, lease=2000, **options) as journal,
         anyio.create_task_group() as group,
     ):
         tools = [at.write_tool(burst, approval=False)]
-        runner, _ = scripted_runner(
-            tools, [[call("burst")], [call("burst")], "done"], journal=journal
-        )
+        script = [[call("burst")], [call("burst")], "done"]
+        runner, _ = scripted_runner(tools, script, limits=NO_TIME_LIMITS, journal=journal)
         assert statuses(await runner.run("hi", user="ada")) == ["ok", "ok"]
 
 
@@ -244,7 +251,7 @@ async def test_runs_queued_on_a_locked_file_do_not_each_wait_out_the_timeout(tmp
             await runner.run("hi", user="ada")
         causes.append(raised.value.__cause__)
 
-    async with SQLiteJournal(address, timeout=0.5) as journal:
+    async with SQLiteJournal(address, timeout=0.1) as journal:
         runner = payment_runner(journal, None)
         with database(address) as other:
             other.execute("BEGIN IMMEDIATE")

@@ -13,6 +13,7 @@ import pytest
 import async_tools as at
 from async_tools.journal import PostgresJournal, SQLiteJournal
 from async_tools.testing import call
+from tests.clock import pass_time
 from tests.support import scripted_runner
 
 # Children fork from a clean server that has done the slow imports, so each starts in milliseconds.
@@ -129,6 +130,45 @@ async def when_free(attempt):
                 if error.code not in ("busy", "lease_lost"):
                     raise
             await anyio.sleep(0.02)
+
+
+def expire_leases(address):
+    """In place of waiting for the leases of a process that is dead or stalled."""
+    with database(address) as connection:
+        connection.execute("UPDATE async_tools_runs SET lease_until = 0")
+
+
+async def outlast_the_lease(address, run_id, lease):
+    """Lets more time pass than a lease lasts, in two halves, and waits for a renewal after each.
+
+    The database has a clock of its own, so for it the lease is made older instead.
+    """
+
+    def lease_until(statement):
+        with database(address) as connection:
+            return connection.execute(statement).fetchall()
+
+    row = f"WHERE run_id = '{run_id}'"
+    age = f"UPDATE async_tools_runs SET lease_until = lease_until - {lease * 0.6} {row}"
+    look = f"SELECT lease_until FROM async_tools_runs {row}"
+    for _ in range(2):
+        aged = await anyio.to_thread.run_sync(lease_until, f"{age} RETURNING lease_until")
+        while await anyio.to_thread.run_sync(lease_until, look) == aged:
+            await pass_time(lease / 4)
+
+
+def sooner(*settings):
+    """SQL that cuts timers which the journal has set on PostgreSQL to a hundredth.
+
+    A short `timeout` would also hurry the statements that are meant to succeed.
+    """
+    names = ", ".join(f"'{name}'" for name in settings)
+    shorten = "set_config(name, (setting::int / 100)::text, true)"
+    return f"SELECT {shorten} FROM pg_settings WHERE name IN ({names})"
+
+
+def begin_writes_with(journal, statement):
+    journal._queue.store._begin_write += f"; {statement}"
 
 
 def step_at_each_commit(journal, step):

@@ -1,19 +1,27 @@
-"""A mounted service whose tools go on until the server has been told to stop."""
+"""A mounted service whose tools go on until the server has been told to stop.
+
+SIGUSR1 lets the time to drain run out.
+"""
 
 import asyncio
+import math
 import os
+import signal
 import sys
 
 import httpx2
 from fastapi import FastAPI
 
 import async_tools as at
-from async_tools.asgi import create_app
+from async_tools.asgi import _bodies, create_app
 from async_tools.journal import SQLiteJournal
 from async_tools.testing import ScriptedModel
 
+from ..clock import NO_TIME_LIMITS, skip_ahead
 from .support import script
 
+DRAIN_SECONDS = 1000
+_bodies._BODY_SECONDS = math.inf
 stuck_cancelled = asyncio.Event()
 
 
@@ -61,10 +69,13 @@ async def deps_for(request, user):
 
 
 async def lifespan(app):
+    asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, skip_ahead, DRAIN_SECONDS)
     async with SQLiteJournal(os.environ["JOURNAL"]) as journal:
-        executor = at.Executor([until_unready, stuck, late_write])
+        executor = at.Executor([until_unready, stuck, late_write], limits=NO_TIME_LIMITS)
         runner = at.Runner(ScriptedModel(script).client(), executor, model="m", journal=journal)
-        service = create_app(runner, authenticate=authenticate, deps_for=deps_for, drain_timeout=3)
+        service = create_app(
+            runner, authenticate=authenticate, deps_for=deps_for, drain_timeout=DRAIN_SECONDS
+        )
         app.mount("/api", service)
         yield
 

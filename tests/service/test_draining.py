@@ -1,4 +1,5 @@
 import asyncio
+import signal
 import sys
 
 import pytest
@@ -18,12 +19,10 @@ async def test_sigterm_lets_runs_finish_then_cancels_all_but_started_writes(tmp_
         client_for(url) as http,
     ):
         asks = [("until_unready", {}), ("until_unready", STREAM), ("stuck", {})]
-        requests = asyncio.gather(
-            *(
-                http.post("/api/runs", json={"input": text}, headers=headers)
-                for text, headers in [*asks, ("late_write", STREAM)]
-            )
-        )
+        requests = [
+            asyncio.create_task(http.post("/api/runs", json={"input": text}, headers=headers))
+            for text, headers in [*asks, ("late_write", STREAM)]
+        ]
         never_ending = asyncio.gather(
             half_a_request(url, "/api/runs"),
             half_a_request(url, "/api/runs", user="stuck"),
@@ -32,7 +31,9 @@ async def test_sigterm_lets_runs_finish_then_cancels_all_but_started_writes(tmp_
         for _ in range(7):
             await process.stderr.readuntil(b"started")
         process.terminate()
-        whole, streamed, stuck, written = await requests
+        whole, streamed = await asyncio.gather(*requests[:2])
+        process.send_signal(signal.SIGUSR1)
+        stuck, written = await asyncio.gather(*requests[2:])
         half_sent, unauthenticated, without_deps = await never_ending
         assert b"Traceback" not in (await process.communicate())[1]
 

@@ -14,7 +14,8 @@ from async_tools.testing import ScriptedModel
 from async_tools_db import Database
 
 from ..cli.commands import stock
-from .test_pool import ENDLESS
+from ..clock import skipping
+from .test_pool import ENDLESS, define
 
 EXECUTOR = at.Executor(tools.TOOLS)
 
@@ -242,14 +243,17 @@ async def test_200_conversations_reserve_exactly_the_last_12(db):
 
 async def test_timed_out_queries_free_the_whole_pool(db):
     """ohdearquant/khive#1895"""
+    started = []
+    await define(db, "started", lambda: started.append(1) or 1)
 
-    @at.read_tool(timeout=0.2)
+    @at.read_tool(timeout=100)
     async def endless() -> int:
         """Never ends."""
-        return len(await db.read(ENDLESS))
+        return len(await db.read(ENDLESS.replace("SELECT 1", "SELECT started()")))
 
     executor = at.Executor([endless])
-    outputs = await execute(db, *[("endless", {})] * 4, executor=executor)
+    async with skipping(100, once=lambda: len(started) == 4):
+        outputs = await execute(db, *[("endless", {})] * 4, executor=executor)
     assert [output["code"] for output in outputs] == ["timeout"] * 4
     answers = await asyncio.gather(*(db.read("SELECT 1") for _ in range(4)))
     assert [rows[0][0] for rows in answers] == [1] * 4

@@ -196,16 +196,16 @@ async def test_a_context_can_be_copied_and_pickled():
     assert data(await execute([copies], [call("copies")], user="ada")) == [[True, "ada"]]
 
 
-async def test_a_final_value_is_whole_and_is_never_a_discarded_responses():
+def test_a_final_value_is_whole_and_is_never_a_discarded_responses(on_virtual_clock):
     values = ["discarded", None]
     tools = [
         at.read_tool(lambda: values.pop(0), name="answer", final=True),
         at.write_tool(lambda: "x" * 99, name="long", final=True, max_output_bytes=50),
     ]
     said = [[call("answer"), "So", error(retry_after=0)], [call("answer")], [call("long")]]
-    runner, _ = scripted_runner(tools, lambda _: said.pop(0), retries=1, pace={"per_word": 0.05})
-    assert (await runner.run("hi")).output != "discarded"
-    assert (await runner.run("hi", approve=yes)).text == "x" * 99
+    runner, _ = scripted_runner(tools, lambda _: said.pop(0), retries=1, pace={"per_word": 1})
+    assert on_virtual_clock(lambda: runner.run("hi")).output != "discarded"
+    assert on_virtual_clock(lambda: runner.run("hi", approve=yes)).text == "x" * 99
 
 
 async def test_a_loop_of_your_own_can_narrow_the_tools_and_sees_a_final_call():

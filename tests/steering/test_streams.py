@@ -46,7 +46,7 @@ async def test_leaving_early_cancels_the_run_but_not_a_begun_write(raises):
     @at.write_tool
     async def pay():
         begun.set()
-        await anyio.sleep(0.01)
+        await anyio.wait_all_tasks_blocked()  # so the reader has left
         log.append("paid")
 
     runner, model = scripted_runner([pay], [[call("pay"), call("pay")], "done"])
