@@ -39,12 +39,14 @@ def prose(length: int) -> str:
 @at.read_tool
 async def get_order(order_id: str) -> str:
     """Look an order up."""
+    await asyncio.sleep(0)
     return prose(700)
 
 
 @at.write_tool
 async def save_note(text: str) -> None:
     """Save a note."""
+    await asyncio.sleep(0)
 
 
 class Database(NamedTuple):

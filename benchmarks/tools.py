@@ -1,4 +1,8 @@
-"""The tools that every contender runs: plain async functions."""
+"""The tools that every contender runs: plain async functions.
+
+Each one suspends, as a tool that does I/O must. Even an instant tool gives the event loop a turn,
+so that no contender gains from a short cut for coroutines that never wait.
+"""
 
 import asyncio
 import json
@@ -15,6 +19,10 @@ Function = Callable[..., Awaitable[Any]]
 
 TABLE_ROWS = 100_000
 POOL_SIZE = 4
+# The rows of `stock_row`, made several times sooner than Python could hand them over.
+FILL_STOCK = """
+WITH RECURSIVE numbers(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM numbers LIMIT ?)
+INSERT INTO stock SELECT printf('SKU-%06d', n), 'Product ' || n, n % 97 FROM numbers"""
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,7 @@ class Tools:
 
 async def double(number: int, label: str) -> dict[str, Any]:
     """Double a number."""
+    await asyncio.sleep(0)
     return {"label": label, "doubled": number * 2}
 
 
@@ -37,6 +46,7 @@ async def wait(milliseconds: int) -> dict[str, int]:
 
 async def count_characters(text: str) -> int:
     """The length of a text."""
+    await asyncio.sleep(0)
     return len(text)
 
 
@@ -86,10 +96,7 @@ async def stock_tools() -> AsyncIterator[Tools]:
                 "PRAGMA journal_mode = WAL;"
                 "CREATE TABLE stock (sku TEXT PRIMARY KEY, name TEXT, quantity INTEGER);"
             )
-            await connection.executemany(
-                "INSERT INTO stock VALUES (:sku, :name, :quantity)",
-                map(stock_row, range(TABLE_ROWS)),
-            )
+            await connection.execute(FILL_STOCK, [TABLE_ROWS])
             await connection.commit()
 
         pool: asyncio.Queue[aiosqlite.Connection] = asyncio.Queue()

@@ -34,11 +34,13 @@ Row = tuple[str, str]
 
 @at.read_tool
 async def double(n: int) -> int:
+    await asyncio.sleep(0)
     return 2 * n
 
 
 @at.batch_tool
 async def double_all(n: list[int]) -> list[int]:
+    await asyncio.sleep(0)
     return [2 * each for each in n]
 
 
@@ -50,6 +52,7 @@ async def double_slowly(n: int, seconds: float) -> int:
 
 @at.write_tool(approval=False)
 async def double_and_record(n: int) -> int:
+    await asyncio.sleep(0)
     return 2 * n
 
 

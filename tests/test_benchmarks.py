@@ -4,10 +4,14 @@ import asyncio
 import json
 import re
 import shlex
+from argparse import Namespace
+from contextlib import closing
 from dataclasses import replace
 
 import openai
 import pytest
+
+from benchmarks.tools import count_characters, double
 
 pytest.importorskip("matplotlib", reason="the benchmarks need the `bench` extra")
 
@@ -145,6 +149,27 @@ def test_this_tree_can_be_raced_against_a_revision(capsys):
         pytest.skip("this is not a git checkout")
     against.main(["HEAD", "--workloads", "calls-2", "--contenders", "ours", "--turns", "2"])
     assert re.search(r"calls-2 \| ours \| CPU( \| [\d.]+){3}", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize(
+    ("samples", "seconds", "is_enough"),
+    [
+        ([1.0] * 2, 9, False),
+        ([1.0] * 3, 0.5, False),
+        ([1.0] * 3, 1, True),
+        ([1.2] * 3, 1, True),
+        ([1.0, 1.04, 1.1], 1, False),
+        ([1.0, 1.04, 1.1], 5, True),
+    ],
+)
+def test_a_row_that_is_too_close_to_call_is_raced_for_longer(samples, seconds, is_enough):
+    assert against.is_enough(samples, seconds, Namespace(turns=None, seconds=1)) == is_enough
+
+
+@pytest.mark.parametrize(("tool", "arguments"), [(double, [1, "a"]), (count_characters, ["a"])])
+def test_even_an_instant_tool_suspends(tool, arguments):
+    with closing(tool(*arguments)) as running:
+        assert running.send(None) is None  # one that ran to its end would raise StopIteration
 
 
 async def test_the_profile_is_in_percent_of_the_floor(model):

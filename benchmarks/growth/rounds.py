@@ -1,5 +1,6 @@
 """What a round costs as one run's history grows."""
 
+import asyncio
 import statistics
 import time
 from dataclasses import replace
@@ -26,6 +27,7 @@ async def measure(model: ScriptedModel, quick: bool) -> Findings:
         """Double a number."""
         if number == 0:  # once a round, so a round lasts from one stamp to the next
             stamps.append(time.process_time())
+        await asyncio.sleep(0)
         return {"label": label, "doubled": number * 2}
 
     script = Script([doublings(2)] * (shown[-1] + 1), stream=True)
