@@ -16,6 +16,7 @@ import uvicorn
 
 import async_tools as at
 from async_tools.testing import ScriptedModel, call
+from tests.clock import pass_time
 
 COMMAND = str(Path(sys.executable).with_name("async-tools"))
 STREAM = {"Accept": "text/event-stream"}
@@ -164,6 +165,9 @@ async def until(check):
 @asynccontextmanager
 async def serving(app, port=0):
     with socket.create_server(("127.0.0.1", port)) as listener:
+        # asyncio sets this only on sockets that name their protocol. Without it, Nagle's
+        # algorithm holds each response's body back for 40 ms.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         config = uvicorn.Config(app, lifespan="off", log_config=None, timeout_graceful_shutdown=5)
         server = uvicorn.Server(config)
         task = asyncio.create_task(server.serve([listener]))
@@ -171,6 +175,8 @@ async def serving(app, port=0):
             yield f"http://127.0.0.1:{listener.getsockname()[1]}"
         finally:
             server.should_exit = True
+            for _ in range(2):  # uvicorn sleeps before it sees that, and again as it stops
+                await pass_time(0.1)
             await task
 
 

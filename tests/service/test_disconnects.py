@@ -117,7 +117,7 @@ async def test_leaving_closes_the_models_stream(serve, desk, headers):
 
 
 async def test_a_stalled_reader_holds_the_model_back_and_is_dropped(serve, desk, monkeypatch):
-    monkeypatch.setattr(_sse, "_STALL_SECONDS", 1)
+    monkeypatch.setattr(_sse, "_STALL_SECONDS", 0.1)
     answer = LongAnswer(desk, held=False)
     http = await serve(answer.runner())
     async with http.stream("POST", "/runs", json={"input": "hi"}, headers=STREAM):
