@@ -21,7 +21,7 @@ from ._engine.state import State
 from ._observe.callbacks import call_back
 from ._observe.log import Log
 from ._observe.observer import Observer
-from ._tools.decorators import WriteOptions
+from ._tools.decorators import ReadOptions, WriteOptions
 from ._tools.patterns import checkable
 from ._tools.tool import Check, Remote, Tool, as_function, tool_of
 from ._types.calls import Place
@@ -45,6 +45,7 @@ __all__ = [
     "Ledger",
     "Log",
     "Observer",
+    "ReadOptions",
     "Revise",
     "State",
     "Tool",

@@ -22,8 +22,8 @@ import anyio
 from pydantic_core import from_json, to_json
 
 from . import read_tool, write_tool
-from ._seams import Check, WriteOptions, checkable
-from ._types.context import Context
+from ._seams import Check, ReadOptions, WriteOptions, checkable
+from ._types.context import Context, SharedContext
 from ._types.errors import ToolError
 from ._types.extras import needs_extra
 from ._types.json import Json
@@ -57,7 +57,7 @@ async def tools(
     prefix: str = "",
     authorize: Check | None = None,
     timeout: float | None = None,
-    options: Mapping[str, WriteOptions] | None = None,
+    options: Mapping[str, ReadOptions | WriteOptions] | None = None,
 ) -> list[Callable[..., Any]]:
     """Declare an MCP server's tools, for an `Executor`.
 
@@ -183,7 +183,7 @@ def _caller(
     # The context has an unlikely name, because the server's tool may have an argument `ctx`.
     async def call(_async_tools_context: Context[Any] | None = None, **arguments: Any) -> Any:
         async def report(progress: float, total: float | None, message: str | None) -> None:
-            if _async_tools_context:
+            if _async_tools_context and not isinstance(_async_tools_context, SharedContext):
                 text = message and _fit_to_show(message)
                 _async_tools_context.emit({"progress": progress, "total": total, "message": text})
 

@@ -15,18 +15,20 @@ What is known, with no I/O:
     plan       which calls may run together
 
 Answering the calls of one response:
-    run        what all the calls of a run share (`slots` has each tool's `max_concurrency`)
+    run        what all the calls of a run share (`slots` and `places` limit concurrency)
     approval   `authorize`, and getting a yes for a write
     invoke     call a tool's function under its timeout (`threads` serves the sync ones)
     hooks      `around_call` (`batcher` gathers the calls of a batch tool)
+    shared     one query for the calls of many runs
     perform    take one call from its slot to its outcome
+    prefetch   start a read before the model asks for it
     agents     a runner as a tool of another
     schedule   start each call when its turn comes
 
 The conversation:
     request    the body of each request
     models     retries and fallbacks
-    steering   `before_round`
+    steering   `before_round` (`include` makes the reads that it adds)
     fetch      get one response
     loop       from the first round to the result
     decisions  check what a `resume` brings

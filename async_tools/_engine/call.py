@@ -8,13 +8,14 @@ A read goes `checked → cleared → begun → settled`. A write that needs appr
 `waiting` before it is cleared. Nothing here does I/O.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any, Literal, NamedTuple
 
 from .._tools.tool import Tool
 from .._types.calls import Place
-from .._types.json import Json, canonical
+from .._types.json import Json, canonical, copied, snapshot
 from .._types.outcomes import Outcome
 from .._types.records import Call, Pending
 
@@ -134,6 +135,11 @@ class CallRecord:
     def has_yes(self) -> bool:
         return self.verdict is True or isinstance(self.verdict, Edited)
 
+    def has_arguments_of(self, other: "CallRecord") -> bool:
+        """A stored call has not been validated, so it is compared as it was sent."""
+        is_sent_alike = self.call.arguments == other.call.arguments
+        return is_sent_alike or _are_equal(self.checked.arguments, other.checked.arguments)
+
     def identities(self) -> set[str]:
         """A repeat of this write shares one of these: it is sent the same, or validates alike."""
         forms = (self.call.arguments, self.checked.snapshot)
@@ -144,3 +150,30 @@ class CallRecord:
         """A write to the same thing shares one of these: it is a repeat, or has the same key."""
         key = self.checked.key
         return (*sorted(self.identities()), *([canonical(key)] if key else []))
+
+
+class Identity:
+    """A key under which reads meet if their validated arguments are equal.
+
+    They must be equal both as values and as JSON: `==` takes 1 for True, and JSON hides a secret.
+    """
+
+    __slots__ = ("_text", "arguments")
+
+    def __init__(self, record: CallRecord) -> None:
+        self.arguments: Json = copied(record.checked.arguments)  # A tool may change its own.
+        self._text = canonical([record.call.name, snapshot(self.arguments)])
+
+    def __hash__(self) -> int:
+        return hash(self._text)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Identity) or self._text != other._text:
+            return False
+        return _are_equal(self.arguments, other.arguments)
+
+
+def _are_equal(first: Json, second: Json) -> bool:
+    with suppress(Exception):  # A validator can make a value, such as an array, that refuses `==`.
+        return first == second
+    return False

@@ -91,7 +91,7 @@ class Fetcher(ExitStack):
         """Call it before a round closes. A fallback gets its own reasoning back, and no other."""
         if self._portable is not None:
             items, outputs = self._run.ledger.answered()
-            self._portable += items + outputs
+            self._history().extend(items + outputs)
             self._ported += len(portable(items + outputs))
 
     async def fetch(self, on_call: Callable[[int, Json], None]) -> Reply:

@@ -13,6 +13,7 @@ join the history, which only grows. A *late* call is one that still waits after 
 """
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -85,6 +86,7 @@ class Ledger:
     """How many of the items a server that keeps the conversation has seen."""
     ending: Ending | None = None
     halt: Halt | None = None
+    prefetches: dict[str, int] = field(default_factory=lambda: {"started": 0, "used": 0})
 
     # The closed rounds.
     rounds: int = 0
@@ -92,6 +94,8 @@ class Ledger:
     late: list[CallRecord] = field(default_factory=list)
     """The calls that the run has gone on without, and that have no outcome yet."""
     last_text: str = ""
+    including: list[CallRecord] = field(default_factory=list)
+    """The reads that a hook is adding to the last of them, until all have their outputs."""
 
     # The open round. Reads that start early are in `open` before there is a `reply`.
     offered: list[str] | None = None
@@ -145,6 +149,11 @@ class Ledger:
         _add(self.usage, usage)
         if self.caller:
             self.caller[0].spend(usage)
+
+    def count_prefetch(self, what: str) -> None:
+        self.prefetches[what] += 1
+        if self.caller:
+            self.caller[0].count_prefetch(what)
 
     @property
     def has_server_state(self) -> bool:
@@ -207,6 +216,22 @@ class Ledger:
         self.rounds += 1
         self.reply, self.offered, self.open, self.ending = None, None, [], ending
 
+    @contextmanager
+    def includes(self, records: list[CallRecord]) -> Iterator[None]:
+        """Unless the block ends with `include`, these reads leave no trace but their events."""
+        self.including = records
+        try:
+            yield
+        finally:
+            for record in self.including:
+                self.settle(record, _INTERRUPTED)
+            self.including = []
+
+    def include(self, items: list[Json]) -> None:
+        self.items += items
+        self.records += self.including
+        self.including = []
+
     def _to_keep(self, items: list[Json]) -> list[Json]:
         """A fallback server's reasoning and ids would make the run's own server refuse them all."""
         return portable(items) if self.reply and self.reply.foreign else items
@@ -268,6 +293,14 @@ class Ledger:
         if record.tool.changes_things:
             self.note_write()
 
+    def take_prefetched(self, record: CallRecord, guessed: Call, asked_at: float) -> None:
+        """Its tool has already run, as `guessed`."""
+        call, started_at = record.call, guessed.started_at or asked_at
+        self.begin(record, started_at)
+        call.prefetched, call.duration_ms = True, guessed.duration_ms
+        call.ahead_ms = max(0.0, round((asked_at - started_at) * 1000, 3))
+        self.count_prefetch("used")
+
     def enter(self, record: CallRecord) -> bool:
         """Whether a call's sub-agent may start. That is true once, and only of a cleared call."""
         may_start = record.phase in ("cleared", "begun") and not record.has_delegated
@@ -322,6 +355,8 @@ class Ledger:
                 del self.family.held[mark]
 
     def _changed(self, record: CallRecord) -> None:
+        if self.including and not record.is_write:
+            return  # Included reads are stored together with their items.
         # An early read is not stored before its response is, since it may yet be dropped.
         if self.changes is not None and (self.reply or record.call.round <= self.rounds):
             snapshot = copy(record)
@@ -412,6 +447,7 @@ class Ledger:
             response_id=self.response_id,
             responses=list(self.responses),
             state=copied(self.state.kept),
+            prefetches=dict(self.prefetches),
         )
         if self.halt:
             result.status, result.reason = self.halt.status, self.halt.reason

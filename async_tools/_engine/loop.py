@@ -22,6 +22,7 @@ from .._wires.wire import WireError
 from .call import CallRecord
 from .fetch import Fetcher
 from .ledger import Ending, Halt, Ledger
+from .prefetch import Prefetches
 from .run import Run
 from .schedule import Schedule, is_due
 
@@ -33,7 +34,8 @@ async def converse(run: Run, fetcher: Fetcher, answer_type: AnswerType | None) -
     async with run.delivering_events():
         try:
             with under_clock(run, partial(_wind_up, run)), fetcher:
-                await _take_rounds(run, fetcher, answer_type)
+                async with Prefetches(run):
+                    await _take_rounds(run, fetcher, answer_type)
         finally:
             await _release(run)
             result, error = conclude(ledger)

@@ -7,24 +7,27 @@ from .call import CallRecord
 from .hooks import invoke_in_hooks
 from .invoke import Attempt, Captured, outcome_of
 from .run import Run
+from .shared import SharedAttempt
 
 
-async def perform(run: Run, records: list[CallRecord]) -> None:
+async def perform(run: Run, records: list[CallRecord], *, is_announced: bool = False) -> None:
     """Carry out one read, one write, or the calls of one batch. Give it a task of its own."""
     tool = records[0].tool
+    if tool.changes_things:
+        await run.prefetcher.drop_all()
     # The tool's slot comes first, so that a queue for one tool does not hold up the others.
-    limit = tool.max_concurrency
+    limit = None if tool.shared else tool.max_concurrency  # A shared query takes its own.
     slot = await run.toolset.slots.take(tool.name, limit) if limit else None
     try:
         async with run.concurrency:
             if tool.authorize:  # Last of all, since rights can lapse during a wait.
                 records = await authorized(run, records)
-            if run.outbox:
-                await _announce(run, records)
+            if run.outbox and not is_announced:
+                await announce(run, records)
             # An early read may have been dropped by now.
             records = [record for record in records if not record.has_outcome]
             if records:
-                await _attempt(Attempt(run, records, slot))
+                await _attempt((SharedAttempt if tool.shared else Attempt)(run, records, slot))
     finally:
         if slot:
             slot.leave()
@@ -32,7 +35,7 @@ async def perform(run: Run, records: list[CallRecord]) -> None:
         await run.outbox.flush()
 
 
-async def _announce(run: Run, records: list[CallRecord]) -> None:
+async def announce(run: Run, records: list[CallRecord]) -> None:
     for record in records:
         if not record.has_outcome:
             run.observer.call_started(record.call)

@@ -5,8 +5,9 @@ callbacks, the observers, the clock and the lease. A resume makes a new `Run` ar
 """
 
 import math
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
+from contextvars import Context as Variables
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +25,7 @@ from .._types.records import Call
 from .call import CallRecord
 from .lease import Lease
 from .ledger import Halt, Ledger
+from .places import Places
 from .slots import Slots
 
 Approver = Callable[[Context[Any], Call], object]
@@ -59,6 +61,16 @@ class Toolset:
                 raise ValueError(f"there is no tool {name!r}; the tools are {list(self.tools)}")
         return chosen
 
+    def plain_read(self, name: str, use: str) -> Tool:
+        """A tool that the application may call ahead of the model. Raises `ValueError`."""
+        tool = self.tools.get(name) if isinstance(name, str) else None
+        if tool is None:
+            raise ValueError(f"there is no tool {name!r}; the tools are {list(self.tools)}")
+        what = "sub-agent" if tool.is_agent else "final tool" if tool.final else f"{tool.kind} tool"
+        if what not in ("read tool", "batch tool"):
+            raise ValueError(f"{name!r} is a {what}, and only a read or a batch can be {use}")
+        return tool
+
 
 @dataclass(slots=True)
 class Caller:
@@ -92,6 +104,23 @@ class Clock:
             self.scope.deadline = anyio.current_time() + left
 
 
+class Prefetcher:
+    """What a run needs of `prefetch`. This one does nothing, which is right outside the loop."""
+
+    variables: Variables
+    """The context variables that a call would start with now."""
+
+    def guess(self, name: str, arguments: dict[str, Any], offered: list[str] | None) -> None:
+        """`ctx.prefetch`, in any thread. `offered` is what a hook has so far left of the tools."""
+
+    def claim(self, record: CallRecord) -> Callable[[], Coroutine[Any, Any, None]] | None:
+        """If this read has been prefetched, what to run in place of `perform`."""
+        return None
+
+    async def drop_all(self) -> None:
+        """Cancel and await the run's prefetches, and those of the runs that it works for."""
+
+
 class Run:
     def __init__(
         self,
@@ -109,7 +138,8 @@ class Run:
         self.outer = outer
         self.limits = ledger.limits or toolset.limits
         self.tools = {name: toolset.tools[name] for name in ledger.tools if name in toolset.tools}
-        self.concurrency = anyio.Semaphore(self.limits.max_concurrency, fast_acquire=True)
+        self.concurrency = Places(self.limits.max_concurrency)
+        self.prefetcher = Prefetcher()
         self.clock: Clock = Clock(self.limits.run_timeout, outer.clock if outer else None)
         self.log = Log(ledger.run_id)
         self.outbox = Outbox(caller.on_event, self.log) if caller.on_event else None
@@ -118,7 +148,7 @@ class Run:
             outer.new_observer if outer else None
         )
         observers = self.outbox, self._trace(), self.log.as_observer()
-        self.observer = Observers([each for each in observers if each], self.log.failure)
+        self.observer: Observer = Observers([each for each in observers if each], self.log.failure)
         ledger.observer = self.observer
 
     def _trace(self) -> Observer | None:
@@ -148,7 +178,9 @@ class Run:
         if self.outer:
             self.outer.keep_to_budget()
 
-    def context(self, record: CallRecord | None = None) -> Context[Any]:
+    def context(
+        self, record: CallRecord | None = None, origin: Origin | None = None
+    ) -> Context[Any]:
         intent = record.intent if record else None
         return Context(
             self.caller.deps,
@@ -157,7 +189,7 @@ class Run:
             run_id=self.ledger.run_id,
             call=call_copy(record.call, record.call.arguments) if record else None,
             state=self.ledger.state.values,
-            _origin=CallOrigin(self, record) if record else None,
+            _origin=CallOrigin(self, record) if record else origin,
         )
 
     def delivering_events(self) -> AbstractAsyncContextManager[None]:
@@ -189,7 +221,11 @@ class CallOrigin(Origin):
     def emit(self, data: object) -> None:
         self.run.observer.emitted(self.record.call, data)
 
+    def prefetch(self, name: str, arguments: dict[str, Any]) -> None:
+        self.run.prefetcher.guess(name, arguments, None)
+
 
 def call_copy(call: Call, arguments: dict[str, Any]) -> Call:
     """For the application's code, which must not be able to change the record."""
-    return Call(call.call_id, call.name, call.round, call.index, copied(arguments), kind=call.kind)
+    where = call.call_id, call.name, call.round, call.index
+    return Call(*where, copied(arguments), kind=call.kind, prefetched=call.prefetched)

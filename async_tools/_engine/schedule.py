@@ -10,6 +10,7 @@ one: its record says how far it has come.
 """
 
 from collections.abc import Awaitable, Callable
+from contextvars import copy_context
 from functools import partial
 from typing import NamedTuple
 
@@ -59,6 +60,7 @@ class Schedule:
         self._early: dict[int, _EarlyRead] = {}
         self._batchers: dict[Tool, Batcher[CallRecord]] = {}
         self._group: anyio.abc.TaskGroup
+        run.prefetcher.variables = copy_context()
 
     async def answer_response(self, fetch: Fetch) -> None:
         """Returns only when every call has its output. A stored response is not fetched again."""
@@ -89,6 +91,16 @@ class Schedule:
                 if record.checked.refusal:
                     ledger.settle(record, record.checked.refusal)
                 await self._take_steps([[record]], [record])
+
+    async def answer_included(self, records: list[CallRecord]) -> None:
+        """The reads that a hook adds to the round before."""
+        most = self._run.limits.max_calls
+        self._refuse_excess(records[most:])
+        for record in records[:most]:
+            if record.checked.refusal:
+                self._ledger.settle(record, record.checked.refusal)
+        await self._take_steps([records], records)
+        await self._run.flush()
 
     async def _take_steps(self, steps: list[Step], records: list[CallRecord]) -> None:
         approvals = Approvals(self._run, records) if steps else None
@@ -123,7 +135,9 @@ class Schedule:
     def _start_read(self, record: CallRecord) -> Callable[[], None] | None:
         """Returns the function that cancels it, if it has a task to itself."""
         self._ledger.clear(record)
-        tool = record.tool
+        tool, serve = record.tool, self._run.prefetcher.claim(record)
+        if serve:
+            return self._group.start_soon(serve).cancel
         if tool.kind != "batch":
             return self._group.start_soon(perform, self._run, [record]).cancel
         if tool not in self._batchers:

@@ -7,20 +7,23 @@ touched is checked afterwards, above all that no call has been parted from its o
 
 import inspect
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import copy_context
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import anyio
 from pydantic_core import to_json
 
 from .._types.calls import CALL_TYPES, OUTPUT_TYPES
-from .._types.context import Context
+from .._types.context import Context, Origin
 from .._types.errors import RunError
 from .._types.json import Json, copied, plain_items
 from .._types.limits import require_positive
 from .._types.mask import mask_text
 from .._types.records import Call
+from .include import include
 from .invoke import caught
 from .ledger import Halt
 from .request import SERVER_STATE, body_fields, without_nulls
@@ -34,7 +37,10 @@ _MEMBERS = {
     "request",
     "tools",
     "input",
+    "_run",
     "_ledger",
+    "_including",
+    "_is_over",
     "_fields",
     "_items",
     "_stopped",
@@ -47,7 +53,9 @@ class NextRound:
     def __init__(self, run: Run, fields: Json, items: list[Json]) -> None:
         self.number = run.ledger.round
         self.tools = list(run.ledger.tools)
+        self._run = run
         self._ledger = run.ledger
+        self._is_over = False
         self._fields = fields
         self._items = items
         self._stopped: Halt | None = None
@@ -61,10 +69,7 @@ class NextRound:
     @cached_property
     def calls(self) -> list[Call]:
         """The run's calls so far."""
-        return [
-            replace(call, arguments=copied(call.arguments), output=copied(call.output))
-            for call in (record.call for record in self._ledger.records)
-        ]
+        return [_copy(record.call) for record in self._ledger.records]
 
     @cached_property
     def request(self) -> dict[str, Any]:
@@ -75,6 +80,37 @@ class NextRound:
     def input(self) -> list[Any]:
         """The items to send."""
         return list(copied(self._items))
+
+    async def include(self, *reads: tuple[str, Mapping[str, Any]]) -> list[Call]:
+        """Make these reads now, together, and add them to the history as if the model had asked.
+
+        A read that has already been included before this round is not made again.
+
+        Args:
+            *reads: Each is the name of a read or batch tool, and its arguments.
+
+        Returns:
+            The call for each read, with its status and output.
+
+        Raises:
+            ValueError: If a name is unknown, or is not that of a plain read or batch tool.
+            TypeError: If a read is not such a pair, or its arguments are not JSON.
+            RuntimeError: If the hook has already returned.
+        """
+        async with self._including:
+            if self._is_over:
+                raise RuntimeError("round.include works only until before_round has returned")
+            calls, items = await include(self._run, reads)
+        if self._items is not self._ledger.items:
+            self._items = self._items + items
+        if "input" in vars(self):
+            self.input += tuple(copied(items))  # in place, unless the hook has made it a tuple
+        vars(self).pop("calls", None)
+        return [_copy(call) for call in calls]
+
+    @cached_property
+    def _including(self) -> anyio.Lock:
+        return anyio.Lock(fast_acquire=True)
 
     def trim(self, *, max_bytes: int) -> None:
         """Drop the oldest whole turns until the rest fit. Instructions and this turn stay."""
@@ -89,11 +125,33 @@ class NextRound:
         self._stopped = Halt("stopped", str(reason))
 
 
+class _RoundOrigin(Origin):
+    """The way back from the context of a `before_round` hook."""
+
+    __slots__ = ("_round",)
+
+    def __init__(self, round: NextRound) -> None:
+        self._round = round
+
+    def emit(self, data: object) -> None:
+        raise RuntimeError("ctx.emit works only in a call")
+
+    def prefetch(self, name: str, arguments: Json) -> None:
+        prefetcher = self._round._run.prefetcher
+        prefetcher.variables = copy_context()
+        prefetcher.guess(name, arguments, self._round.tools)
+
+
+def _copy(call: Call) -> Call:
+    return replace(call, arguments=copied(call.arguments), output=copied(call.output))
+
+
 async def steer(
     run: Run, hooks: list[BeforeRound], fields: Json, items: list[Json]
 ) -> tuple[Json, list[Json]]:
     """The fields and items to send. The ledger is told which tools are offered."""
-    round, ctx = NextRound(run, fields, items), run.context()
+    round = NextRound(run, fields, items)
+    ctx = run.context(origin=_RoundOrigin(round))
     try:
         for hook in hooks:
             said = hook(ctx, round)
@@ -113,6 +171,8 @@ async def steer(
         error = await caught(raised, is_write=False)
         message = f"before_round failed: {type(error).__name__}: {mask_text(str(error))}"
         raise RunError(message, code="hook") from error
+    finally:
+        round._is_over = True
     return new_fields, new_items
 
 

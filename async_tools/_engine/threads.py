@@ -14,6 +14,7 @@ from typing import Any
 import anyio
 
 from .._types.outcomes import Outcome, failure
+from .places import give_way, is_guessing
 from .slots import Slot
 
 _MAX_OVERDUE = 128
@@ -32,6 +33,8 @@ class Thread:
 
     async def take(self, timeout: float) -> Outcome | None:
         """The refusal, if there is no thread to be had."""
+        if is_guessing() and not self._pool.available_tokens:
+            await give_way()  # It must not queue ahead of a real call.
         with anyio.move_on_after(timeout) as wait:
             await self._pool.acquire_on_behalf_of(self)
         if wait.cancelled_caught:

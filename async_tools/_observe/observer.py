@@ -47,6 +47,12 @@ class Observer:
 
     def call_ended(self, call: Call, error: BaseException | None) -> None: ...
 
+    def prefetch_ended(self, guess: Call) -> None:
+        """Of a prefetch, only this, `tool_started` and `hooks_started` are told."""
+
+    def prefetch_used(self, call: Call, guess: Call) -> None:
+        """The model's call takes the output of a prefetch, and is about to end."""
+
     def excess_refused(self, calls: list[Call]) -> None:
         """In place of `call_ended` for the calls past `max_calls`, which can be very many."""
 

@@ -18,6 +18,7 @@ import anyio.lowlevel
 from .._types import events
 from .._types.json import copied
 from .._types.records import Call, Result
+from .._types.tasks import thread_safe_scheduler
 from .callbacks import call_back
 from .log import Log
 from .observer import Observer
@@ -45,7 +46,7 @@ class Outbox(Observer):
         self._emitting = threading.Lock()
         self._wanted = anyio.Event()
         self._thread = threading.get_ident()
-        self._loop: Any = anyio.lowlevel.current_token().native_token
+        self._call_soon = thread_safe_scheduler()
 
     def round_started(self, round: int) -> None:
         self._queue.append(events.RoundStarted(round))
@@ -81,15 +82,14 @@ class Outbox(Observer):
                 return  # The first one has already woken the delivering task.
         if threading.get_ident() == self._thread:
             self._wake()
-        else:  # anyio's own way in from a thread would block the tool until the loop turns.
-            loop = self._loop
-            (getattr(loop, "call_soon_threadsafe", None) or loop.run_sync_soon)(self._wake)
+        else:
+            self._call_soon(self._wake)
 
     def call_ended(self, call: Call, error: BaseException | None) -> None:
         ending = call.status, copied(call.output), call.duration_ms, copied(call.arguments)
         with self._emitting:
             self._emitted.pop(id(call), None)
-            self._show(events.CallEnded(*_where(call), *ending))
+            self._show(events.CallEnded(*_where(call), *ending, call.prefetched, call.ahead_ms))
 
     def excess_refused(self, calls: list[Call]) -> None:
         for call in calls:

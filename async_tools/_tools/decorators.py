@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 from .._types.json import Json
-from .tool import Check, Kind, as_function, declare
+from .tool import Check, Kind, Scope, as_function, declare
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class ReadOptions(TypedDict, total=False):
+class _Options(TypedDict, total=False):
     name: str | None
     description: str | None
     parameters: Json | None
@@ -27,11 +27,15 @@ class ReadOptions(TypedDict, total=False):
     callers: Collection[Literal["direct", "programmatic"]] | None
 
 
+class ReadOptions(_Options, total=False):
+    shared: bool | Scope
+
+
 class BatchOptions(ReadOptions, total=False):
     max_batch: int | None
 
 
-class WriteOptions(ReadOptions, total=False):
+class WriteOptions(_Options, total=False):
     approval: bool | Check
     key: str | None
     idempotent: bool

@@ -21,6 +21,7 @@ from .validators import TypeValidator, Validator
 
 Kind = Literal["read", "batch", "write"]
 Check = Callable[[Context[Any], Json], object]
+Scope = Callable[[Context[Any]], object]
 Remote = Callable[["Tool", Context[Any], list[Json], Limits], Awaitable[list[Outcome]]]
 
 _ATTRIBUTE = "_async_tool"
@@ -45,6 +46,7 @@ class Tool:
     max_output_bytes: int | None = None
     truncate: bool = False
     max_batch: int | None = None
+    shared: bool | Scope = False
     approval: bool | Check = True
     key: str | None = None
     idempotent: bool = False
@@ -153,6 +155,11 @@ def _check_options(options: Json, validator: Validator) -> None:
         if options.get(option) is not None:
             require_positive(option, options[option], whole=option != "timeout")
     require_callback("authorize", options.get("authorize"), "ctx", "arguments")
+    shared = options.get("shared", False)
+    if not isinstance(shared, bool):
+        if not callable(shared) or is_async(shared):
+            raise TypeError("shared must be True, False or a plain function of (ctx)")
+        require_callback("shared", shared, "ctx")
     approval = options.get("approval", True)
     if not (isinstance(approval, bool) or callable(approval)):
         raise TypeError("approval must be True, False or a function of (ctx, arguments)")

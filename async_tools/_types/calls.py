@@ -16,6 +16,9 @@ _ILLEGAL_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 CALL_TYPES = ("function_call", "custom_tool_call")
 OUTPUT_TYPES = ("function_call_output", "custom_tool_call_output")
 
+INCLUDED_ID = "call_included_"
+"""How the `call_id` of a read begins if `round.include` made it."""
+
 Place = tuple[int, int]
 """A call's round and index."""
 

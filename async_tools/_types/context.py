@@ -20,6 +20,9 @@ class Origin(ABC):
     @abstractmethod
     def emit(self, data: object) -> None: ...
 
+    @abstractmethod
+    def prefetch(self, name: str, arguments: dict[str, Any]) -> None: ...
+
     def __reduce__(self) -> tuple[type[None], tuple[()]]:
         return type(None), ()
 
@@ -52,6 +55,22 @@ class Context(Generic[Deps]):
         elif self.run_id:
             raise RuntimeError("ctx.emit works only in a call")
 
+    def prefetch(self, name: str, /, **arguments: Any) -> None:
+        """Start a read now, so that its result is ready if the model asks for it.
+
+        It never blocks, in any thread. It does nothing in `Executor.execute`, on a remote worker
+        and in a context that a test has made.
+
+        Args:
+            name: A read or batch tool of the same executor.
+            **arguments: What the model is expected to send. A guess that is invalid is ignored.
+
+        Raises:
+            ValueError: If the name is unknown, or is not that of a plain read or batch tool.
+        """
+        if self._origin:
+            self._origin.prefetch(name, arguments)
+
     @classmethod
     def __get_pydantic_json_schema__(cls, *_: object) -> NoReturn:
         """However it is nested or subclassed, it never becomes the model's to fill in."""
@@ -65,3 +84,16 @@ class RemoteContext(Context[Deps]):
         if name in ("state", "emit"):
             raise RuntimeError(f"ctx.{name} does not work in a remote tool")
         return super().__getattribute__(name)
+
+
+class SharedContext(Context[Deps]):
+    """In a shared tool, which serves many runs at once and so must see nothing of any one."""
+
+    def __getattribute__(self, name: str) -> Any:
+        is_of_a_run = name in Context.__dataclass_fields__ or name in ("emit", "prefetch")
+        if is_of_a_run and name not in ("deps", "idempotency_key", "_origin"):
+            raise RuntimeError(f"ctx.{name} does not work in a shared tool, which serves many runs")
+        return super().__getattribute__(name)
+
+    def __repr__(self) -> str:
+        return "SharedContext()"

@@ -88,6 +88,8 @@ class CallEnded(Event):
     output: str | list[dict[str, Any]]
     duration_ms: float
     arguments: dict[str, Any] = field(default_factory=dict, compare=False)
+    prefetched: bool = field(default=False, compare=False)
+    ahead_ms: float = field(default=0.0, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,11 +16,15 @@ class Limits:
     max_output_bytes: int = 256 << 10
     max_response_bytes: int = 64 << 20
     max_tokens: int | None = None
+    prefetch_age: float = 30
+    max_prefetches: int = 32
+    """0 turns `ctx.prefetch` off."""
 
     def __post_init__(self) -> None:
         for limit in fields(self):
             value = getattr(self, limit.name)
-            if value is not None or limit.default is not None:
+            is_off = limit.name == "max_prefetches" and type(value) is int and value == 0
+            if not is_off and (value is not None or limit.default is not None):
                 require_positive(limit.name, value, whole=limit.type is not float)
 
 

@@ -29,6 +29,10 @@ class Call:
     duration_ms: float = 0.0
     kind: str = field(default="", compare=False)
     """`read`, `batch` or `write`; empty for an unknown tool."""
+    prefetched: bool = field(default=False, compare=False)
+    """Whether `ctx.prefetch` started its tool. `started_at` and `duration_ms` are then of that."""
+    ahead_ms: float = field(default=0.0, compare=False)
+    """How long before the model's call a prefetched tool started."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +74,8 @@ class Result(Generic[Output]):
     state: dict[str, Any] = field(default_factory=dict)
     responses: list[Any] = field(default_factory=list)
     """The `ResponseEnded` event of each response."""
+    prefetches: dict[str, int] = field(default_factory=lambda: {"started": 0, "used": 0})
+    """How many prefetches were started, and how many served a call. Sub-agents' are counted."""
 
     def to_dict(self) -> dict[str, Any]:
         """The result as plain JSON."""

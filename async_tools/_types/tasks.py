@@ -1,23 +1,58 @@
-"""Run a coroutine in a child task, where every kind of cancellation arrives as anyio's."""
+"""Ways to start a task or a callback, on asyncio and on trio."""
 
+import asyncio
+import sys
 from collections.abc import Callable, Coroutine
+from contextvars import Context, ContextVar
 from typing import Any, TypeVar
 
+import anyio.abc
 import anyio.lowlevel
 
 from .errors import first_leaf
 
 T = TypeVar("T")
 
+_group: ContextVar[anyio.abc.TaskGroup] = ContextVar("async_tools task group")
+
 
 async def in_own_task(function: Callable[[], Coroutine[Any, Any, T]]) -> T:
     """Shields hold against `Task.cancel()` and `asyncio.timeout()` only inside a child task."""
     try:
         async with anyio.create_task_group() as group:
+            token = _group.set(group)
             task = group.start_soon(function)
+            _group.reset(token)
     except BaseExceptionGroup as errors:
         error = first_leaf(errors)
     else:
         await anyio.lowlevel.checkpoint_if_cancelled()
         return task.return_value
     raise error
+
+
+def own_task_group() -> anyio.abc.TaskGroup:
+    """The group of the nearest `in_own_task`, for tasks that its function will itself await."""
+    return _group.get()
+
+
+def start_detached(function: Callable[[], Coroutine[Any, Any, None]]) -> object:
+    """Start a task with no parent and no context variables. Keep the result until it has ended."""
+    loop = anyio.lowlevel.current_token().native_token
+    if isinstance(loop, asyncio.AbstractEventLoop):
+        return loop.create_task(_after_a_turn(function), context=Context())
+    return sys.modules["trio"].lowlevel.spawn_system_task(function, context=Context())
+
+
+async def _after_a_turn(function: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    await asyncio.sleep(0)  # An eager task factory would start it before its caller is ready.
+    await function()
+
+
+def thread_safe_scheduler() -> Callable[..., object]:
+    """Has the event loop call a function soon. anyio's own way would block the calling thread."""
+    loop: Any = anyio.lowlevel.current_token().native_token
+    schedule: Callable[..., object] = (
+        getattr(loop, "call_soon_threadsafe", None) or loop.run_sync_soon
+    )
+    return schedule

@@ -18,9 +18,10 @@ from .._types.records import Result
 from .._types.values import as_plain
 
 _PLACE = ("round", "index", "call_id", "name")
-_CALL = (*_PLACE, "kind", "arguments", "status", "output", "started_at", "duration_ms")
+_ENDED = (*_PLACE, "arguments", "status", "output", "duration_ms", "prefetched", "ahead_ms")
+_CALL = (*_ENDED, "kind", "started_at")
 _RESPONSE = ("round", "usage", "first_token_ms", "duration_ms")
-_RESULT = ("run_id", "status", "text", "usage", "response_id")
+_RESULT = ("run_id", "status", "text", "usage", "response_id", "prefetches")
 _OF_A_MESSAGE = ("role", "phase", "content", "summary")
 _OF_A_CALL = ("call_id", "name", "namespace", "arguments", "input", "output")
 _OF_A_HOSTED_TOOL = ("action", "queries", "results", "result", "code", "outputs", "server_label")
@@ -33,7 +34,7 @@ _EVENTS: dict[type[events.Event], tuple[str, tuple[str, ...]]] = {
     events.RoundDiscarded: ("round_discarded", ("round",)),
     events.CallStarted: ("call_started", (*_PLACE, "arguments")),
     events.CallEmitted: ("call_emitted", _PLACE),
-    events.CallEnded: ("call_ended", (*_PLACE, "arguments", "status", "output", "duration_ms")),
+    events.CallEnded: ("call_ended", _ENDED),
 }
 
 

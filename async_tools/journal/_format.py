@@ -21,6 +21,7 @@ RESPONSE = ("round", "model", "usage", "first_token_ms", "duration_ms")
 LIMITS = (
     *("max_rounds", "max_calls", "max_concurrency", "timeout", "run_timeout"),
     *("max_argument_bytes", "max_output_bytes", "max_response_bytes", "max_tokens"),
+    *("prefetch_age", "max_prefetches"),
 )
 _TITLE_LENGTH = 120
 
@@ -39,6 +40,8 @@ def load(text: str | None) -> Any:
 def dump_ledger(ledger: Ledger) -> str:
     """What is small, and changes often."""
     stored = _fields(ledger, PROGRESS)
+    if ledger.prefetches["started"]:
+        stored["prefetches"] = ledger.prefetches
     if ledger.limits:
         limits = _fields(ledger.limits, LIMITS).items()
         stored["limits"] = {name: "inf" if n == math.inf else n for name, n in limits}
@@ -56,6 +59,7 @@ def load_ledger(
 ) -> Ledger:
     stored = load(text)
     ledger = Ledger(run_id, request, tools, items, **{name: stored[name] for name in PROGRESS})
+    ledger.prefetches = stored.get("prefetches", ledger.prefetches)
     if limits := stored.get("limits"):
         numbers: Json = {name: math.inf if n == "inf" else n for name, n in limits.items()}
         ledger.limits = Limits(**numbers)
@@ -75,6 +79,8 @@ def _plain_output(ending: Ending) -> Any:
 def dump_call(call: Call, items: list[Json], positions: list[int]) -> str:
     """Arguments or an output that one of the items at `positions` holds are not stored again."""
     stored = _fields(call, CALL)
+    if call.prefetched:
+        stored["ahead_ms"] = call.ahead_ms
     for position in positions:
         item = items[position]
         if "output" in stored and item.get("output") == call.output:
@@ -98,7 +104,9 @@ def load_call(text: str, round: int, index: int, items: list[Json]) -> Call:
         stored["output"] = items[stored["output_at"]]["output"]
     if "arguments_at" in stored:
         stored["arguments"] = load(items[stored["arguments_at"]]["arguments"])
-    return Call(round=round, index=index, **{name: stored[name] for name in CALL})
+    call = Call(round=round, index=index, **{name: stored[name] for name in CALL})
+    call.prefetched, call.ahead_ms = "ahead_ms" in stored, stored.get("ahead_ms", 0.0)
+    return call
 
 
 def dump_reply(reply: Reply) -> str:

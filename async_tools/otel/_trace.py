@@ -7,6 +7,8 @@ in the request's context, and would otherwise nest under the request.
 A call's span starts when its tool does, so it leaves out the wait for a slot or for approval. A
 call that never starts gets a span of almost no length when it ends. Every span ends with the run
 at the latest.
+
+A prefetch has a span of its own, used or not. The call that takes its result links to it.
 """
 
 from collections import Counter
@@ -51,6 +53,7 @@ class RunTrace(Observer):
         # The caller's context, until the run has a span. `Executor.execute` never gives it one.
         self._parent = context.get_current()
         self._calls: dict[int, tuple[Call, Operation]] = {}
+        self._prefetches: dict[int, tuple[Call, Operation]] = {}
         self._tokens = Counter[str]()
         self._round = self._attempt = 0
         self._error_type: str | None = None
@@ -147,7 +150,8 @@ class RunTrace(Observer):
 
     def tool_started(self, calls: list[Call]) -> None:
         # A call that was dropped while it waited for a thread has ended, and so has its span.
-        started = [self._start_call(call) for call in calls if call.status == "pending"]
+        kind = "prefetch" if calls[0].prefetched else "execute_tool"
+        started = [self._start_call(call, kind) for call in calls if call.status == "pending"]
         if started:
             # The spans that a batch tool opens can have only one parent. That is the first call,
             # and the other calls link to it.
@@ -158,6 +162,24 @@ class RunTrace(Observer):
     def hooks_started(self, call: Call) -> None:
         if id(call) in self._calls:
             context.attach(self._calls[id(call)][1].context)
+
+    def prefetch_ended(self, guess: Call) -> None:
+        if id(guess) in self._calls:
+            _, operation = self._prefetches[id(guess)] = self._calls.pop(id(guess))
+            with operation.ending():
+                status = "cancelled" if guess.status == "pending" else guess.status
+                operation.set_attributes({"async_tools.call.status": status})
+                if self._capture_content and operation.span.is_recording():
+                    arguments = mask_json(guess.arguments)
+                    operation.set_attributes({"gen_ai.tool.call.arguments": arguments})
+
+    def prefetch_used(self, call: Call, guess: Call) -> None:
+        operation = self._start_call(call)
+        operation.set_attributes(
+            {"async_tools.call.prefetched": True, "async_tools.call.ahead_ms": call.ahead_ms}
+        )
+        if id(guess) in self._prefetches:
+            operation.link_to(self._prefetches.pop(id(guess))[1])
 
     def excess_refused(self, calls: list[Call]) -> None:
         self._start_call(calls[0]).set_attributes({"async_tools.call.count": len(calls)})
@@ -187,12 +209,10 @@ class RunTrace(Observer):
                 if call.output:
                     operation.set_attributes({"gen_ai.tool.call.result": mask_output(call.output)})
 
-    def _start_call(self, call: Call) -> Operation:
+    def _start_call(self, call: Call, kind: str = "execute_tool") -> Operation:
         # An unknown name is left out, or each name that the model invents would be a time series.
         name = call.name if call.name in self._tools else None
-        operation = self._start_operation(
-            self._parent, "execute_tool", name, {"gen_ai.tool.name": name}
-        )
+        operation = self._start_operation(self._parent, kind, name, {"gen_ai.tool.name": name})
         self._calls[id(call)] = call, operation
         return operation
 

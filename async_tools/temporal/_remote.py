@@ -105,7 +105,7 @@ class _Sender:
             tool=tool.name,
             kind=kind_of(tool),
             calls=[],
-            user=ctx.user,
+            user=None if tool.shared else ctx.user,
             idempotency_key=ctx.idempotency_key,
             timeout=timeout,
             deadline=time.time() + timeout,

@@ -13,7 +13,7 @@ import anyio
 
 from .. import Executor
 from .._seams import Log, Tool, run_here, tools_of
-from .._types.context import RemoteContext
+from .._types.context import RemoteContext, SharedContext
 from .._types.errors import Abort
 from .._types.extras import needs_extra
 from .._types.limits import Limits
@@ -97,7 +97,8 @@ async def _outcomes(tool: Tool | None, request: Request, deps: Any) -> list[Outc
 
 
 async def _run(tool: Tool, request: Request, deps: Any) -> list[Outcome]:
-    ctx = RemoteContext(deps, request.user, request.idempotency_key)
+    context = SharedContext if tool.shared else RemoteContext
+    ctx = context(deps, request.user, request.idempotency_key)
     limits = Limits(timeout=request.timeout, max_output_bytes=request.max_output_bytes)
     return await run_here(tool, ctx, request.calls, limits)
 

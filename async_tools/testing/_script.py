@@ -3,6 +3,7 @@
 A request does not say which round it is, so `read_turn` counts. A user's message begins round 1,
 and each group of outputs begins the next. So does a response that held only commentary. In a
 history that looks just like commentary before a call, so `play` marks it with a special id.
+The reads of `round.include` begin no round: they count among the calls of the round before.
 """
 
 import json
@@ -10,6 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._types.calls import INCLUDED_ID
 from .._types.json import Json
 from ._steps import BROKEN, ERROR, USAGE, message, new_id
 
@@ -30,7 +32,7 @@ class Turn:
     round: int
     """Counts the responses to that message, from 1."""
     calls: list[Json]
-    """The call items of the round before."""
+    """The call items of the round before, and then any that a hook has included since."""
     outputs: list[Any]
     """Their outputs, parsed where they are JSON."""
     request: Json
@@ -56,15 +58,15 @@ def read_turn(request: Json, history: list[Json]) -> Turn:
     calls: list[Json] = []
     outputs: list[Any] = []
     for item in history:
-        kind = item.get("type")
+        kind, is_included = item.get("type"), str(item.get("call_id")).startswith(INCLUDED_ID)
         if item.get("role") == "user":
             question, round, calls, outputs = _text(item["content"]), 1, [], []
         elif kind in CALLS:
-            if outputs:
+            if outputs and not is_included:
                 calls, outputs = [], []
             calls.append(item)
         elif kind in OUTPUTS:
-            round += not answering
+            round += not (answering or is_included)
             outputs.append(_parsed(item["output"]))
         elif str(item.get("id")).startswith(_LONE_COMMENTARY_ID):
             round += 1

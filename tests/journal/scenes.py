@@ -1,6 +1,7 @@
 """Runs that mix every kind of call and outcome, and what must hold however they are interrupted."""
 
 import asyncio
+import json
 from collections import Counter
 from contextlib import suppress
 
@@ -28,6 +29,18 @@ class World:
             await anyio.sleep(0)
             return name
 
+        async def scout(ctx: at.Context, name: str):
+            for tool in ("batch", "shared", "tally"):
+                ctx.prefetch(tool, name=name)
+            await anyio.sleep(0)
+            return name
+
+        async def tally(name: str):
+            """How many writes have begun, which a stale prefetch would get wrong."""
+            count = self.began.total()
+            await anyio.sleep(0)
+            return count
+
         async def write(name: str, amount: int = 1):
             self.began[name] += 1
             self.amounts[name] = amount
@@ -52,6 +65,9 @@ class World:
             at.write_tool(write, name="keyed", key="name", **rules),
             at.write_tool(write, name="late", pause=False, **rules),
             at.write_tool(write, name="last", final=True, **rules),
+            at.read_tool(scout),
+            at.read_tool(tally, shared=True),
+            at.batch_tool(batch, name="shared", shared=lambda ctx: ctx.user, max_concurrency=1),
         ]
 
     def decide(self, request):
@@ -84,6 +100,12 @@ class World:
         calls = [item["call_id"] for item in paired if item["type"].endswith("_call")]
         outputs = [item["call_id"] for item in paired if item["type"].endswith("_output")]
         assert calls == outputs, "one output a call"
+        included = [(c.round, c.name, c.arguments["name"]) for c in result.calls if is_included(c)]
+        assert len(set(included)) == len(included), "a read was included twice"
+        assert len(included) == sum(id.startswith("call_included_") for id in calls)
+        for each in result.calls:
+            if each.name == "tally" and each.status == "ok" and "last" in each.arguments["name"]:
+                assert json.loads(each.output)["data"] == self.began.total(), "a stale read"
         for name, times in self.began.items():
             assert times == 1, f"{name} ran twice"
             assert name in self.permitted or "free" in name, f"{name} ran without a yes"
@@ -93,6 +115,10 @@ class World:
             if each.kind == "write" and "name" in each.arguments:
                 may_have_run = each.status in ("ok", "tool_error", "outcome_unknown")
                 assert may_have_run == bool(self.began[each.arguments["name"]]), each
+
+
+def is_included(call):
+    return call.call_id.startswith("call_included_")
 
 
 def calls(text):
@@ -163,6 +189,21 @@ def decisions(world):
     return world.runner([calls("late:edit-late write:edit"), calls("late:deny late:two"), "done"])
 
 
+def ahead(world):
+    """Reads are included, prefetched and shared, around a pause and a sub-agent's write."""
+
+    async def before(ctx, round):
+        ctx.prefetch("shared", name=f"round {round.number}")
+        if round.number < 3:
+            await round.include(("scout", {"name": "a"}), ("shared", {"name": "b"}))
+
+    inner = [calls("scout:last"), calls("shared:last write:free-inner"), "done"]
+    first = calls("batch:a shared:a scout:last write:one")
+    second = [*calls("scout:last-too"), call("writer", input="write")]
+    script = [first, second, calls("tally:last tally:last-too"), "done"]
+    return world.runner(script, [world.agent("writer", inner)], before_round=before)
+
+
 SCENES = {
     refusals: "",
     writes: "one fail free crash text",
@@ -170,5 +211,6 @@ SCENES = {
     breaks: "free end",
     agents: "free deep",
     decisions: "edit-late edit two",
+    ahead: "one free-inner",
 }
 """Each with the writes that begin in it."""

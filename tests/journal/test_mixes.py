@@ -1,6 +1,7 @@
 """Random scripts, hooks, broken responses, sub-agents and cancellation, with a journal or none."""
 
 import itertools
+import json
 from contextlib import nullcontext
 
 import anyio
@@ -16,6 +17,8 @@ from tests.journal.world import open_journal
 from tests.support import Stage, running_tasks
 
 TOOLS = ["read", "read", "batch", "batch", "write", "write", "keyed", "late", "last", "nope"]
+TOOLS += ["scout", "scout", "shared", "tally"]
+READS = ("read", "batch", "scout", "shared", "tally")
 FATES = ["", "", "", "free", "free", "deny", "forbid", "edit", "fail", "crash"]
 HOOKS = ["", "", "", "skip", "repeat", "raise", "hang", "abandon"]
 plain_calls = st.tuples(*map(st.sampled_from, (TOOLS, FATES, HOOKS)))
@@ -24,6 +27,7 @@ rounds = st.fixed_dictionaries(
     {
         "calls": st.lists(plain_calls | plain_calls | sub_agents, min_size=1, max_size=4),
         "mishaps": st.lists(st.sampled_from([broken(), error()]), max_size=2),
+        "included": st.lists(st.sampled_from(["read", "scout", "shared"]), max_size=2),
     }
 )
 mixes = st.fixed_dictionaries(
@@ -31,6 +35,7 @@ mixes = st.fixed_dictionaries(
         "rounds": st.lists(rounds, min_size=1, max_size=2),
         "wire": st.sampled_from(["http", "http whole", "chat", "chat whole", "websocket"]),
         "paced": st.booleans(),
+        "ahead": st.booleans(),
         "live": st.booleans(),
         "cancel_after": st.none() | st.integers(0, 25),
     }
@@ -74,7 +79,7 @@ def build(world, mix):
             return call(name, input=name)
         tool, fate, hook = spec
         if hook == "hang":
-            tool = "brief_read" if tool in ("read", "batch") else "brief_write"
+            tool = "brief_read" if tool in READS else "brief_write"
         return call(tool, name=f"{fate} {hook} {next(numbers)}")
 
     replies = [[item(spec) for spec in each["calls"]] for each in mix["rounds"]]
@@ -85,8 +90,16 @@ def build(world, mix):
         mishaps = mix["rounds"][turn.round - 1]["mishaps"] if turn.model != spare else []
         return replies[turn.round - 1] + mishaps[turn.attempt - 1 :][:1]
 
+    async def look_ahead(ctx, round):
+        for each in mix["rounds"][round.number - 1 :][:1]:
+            await round.include(*[(tool, {"name": "included"}) for tool in each["included"]])
+        for each in itertools.chain(*replies[round.number - 1 :]):
+            if each["name"] in READS:
+                ctx.prefetch(each["name"], **json.loads(each["arguments"]))
+
     spare = world.stage.model(script)
-    return world.runner(script, agents, around_call=misbehave, retries=1, fallback=[spare])
+    hooks = {"around_call": misbehave, "before_round": look_ahead if mix["ahead"] else None}
+    return world.runner(script, agents, retries=1, fallback=[spare], **hooks)
 
 
 async def play(mix, address=None):

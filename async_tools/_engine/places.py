@@ -1,0 +1,73 @@
+"""A limit on concurrency in which guesses give way to real calls.
+
+A guess is work that nobody has asked for yet, such as a prefetch. It queues for a place as a call
+does. But a real call that finds no place free cancels the guesses that are queued ahead of it, and
+the latest one that has a place. A guess only reads, so nothing is lost but its head start.
+"""
+
+from contextvars import ContextVar
+
+import anyio.lowlevel
+
+current_guess: ContextVar["Guess | None"] = ContextVar("async_tools guess", default=None)
+
+
+class Guess:
+    def __init__(self) -> None:
+        self.scope = anyio.CancelScope()
+        self.is_wanted = False
+        """A real call waits for it, so it no longer gives way."""
+        self.queued_at: list[Places] = []
+
+    def leave_queues(self) -> None:
+        for places in self.queued_at:
+            places.guesses.pop(self, None)
+
+
+def is_guessing() -> bool:
+    """Whether this task works for a guess that no real call waits for."""
+    guess = current_guess.get()
+    return guess is not None and not guess.is_wanted
+
+
+async def give_way() -> None:
+    """Cancel the guess that this task works for. A hook could make a value of a mere failure."""
+    guess = current_guess.get()
+    if guess:
+        guess.scope.cancel()
+        await anyio.lowlevel.checkpoint()
+
+
+class Places:
+    def __init__(self, limit: int) -> None:
+        self._semaphore = anyio.Semaphore(limit, fast_acquire=True)
+        self.guesses: dict[Guess, bool] = {}
+        """In order of arrival, and for each whether it has its place yet."""
+
+    async def acquire(self) -> None:
+        guess = current_guess.get()
+        if guess is None or guess.is_wanted:
+            if self.guesses and not self._semaphore.value:
+                self._make_room()
+            await self._semaphore.acquire()
+        else:
+            guess.queued_at.append(self)
+            self.guesses[guess] = False
+            await self._semaphore.acquire()
+            self.guesses[guess] = True
+
+    def release(self) -> None:
+        self._semaphore.release()
+
+    __aenter__ = acquire
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._semaphore.release()
+
+    def _make_room(self) -> None:
+        while self.guesses:
+            guess, has_place = self.guesses.popitem()
+            if not guess.is_wanted:
+                guess.scope.cancel()
+                if has_place:
+                    return

@@ -1,0 +1,219 @@
+"""`shared=`: the calls of many runs, answered by the same queries.
+
+A call joins a query of its tool and scope that has not been sent, or else opens one. A query is
+sent as soon as it has a place, so calls gather only while all the places are taken. No call joins a
+query that has been sent, since that could miss a write which the call's run has just made.
+
+A query belongs to no run. It has a task of its own, with no run's context variables, so a run that
+is cancelled or out of time just stops waiting for it. The last call to stop waiting cancels the
+query and awaits it, and so no task is left behind.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import anyio
+from anyio.lowlevel import RunVar
+
+from .._types.context import SharedContext
+from .._types.json import Json, copied
+from .._types.outcomes import Outcome, internal_error, timed_out
+from .._types.tasks import start_detached
+from .._types.values import as_plain
+from .call import CallRecord, Identity
+from .invoke import Attempt, Captured, Raised, Returned, caught, invoke, timeout_of
+from .places import Guess, Places, current_guess, give_way, is_guessing
+from .run import Run
+from .slots import Slot
+
+_QUERIES_IN_A_SCOPE = 4
+
+_scopes: RunVar[dict[Hashable, "_Scope"]] = RunVar("async_tools shared scopes")
+"""Those that have a query. Each executor has its own `Tool`, which is a part of the key."""
+
+
+@dataclass(eq=False, slots=True)
+class _Waiter:
+    """One call's part in a query."""
+
+    attempt: Attempt
+    deadline: float
+    result: Captured | None = None
+
+
+@dataclass(eq=False, slots=True)
+class _Scope:
+    key: Hashable
+    deps: Any
+    places: Places = field(default_factory=lambda: Places(_QUERIES_IN_A_SCOPE))
+    queries: int = 0
+    latest: "_Query | None" = None
+    unsent: dict[Identity, "_Query"] = field(default_factory=dict)
+
+
+class SharedAttempt(Attempt):
+    """An attempt whose tool is called by shared queries. All else stays the call's own."""
+
+    __slots__ = ()
+
+    async def invoke(
+        self, records: list[CallRecord], seconds: float | None = None
+    ) -> list[Captured]:
+        timeout = timeout_of(self.tool, self.run.limits)
+        deadline = anyio.current_time() + (timeout if seconds is None else seconds)
+        waiters = [_Waiter(self, deadline) for _ in records]
+        joined: list[tuple[_Query, _Waiter]] = []
+        await self._begin()
+        try:
+            with anyio.CancelScope(deadline=deadline):
+                for record, waiter in zip(records, waiters, strict=True):
+                    try:
+                        joined.append((_join(self.run, record, waiter), waiter))
+                    except Exception as error:  # The application's function gave no scope.
+                        waiter.result = Raised(await caught(error, is_write=False))
+                for query in dict.fromkeys(query for query, _ in joined):
+                    await query.has_ended.wait()
+                    if query.scope.cancel_called:
+                        await give_way()
+        finally:
+            abandoned = [query for query, waiter in joined if query.leave(waiter)]
+            with anyio.CancelScope(shield=True):
+                for query in abandoned:
+                    await query.has_ended.wait()
+        return [each.result or timed_out(timeout, is_write=False) for each in waiters]
+
+
+def _join(run: Run, record: CallRecord, waiter: _Waiter) -> "_Query":
+    tool, identity = record.tool, Identity(record)
+    scope = _scope_of(run, record)
+    query = scope.unsent.get(identity)
+    if query is None or query.scope.cancel_called:
+        if scope.latest is None or not scope.latest.has_room():
+            scope.latest = _Query(scope, tool.max_batch if tool.kind == "batch" else 1)
+        query = scope.unsent[identity] = scope.latest
+    query.add(identity, record.call.arguments if tool.remote else identity.arguments, waiter)
+    return query
+
+
+def _scope_of(run: Run, record: CallRecord) -> _Scope:
+    tool = record.tool
+    deps = tool.shared(run.context(record)) if callable(tool.shared) else run.caller.deps
+    which = ("equal to", deps) if callable(tool.shared) and _is_hashable(deps) else id(deps)
+    key = tool, which, run.limits if tool.remote else None  # A worker applies the limits itself.
+    scopes = _scopes.get(None)
+    if scopes is None:
+        scopes = {}
+        _scopes.set(scopes)
+    if key not in scopes:
+        scopes[key] = _Scope(key, deps)
+    return scopes[key]
+
+
+def _is_hashable(value: object) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
+
+
+class _Query(Guess):
+    """One call of the tool's function. It gives way as long as only prefetches wait for it."""
+
+    def __init__(self, within: _Scope, max_size: int | None) -> None:
+        super().__init__()
+        self.has_ended = anyio.Event()
+        self._within = within
+        self._max_size = max_size
+        self._is_open = True
+        self._calls: dict[Identity, tuple[Json, list[_Waiter]]] = {}
+        self._waiting: dict[_Waiter, None] = {}
+        within.queries += 1
+        self._task = start_detached(self._carry_out)
+
+    def has_room(self) -> bool:
+        is_open = self._is_open and not self.scope.cancel_called
+        return is_open and len(self._calls) != self._max_size
+
+    def add(self, identity: Identity, arguments: Json, waiter: _Waiter) -> None:
+        self._calls.setdefault(identity, (arguments, []))[1].append(waiter)
+        self._waiting[waiter] = None
+        self.is_wanted = self.is_wanted or not is_guessing()
+
+    def leave(self, waiter: _Waiter) -> bool:
+        """Returns whether that has cancelled the query, because nobody else waits for it."""
+        del self._waiting[waiter]
+        if self._waiting or self.has_ended.is_set():
+            return False
+        self.scope.cancel()
+        return True
+
+    async def _carry_out(self) -> None:
+        current_guess.set(self)
+        failure = None
+        try:
+            with self.scope:
+                if self._waiting:
+                    await self._send_in_turn()
+        except Exception as error:  # It must reach the callers, since this task has no parent.
+            failure = error
+        finally:
+            self._close()
+            self.leave_queues()
+            self._within.queries -= 1
+            if not self._within.queries:
+                del _scopes.get()[self._within.key]
+            for waiter in self._waiting:
+                waiter.result = waiter.result or internal_error(failure)
+            self.has_ended.set()
+
+    async def _send_in_turn(self) -> None:
+        attempt, places = next(iter(self._waiting)).attempt, self._within.places
+        if attempt.tool.max_concurrency:
+            slots = attempt.run.toolset.slots
+            slot = await slots.take(attempt.tool.name, attempt.tool.max_concurrency)
+        else:
+            await places.acquire()
+            slot = Slot(places, places)
+        try:
+            self._close()
+            if self._waiting:
+                await self._send(slot)
+        finally:
+            slot.leave()
+
+    def _close(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            for identity in self._calls:
+                if self._within.unsent.get(identity) is self:
+                    del self._within.unsent[identity]
+
+    async def _send(self, slot: Slot) -> None:
+        """Only what is still waited for is sent, with as much time as any of its calls has."""
+        calls = [each for each in self._calls.values() if self._waiting.keys() & each[1]]
+        patient = max(self._waiting, key=lambda waiter: waiter.deadline)
+        tool, limits = patient.attempt.tool, patient.attempt.run.limits
+        seconds = patient.deadline - anyio.current_time()
+        ctx, arguments = SharedContext(self._within.deps), [each for each, _ in calls]
+        results = await invoke(tool, ctx, arguments, limits, slot, None, seconds)
+        for (_, waiters), result in zip(calls, results, strict=True):
+            for waiter, own in zip(waiters, _copies(result, len(waiters)), strict=True):
+                waiter.result = own
+
+
+def _copies(result: Captured, count: int) -> list[Captured]:
+    """A hook of one run may change the value, and no other run must see that."""
+    if isinstance(result, Outcome):
+        return [result._replace(output=copied(result.output)) for _ in range(count)]
+    if isinstance(result, Raised):
+        return [result] * count
+    try:
+        try:
+            return [Returned(copied(result.value)) for _ in range(count)]
+        except Exception:  # A generator or a database's row cannot be copied, but its JSON can.
+            plain = as_plain(result.value)
+            return [Returned(copied(plain)) for _ in range(count)]
+    except Exception as error:
+        return [internal_error(error)] * count
