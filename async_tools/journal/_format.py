@@ -16,6 +16,8 @@ from .._types.values import as_plain
 
 PROGRESS = ("rounds", "offered", "response_id", "sent", "usage")
 CALL = ("call_id", "name", "arguments", "status", "output", "started_at", "duration_ms", "kind")
+PREFETCHED = ("prefetched", "ahead_ms")
+"""Only a call that was prefetched has these."""
 REPLY = ("items", "id", "usage", "cut_short", "model", "custom", "foreign")
 RESPONSE = ("round", "model", "usage", "first_token_ms", "duration_ms")
 LIMITS = (
@@ -78,9 +80,7 @@ def _plain_output(ending: Ending) -> Any:
 
 def dump_call(call: Call, items: list[Json], positions: list[int]) -> str:
     """Arguments or an output that one of the items at `positions` holds are not stored again."""
-    stored = _fields(call, CALL)
-    if call.prefetched:
-        stored["ahead_ms"] = call.ahead_ms
+    stored = _fields(call, CALL + PREFETCHED if call.prefetched else CALL)
     for position in positions:
         item = items[position]
         if "output" in stored and item.get("output") == call.output:
@@ -104,9 +104,8 @@ def load_call(text: str, round: int, index: int, items: list[Json]) -> Call:
         stored["output"] = items[stored["output_at"]]["output"]
     if "arguments_at" in stored:
         stored["arguments"] = load(items[stored["arguments_at"]]["arguments"])
-    call = Call(round=round, index=index, **{name: stored[name] for name in CALL})
-    call.prefetched, call.ahead_ms = "ahead_ms" in stored, stored.get("ahead_ms", 0.0)
-    return call
+    names = CALL + PREFETCHED if "prefetched" in stored else CALL
+    return Call(round=round, index=index, **{name: stored[name] for name in names})
 
 
 def dump_reply(reply: Reply) -> str:

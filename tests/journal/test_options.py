@@ -23,7 +23,7 @@ def test_the_format_has_a_place_for_every_field():
 
     assert fields(at.Limits) == set(_format.LIMITS)
     assert fields(at.events.ResponseEnded) == set(_format.RESPONSE)
-    assert fields(at.Call) == {*_format.CALL, "round", "index"}
+    assert fields(at.Call) == {*_format.CALL, *_format.PREFETCHED, "round", "index"}
     for_its_span = "first_token_at", "service_tier", "system_fingerprint"  # which ends at once
     assert fields(Reply) == {*_format.REPLY, *for_its_span}
     in_memory = "halt", "last_text", "observer", "changes"
