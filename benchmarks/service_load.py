@@ -104,6 +104,7 @@ async def be_service(model_url: str) -> None:
     client = AsyncOpenAI(api_key="scripted", base_url=model_url, http_client=http, max_retries=0)
     executor = at.Executor([square], limits=at.Limits(timeout=WAVE_SECONDS))
     with tempfile.TemporaryDirectory() as folder, socket.create_server(("127.0.0.1", 0)) as sock:
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         journal = SQLiteJournal(Path(folder, "journal.db"))
         async with client, journal:
             runner = at.Runner(client, executor, model="scripted", journal=journal)

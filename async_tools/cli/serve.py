@@ -117,9 +117,12 @@ def _slow_down(args: argparse.Namespace, app: Application) -> str:
 def _listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family)
+        listener = socket.create_server((host, port), family=family)
     except OSError as error:
         raise CommandError(f"cannot listen on {host} port {port}: {error.strerror}") from error
+    # Connections inherit this. Without it, a small write can wait 40 ms for the client's ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def _url(listener: socket.socket) -> str:

@@ -11,7 +11,7 @@ import pytest
 from async_tools.asgi import create_app
 from async_tools.cli import main
 from async_tools.cli.errors import CommandError
-from async_tools.cli.serve import check_host
+from async_tools.cli.serve import _listen, check_host
 from async_tools.cli.web.tokens import Tokens
 from async_tools.shop.scripted import shop_script
 from async_tools.testing import ScriptedModel
@@ -161,6 +161,13 @@ def test_a_bad_start_ends_with_one_line(refusal, monkeypatch, arguments, tokens,
     line = refusal("--port", "0", *arguments)
     assert message in line
     assert TOKEN_A not in line
+
+
+def test_a_connection_sends_small_writes_at_once():
+    with _listen("127.0.0.1", 0) as listener, socket.create_connection(listener.getsockname()):
+        connection, _ = listener.accept()
+        with connection:
+            assert connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
 
 def test_a_taken_port_is_named(refusal):
