@@ -4,9 +4,10 @@ import argparse
 import asyncio
 import json
 import re
+import sqlite3
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rich.console import Console
@@ -25,7 +26,7 @@ from .journals import open_journal
 from .safe_text import approval_question, signature
 from .sample_shop import temporary_shop
 from .terminal import can_ask, confirm, make_console, say
-from .timeline import WAITING, Timeline, ms
+from .timeline import TOOL, WAITING, Timeline, ms
 
 # Seconds. Real queries take under a millisecond, which no timeline could show.
 _FIRST_TOKEN = 0.1
@@ -52,6 +53,21 @@ async def _warm_up() -> None:
     """The SDK loads much of itself at its first request. Keep that out of the first timeline."""
     async with ScriptedModel(["Hello."]).client() as client:
         await at.Runner(client, at.Executor(TOOLS), model="scripted").run("Hello.")
+
+
+class _WatchedShop(SlowShop):
+    """Can draw each of its queries, since a shared one belongs to no run's timeline."""
+
+    timeline: Timeline | None = None
+
+    async def read(self, sql: str, *parameters: object) -> list[sqlite3.Row]:
+        if self.timeline is None:
+            return await super().read(sql, *parameters)
+        number = self.reads + 1
+        self.timeline.begin(number, f"query {number}", TOOL)
+        rows = await super().read(sql, *parameters)
+        self.timeline.end(number)
+        return rows
 
 
 @dataclass
@@ -86,13 +102,36 @@ class _Demo:
         if scene.managers_edit:
             await self._show_with_manager(scene, at.Edit(scene.managers_edit))
             return
-        series = await self._play(scene, in_series=True) if scene.also_in_series else None
-        take = await self._play(scene, in_series=False)
-        axis = max(take.timeline.seconds, series.timeline.seconds if series else 0)
-        if series:
-            self._draw("In series, after the whole response: ", series, axis)
-        self._draw("Concurrent, while the model writes: " if series else "", take, axis)
+        if scene.chats > 1:
+            await self._show_crowd(scene)
+            return
+        if scene.also_in_series:
+            takes = {
+                "In series, after the whole response: ": await self._play(scene, in_series=True),
+                "Concurrent, while the model writes: ": await self._play(scene),
+            }
+        elif scene.also_prefetched:
+            takes = {
+                "The model and the tools take turns: ": await self._play(scene),
+                "get_order prefetches the quote: ": await self._play(scene, prefetching=True),
+            }
+        else:
+            takes = {"": await self._play(scene)}
+        axis = max(take.timeline.seconds for take in takes.values())
+        for caption, take in takes.items():
+            self._draw(caption, take, axis)
         self._answer(take.result)
+
+    async def _show_crowd(self, scene: Scene) -> None:
+        async with self._stage() as (runner, db):
+            db.timeline = timeline = Timeline()
+            chats = (runner.run(scene.question, deps=db) for _ in range(scene.chats))
+            results: list[at.Result[None]] = await asyncio.gather(*chats)
+        calls = sum(len(result.calls) for result in results)
+        totals = f"{scene.chats} chats at once, {calls} calls, {_reads(db.reads)}"
+        self.console.print(f"\n{totals}", style="bold")
+        timeline.draw(self.console, timeline.seconds)
+        self._answer(results[-1])
 
     async def _show_with_manager(self, scene: Scene, edit: at.Edit) -> None:
         timeline = Timeline()
@@ -121,14 +160,17 @@ class _Demo:
         say(self.console, "Scripted model: " + result.text.replace("\n", "\n  "))
 
     def _draw(self, caption: str, take: _Take, axis: float) -> None:
-        reads = "1 database read" if take.reads == 1 else f"{take.reads} database reads"
-        totals = f"{len(take.result.calls)} calls, {reads}, {ms(take.timeline.seconds)}"
+        totals = (
+            f"{len(take.result.calls)} calls, {_reads(take.reads)}, {ms(take.timeline.seconds)}"
+        )
         self.console.print(f"\n{caption}{totals}", style="bold")
         take.timeline.draw(self.console, axis)
 
-    async def _play(self, scene: Scene, *, in_series: bool) -> _Take:
+    async def _play(
+        self, scene: Scene, *, in_series: bool = False, prefetching: bool = False
+    ) -> _Take:
         timeline = Timeline()
-        async with self._stage(in_series=in_series) as (runner, db):
+        async with self._stage(in_series=in_series, prefetching=prefetching) as (runner, db):
             result: at.Result[None] = await runner.run(
                 scene.question,
                 deps=db,
@@ -140,15 +182,18 @@ class _Demo:
 
     @asynccontextmanager
     async def _stage(
-        self, *, in_series: bool = False, journalled: bool = False
-    ) -> AsyncIterator[tuple[at.Runner, SlowShop]]:
+        self, *, in_series: bool = False, prefetching: bool = False, journalled: bool = False
+    ) -> AsyncIterator[tuple[at.Runner, _WatchedShop]]:
         model = ScriptedModel(
             shop_script, first_token=self._delay(_FIRST_TOKEN), per_call=self._delay(_PER_CALL)
         )
-        executor = at.Executor(TOOLS, limits=at.Limits(max_concurrency=1) if in_series else None)
+        # Each scene shows one thing, so only the chain prefetches.
+        limits = at.Limits() if prefetching else at.Limits(max_prefetches=0)
+        limits = replace(limits, max_concurrency=1) if in_series else limits
+        executor = at.Executor(TOOLS, limits=limits)
         with temporary_shop() as path:
             async with (
-                SlowShop(path) as db,
+                _WatchedShop(path) as db,
                 model.client() as client,
                 open_journal(path.with_name("runs.db")) if journalled else nullcontext() as journal,
             ):
@@ -177,6 +222,10 @@ class _Demo:
 
     def _delay(self, seconds: float) -> float:
         return seconds if self.delayed else 0
+
+
+def _reads(count: int) -> str:
+    return "1 database read" if count == 1 else f"{count} database reads"
 
 
 def _save_picture(console: Console, path: Path) -> None:

@@ -16,9 +16,10 @@ _NOTE_WIDTH = 10
 # Each kind of bar has its own character too, for terminals without colour.
 MODEL = ("▒", "blue")
 TOOL = ("■", "green")
+PREFETCHED = ("□", "cyan")
 FAILED = ("×", "red")
 WAITING = ("·", "yellow")
-_ASCII = str.maketrans("▒■×·─", "=#x.-")
+_ASCII = str.maketrans("▒■□×·─", "=#ox.-")
 
 
 @dataclass
@@ -59,7 +60,12 @@ class Timeline:
                 if key not in self._bars:  # refused before it could start
                     self.begin(key, event.name, TOOL)
                 self.end(key)
-                if event.status == "awaiting_approval":
+                if event.prefetched:  # Its bar is that of the read, which began before the call.
+                    bar = self._bars[key]
+                    bar.start = max(bar.start - event.ahead_ms / 1000, 0)
+                    bar.end = bar.start + event.duration_ms / 1000
+                    bar.look, bar.note = PREFETCHED, "prefetched"
+                elif event.status == "awaiting_approval":
                     self._bars[key].look, self._bars[key].note = WAITING, "waits"
                 elif event.status != "ok":
                     self._bars[key].look, self._bars[key].note = FAILED, event.status

@@ -8,6 +8,9 @@ class Scene:
     title: str
     question: str
     also_in_series: bool = False
+    also_prefetched: bool = False
+    chats: int = 1
+    """How many customers ask at once."""
     managers_edit: dict[str, object] | None = None
     """If a manager decides, after the run has ended: the arguments that the script changes."""
 
@@ -20,6 +23,7 @@ SCENES = {
     "chain": Scene(
         "A chain: the second call needs the first one's output",
         "查询订单 A100 的运费，并说明计算依据。",
+        also_prefetched=True,
     ),
     "fan-out": Scene(
         "A wide fan-out, in series and then concurrent",
@@ -29,6 +33,11 @@ SCENES = {
     "batch": Scene(
         "A batch tool: calls that wait together share one query",
         "Stock of BOOK-001, BOOK-002, PEN-001, PEN-002, MUG-001 and TEA-001?",
+    ),
+    "crowd": Scene(
+        "A shared tool: a crowd of chats is served by a few queries",
+        "Stock of BOOK-001 and TEA-001?",
+        chats=100,
     ),
     "failure": Scene(
         "One failing call among good ones",

@@ -50,7 +50,8 @@ async def get_order_status(
     ]
 
 
-@at.batch_tool
+# Stock is the same for every customer, so one query can serve all the chats that wait.
+@at.batch_tool(shared=True)
 async def get_stock(ctx: at.Context[Database], sku: list[Id]) -> list[Record | at.ToolError]:
     """Get the stock level of one product SKU."""
     found = await products.stock_levels(ctx.deps, sku)
@@ -63,7 +64,9 @@ async def get_stock(ctx: at.Context[Database], sku: list[Id]) -> list[Record | a
 @at.read_tool
 async def get_order(ctx: at.Context[Database], order_id: Id) -> Record:
     """Get an order's items, total, weight_kg and destination."""
-    return await _answer(orders.details(ctx.deps, _customer(ctx), order_id))
+    order = await _answer(orders.details(ctx.deps, _customer(ctx), order_id))
+    ctx.prefetch("quote_shipping", weight_kg=order["weight_kg"], destination=order["destination"])
+    return order
 
 
 @at.read_tool

@@ -62,6 +62,8 @@ async def test_the_commands_in_the_manual(cli, model, app_files, tmp_path):
         assert expected in shown[0]
     assert "waits for a manager's approval" in shown[0] and "Refunded ¥150.00" in shown[0]
     assert all(scene.title in shown[0] for scene in SCENES.values())
+    assert shown[0].count(" prefetched") == 1
+    assert int(re.search(r"100 chats at once, 200 calls, (\d+) database", shown[0])[1]) < 100
     assert "库存 12 件" in shown[2]
     assert (stock("shop.db", "BOOK-001"), stock("runs.db.shop", "BOOK-001")) == (10, 14)
     svg = ElementTree.parse("docs/images/timeline.svg").getroot()
@@ -131,6 +133,23 @@ def test_bars_are_drawn_where_the_events_happened(monkeypatch):
         ("slow [b]\\u001b", "  ■■■■■■■■", "800 ms"),
         ("refused", "     ×    ", "denied"),
     ]
+
+
+def test_a_prefetched_call_is_drawn_from_when_its_read_began(monkeypatch):
+    timeline, console = Timeline(), make_console()
+    for moment, event in [
+        (0.0, events.RoundStarted(1)),
+        (0.8, events.ResponseEnded(1)),
+        (0.8, events.CallStarted(1, 0, "c", "quote", {})),
+        (0.8, events.CallEnded(1, 0, "c", "quote", "ok", "", 300, prefetched=True, ahead_ms=600)),
+    ]:
+        monkeypatch.setattr(timeline, "_now", lambda moment=moment: moment)
+        timeline.on_event(event)
+    console.width = 36
+    with console.capture() as capture:
+        timeline.draw(console, 1.0)
+    row = re.sub(r"\x1b\[[\d;]*m", "", capture.get()).splitlines()[1]
+    assert (row[15:25], row[25:].strip()) == ("  □□□     ", "prefetched")
 
 
 async def test_seed_refuses_to_overwrite(environment, shop_path):
