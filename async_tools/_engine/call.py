@@ -161,7 +161,9 @@ class Identity:
     __slots__ = ("_text", "arguments")
 
     def __init__(self, record: CallRecord) -> None:
-        self.arguments: Json = copied(record.checked.arguments)  # A tool may change its own.
+        self.arguments: Json = record.checked.arguments
+        with suppress(Exception):  # A tool may change its own. But not all values can be copied.
+            self.arguments = copied(self.arguments)
         self._text = canonical([record.call.name, snapshot(self.arguments)])
 
     def __hash__(self) -> int:

@@ -7,10 +7,9 @@ stops later finds them in its history when its hook asks again, and does not mak
 """
 
 from collections.abc import Mapping
-from uuid import uuid4
 
 from .._tools.tool import Tool
-from .._types.calls import INCLUDED_ID
+from .._types.calls import is_included, new_included_id
 from .._types.errors import RunError, first_leaf
 from .._types.json import Json, canonical
 from .._types.records import Call
@@ -28,7 +27,7 @@ async def include(run: Run, reads: tuple[object, ...]) -> tuple[list[Call], list
     ledger, limits = run.ledger, run.limits
     items = [_item(*_checked(run, read)) for read in reads]
     earlier = [each.call for each in ledger.records if each.call.round == ledger.rounds]
-    known = {_key(call): call for call in earlier if call.call_id.startswith(INCLUDED_ID)}
+    known = {_key(call): call for call in earlier if is_included(call.call_id)}
     calls: list[Call] = []
     new: dict[CallRecord, Json] = {}
     for item in items:
@@ -48,8 +47,10 @@ async def include(run: Run, reads: tuple[object, ...]) -> tuple[list[Call], list
             raise
         reply = Reply(list(new.values()), custom=run.toolset.tools)
         made, outputs = reply.answered([record.call for record in new])
-        ledger.include(made + outputs)
-    return calls, made + outputs
+        # Each output follows its own call, since some chat templates take one call a message.
+        pairs = [item for pair in zip(made, outputs, strict=True) for item in pair]
+        ledger.include(pairs)
+    return calls, pairs
 
 
 def _checked(run: Run, read: object) -> tuple[Tool, Json]:
@@ -61,7 +62,7 @@ def _checked(run: Run, read: object) -> tuple[Tool, Json]:
 
 def _item(tool: Tool, arguments: Json) -> Json:
     """It has no `id`, which a server would look for among the items that it has made."""
-    item = {"call_id": f"{INCLUDED_ID}{uuid4().hex[:24]}", "name": tool.name}
+    item = {"call_id": new_included_id(), "name": tool.name}
     if "namespace" in tool.schema:
         item["namespace"] = tool.schema["namespace"]["name"]
     try:

@@ -2,7 +2,8 @@
 
 A guess is work that nobody has asked for yet, such as a prefetch. It queues for a place as a call
 does. But a real call that finds no place free cancels the guesses that are queued ahead of it, and
-the latest one that has a place. A guess only reads, so nothing is lost but its head start.
+the latest one that has a place. A guess only reads, so nothing is lost but its head start. From the
+moment that a real call waits for a guess, the guess counts as that call.
 """
 
 from contextvars import ContextVar
@@ -18,6 +19,16 @@ class Guess:
         self.is_wanted = False
         """A real call waits for it, so it no longer gives way."""
         self.queued_at: list[Places] = []
+        self.waits_for: list[Guess] = []
+        """The shared queries that it has joined."""
+
+    def want(self) -> None:
+        if not self.is_wanted:
+            self.is_wanted = True
+            for places in self.queued_at:
+                places.promote(self)
+            for guess in self.waits_for:
+                guess.want()
 
     def leave_queues(self) -> None:
         for places in self.queued_at:
@@ -63,6 +74,12 @@ class Places:
 
     async def __aexit__(self, *exception: object) -> None:
         self._semaphore.release()
+
+    def promote(self, guess: Guess) -> None:
+        """If it is still queued, others give way to it as to a call that has just come."""
+        has_place = self.guesses.pop(guess, True)
+        if not has_place:
+            self._make_room()
 
     def _make_room(self) -> None:
         while self.guesses:

@@ -28,7 +28,7 @@ from .._tools.tool import Tool
 from .._types.json import copied
 from .._types.outcomes import Outcome
 from .._types.records import Call
-from .._types.tasks import own_task_group, thread_safe_scheduler
+from .._types.tasks import own_task_group, thread_safe_starter
 from .._types.values import encode
 from .approval import authorize
 from .call import CallRecord, Identity
@@ -48,7 +48,7 @@ class Prefetches(Prefetcher):
         self.variables = copy_context()
         self._run = run
         self._group = own_task_group()
-        self._thread, self._call_soon = threading.get_ident(), thread_safe_scheduler()
+        self._thread, self._start_soon = threading.get_ident(), thread_safe_starter()
         self._held: dict[Identity, tuple[CallRecord, _Prefetch]] = {}
         self._running: dict[_Prefetch, anyio.TaskHandle[None]] = {}
         self._latest: dict[Tool, _Prefetch] = {}
@@ -74,7 +74,7 @@ class Prefetches(Prefetcher):
             self._start(name, text)
         else:
             with suppress(RuntimeError):  # The thread has outlived the event loop.
-                self._call_soon(self._start, name, text)
+                self._start_soon(partial(self._start, name, text))
 
     def _start(self, name: str, text: str) -> None:
         run, ledger = self._run, self._run.ledger
@@ -122,7 +122,7 @@ class Prefetches(Prefetcher):
             return None
         if prefetch.has_ended.is_set() and not prefetch.can_serve(guessed):
             return None
-        prefetch.is_wanted = True
+        prefetch.want()
         return partial(self._serve, record, guessed, prefetch)
 
     async def _serve(self, record: CallRecord, guessed: CallRecord, prefetch: "_Prefetch") -> None:

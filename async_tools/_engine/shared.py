@@ -23,7 +23,7 @@ from .._types.tasks import start_detached
 from .._types.values import as_plain
 from .call import CallRecord, Identity
 from .invoke import Attempt, Captured, Raised, Returned, caught, invoke, timeout_of
-from .places import Guess, Places, current_guess, give_way, is_guessing
+from .places import Guess, Places, current_guess, give_way
 from .run import Run
 from .slots import Slot
 
@@ -139,7 +139,11 @@ class _Query(Guess):
     def add(self, identity: Identity, arguments: Json, waiter: _Waiter) -> None:
         self._calls.setdefault(identity, (arguments, []))[1].append(waiter)
         self._waiting[waiter] = None
-        self.is_wanted = self.is_wanted or not is_guessing()
+        guess = current_guess.get()
+        if guess and not guess.is_wanted:
+            guess.waits_for.append(self)
+        else:
+            self.want()
 
     def leave(self, waiter: _Waiter) -> bool:
         """Returns whether that has cancelled the query, because nobody else waits for it."""

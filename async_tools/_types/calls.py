@@ -1,6 +1,8 @@
 """A call's forms: the item that came, its record, the item to replay, and its output."""
 
 import re
+import secrets
+import string
 from typing import Any
 
 from pydantic_core import from_json, to_json
@@ -16,8 +18,7 @@ _ILLEGAL_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 CALL_TYPES = ("function_call", "custom_tool_call")
 OUTPUT_TYPES = ("function_call_output", "custom_tool_call_output")
 
-INCLUDED_ID = "call_included_"
-"""How the `call_id` of a read begins if `round.include` made it."""
+_INCLUDED_ID = re.compile("inc[a-zA-Z0-9]{6}")
 
 Place = tuple[int, int]
 """A call's round and index."""
@@ -25,6 +26,15 @@ Place = tuple[int, int]
 
 def place_of(call: Call) -> Place:
     return call.round, call.index
+
+
+def new_included_id() -> str:
+    """For a read of `round.include`. Strict chat templates take only nine letters and digits."""
+    return "inc" + "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(6))
+
+
+def is_included(call_id: object) -> bool:
+    return isinstance(call_id, str) and bool(_INCLUDED_ID.fullmatch(call_id))
 
 
 def read_call(

@@ -56,3 +56,15 @@ def thread_safe_scheduler() -> Callable[..., object]:
         getattr(loop, "call_soon_threadsafe", None) or loop.run_sync_soon
     )
     return schedule
+
+
+def thread_safe_starter() -> Callable[[Callable[[], None]], object]:
+    """The same, for a function that uses anyio, which finds asyncio only from within a task."""
+    loop, schedule = anyio.lowlevel.current_token().native_token, thread_safe_scheduler()
+    if not isinstance(loop, asyncio.AbstractEventLoop):
+        return schedule
+
+    async def call(function: Callable[[], None]) -> None:
+        function()
+
+    return lambda function: schedule(lambda: loop.create_task(call(function)))

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._types.calls import INCLUDED_ID
+from .._types.calls import is_included
 from .._types.json import Json
 from ._steps import BROKEN, ERROR, USAGE, message, new_id
 
@@ -58,15 +58,15 @@ def read_turn(request: Json, history: list[Json]) -> Turn:
     calls: list[Json] = []
     outputs: list[Any] = []
     for item in history:
-        kind, is_included = item.get("type"), str(item.get("call_id")).startswith(INCLUDED_ID)
+        kind, by_a_hook = item.get("type"), is_included(item.get("call_id"))
         if item.get("role") == "user":
             question, round, calls, outputs = _text(item["content"]), 1, [], []
         elif kind in CALLS:
-            if outputs and not is_included:
+            if outputs and not by_a_hook:
                 calls, outputs = [], []
             calls.append(item)
         elif kind in OUTPUTS:
-            round += not (answering or is_included)
+            round += not (answering or by_a_hook)
             outputs.append(_parsed(item["output"]))
         elif str(item.get("id")).startswith(_LONE_COMMENTARY_ID):
             round += 1

@@ -8,6 +8,7 @@ from contextlib import suppress
 import anyio
 
 import async_tools as at
+from async_tools._types.calls import is_included
 from async_tools.testing import broken, call, custom_call, error, reasoning
 
 
@@ -100,9 +101,11 @@ class World:
         calls = [item["call_id"] for item in paired if item["type"].endswith("_call")]
         outputs = [item["call_id"] for item in paired if item["type"].endswith("_output")]
         assert calls == outputs, "one output a call"
-        included = [(c.round, c.name, c.arguments["name"]) for c in result.calls if is_included(c)]
+        included = [
+            (c.round, c.name, c.arguments["name"]) for c in result.calls if is_included(c.call_id)
+        ]
         assert len(set(included)) == len(included), "a read was included twice"
-        assert len(included) == sum(id.startswith("call_included_") for id in calls)
+        assert len(included) == sum(map(is_included, calls))
         for each in result.calls:
             if each.name == "tally" and each.status == "ok" and "last" in each.arguments["name"]:
                 assert json.loads(each.output)["data"] == self.began.total(), "a stale read"
@@ -115,10 +118,6 @@ class World:
             if each.kind == "write" and "name" in each.arguments:
                 may_have_run = each.status in ("ok", "tool_error", "outcome_unknown")
                 assert may_have_run == bool(self.began[each.arguments["name"]]), each
-
-
-def is_included(call):
-    return call.call_id.startswith("call_included_")
 
 
 def calls(text):
