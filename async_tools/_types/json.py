@@ -57,6 +57,8 @@ def _from_sdk(item: Any) -> Json:
 
 def snapshot(value: Any) -> Any:
     """Validated arguments as JSON: every field, and the same in every process."""
+    if value is None or type(value) in (str, int, bool):
+        return value
     if isinstance(value, RootModel):
         return snapshot(value.root)
     if isinstance(value, BaseModel | Mapping):

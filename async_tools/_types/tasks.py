@@ -49,6 +49,14 @@ async def _after_a_turn(function: Callable[[], Coroutine[Any, Any, None]]) -> No
     await function()
 
 
+def loop_clock() -> Callable[[], float]:
+    """`anyio.current_time`, without finding out at each call which event loop is running."""
+    loop = anyio.lowlevel.current_token().native_token
+    if isinstance(loop, asyncio.AbstractEventLoop):
+        return lambda: loop.time()
+    return anyio.current_time
+
+
 def thread_safe_scheduler() -> Callable[..., object]:
     """Has the event loop call a function soon. anyio's own way would block the calling thread."""
     loop: Any = anyio.lowlevel.current_token().native_token

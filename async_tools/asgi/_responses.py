@@ -15,6 +15,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from .._types.json import Json
+from .._types.tasks import loop_clock
 from ._problems import Problem
 from ._public import json_response
 from ._sse import EventStream, stream_event
@@ -45,10 +46,11 @@ class Dialect(Protocol):
 class OwnDialect:
     def __init__(self) -> None:
         self.headers: dict[str, str] = {}
-        self._began = anyio.current_time()
+        self._now = loop_clock()
+        self._began = self._now()
 
     def event(self, name: str, data: Json) -> bytes:
-        elapsed_ms = round((anyio.current_time() - self._began) * 1000, 1)
+        elapsed_ms = round((self._now() - self._began) * 10_000) / 10
         return stream_event(name, {**data, "elapsed_ms": elapsed_ms})
 
     def end(self, outcome: Outcome) -> bytes:

@@ -14,10 +14,14 @@ from starlette.datastructures import Headers
 from starlette.types import Message, Send
 
 from .._types.json import Json
+from .._types.tasks import loop_clock
 
 _PING_SECONDS = 15
 _STALL_SECONDS = 30
 _BURST_SECONDS = 0.001
+_WRITES_A_TURN = 4
+"""`send` seldom waits, so a burst of writes must give the server turns to see a client leave.
+asyncio logs a warning from the fifth write to a connection that is lost."""
 
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -47,7 +51,9 @@ class EventStream:
         """Until the first write, the request can still be given another response."""
         self._send = send
         self._headers = Headers({**headers, **_HEADERS}).raw
-        self._active_at = anyio.current_time()
+        self._now = loop_clock()
+        self._active_at = self._now()
+        self._burst = 0
         self._sending: anyio.CancelScope | None = None
         self._ping_sent: anyio.Event | None = None
         self._watching = anyio.CancelScope()
@@ -81,7 +87,7 @@ class EventStream:
         longest_sleep = min(_PING_SECONDS, _STALL_SECONDS)
         while True:
             patience = _STALL_SECONDS if self._sending else _PING_SECONDS
-            left = self._active_at + patience - anyio.current_time()
+            left = self._active_at + patience - self._now()
             if not self.has_begun:
                 await anyio.sleep(longest_sleep)
             elif left > 0:
@@ -104,12 +110,12 @@ class EventStream:
     async def _put(self, message: Message) -> None:
         if self._watching.cancel_called:
             return
-        before, self._active_at = self._active_at, anyio.current_time()
+        before, self._active_at = self._active_at, self._now()
         try:
             with anyio.CancelScope() as self._sending:
                 await self._send(message)
-                if self._active_at - before < _BURST_SECONDS:
-                    # `send` seldom waits, and the server needs a turn to see a client leave.
+                self._burst = self._burst + 1 if self._active_at - before < _BURST_SECONDS else 1
+                if not self._burst % _WRITES_A_TURN:
                     await anyio.lowlevel.checkpoint()
         except Exception as error:
             self._failure = error
