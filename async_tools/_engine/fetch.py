@@ -110,6 +110,7 @@ class Fetcher(ExitStack):
             on_text=lambda text: run.observer.text(round, text) if text else None,
             on_reasoning=lambda text: run.observer.reasoning(round, text) if text else None,
             flush=run.outbox.flush if run.outbox else None,
+            hand_on=run.outbox.hand_on if run.outbox else lambda: True,
         )
         if wire not in self._asks:
             self._asks[wire] = self.enter_context(wire._for_run())

@@ -1,12 +1,13 @@
 """A run's events as an iterator. The block owns the run, so nothing yields inside a task group."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing
 from typing import Any, NoReturn, Self
 
-import anyio
+import anyio.lowlevel
 
 from .._observe.outbox import Listener
+from .._types.bell import Bell
 from .._types.callbacks import require_callback
 from .._types.errors import RunError
 from .._types.events import Event, RunEnded
@@ -16,32 +17,54 @@ Start = Callable[..., Awaitable[Result[Any]]]
 
 
 class _Events:
+    """Hands events to the reader one at a time. The run waits for a reader who is busy."""
+
     def __init__(self, also: Listener | None) -> None:
-        self.outlet, self.inlet = anyio.create_memory_object_stream[Event]()
         self.has_ended = False
         self.error: Exception | None = None
         self._also = also
         self._result: Result[Any] | None = None
+        self._next: Event | None = None
+        self._posted, self._taken = Bell(), Bell()
+        self._is_over = self._is_closed = False
 
     async def produce(self, start: Start) -> None:
-        with self.outlet:
-            try:
-                self._result = await start(on_event=self._post)
-            except Exception as error:
-                self.error = error
-                self._result = error.result if isinstance(error, RunError) else None
+        try:
+            self._result = await start(on_event=self._post)
+        except Exception as error:
+            self.error = error
+            self._result = error.result if isinstance(error, RunError) else None
+        finally:
+            self._is_over = True
+            self._posted.ring()
+
+    def close(self) -> None:
+        """The reader has left, so the run waits for it no more."""
+        self._is_closed, self._next = True, None
+        self._taken.ring()
 
     async def _post(self, event: Event) -> object:
-        with suppress(anyio.BrokenResourceError):
-            await self.outlet.send(event)  # waits for the reader, and so does the run
+        if self._next:
+            await self._taken.wait()
+        if not self._is_closed:
+            self._next = event
+            if not self._posted.ring():
+                await self._taken.wait()
         return self._also(event) if self._also else None
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Event:
-        with suppress(anyio.EndOfStream):
-            event = await self.inlet.receive()
+        if self._is_closed:
+            raise anyio.ClosedResourceError
+        if self._next or self._is_over:
+            await anyio.lowlevel.checkpoint()
+        while not (self._next or self._is_over):
+            await self._posted.wait()
+        event, self._next = self._next, None
+        if event:
+            self._taken.ring()
             self.has_ended = isinstance(event, RunEnded)
             return event
         if self._result and not self.has_ended:  # it never began, or gave up on a slow reader
@@ -74,7 +97,7 @@ async def _streamed(start: Start, also: Listener | None) -> AsyncIterator[AsyncI
     async with anyio.create_task_group() as group:
         group.start_soon(events.produce, start)
         try:
-            with events.inlet:
+            with closing(events):
                 yield events
         except (Exception, GeneratorExit, SystemExit, KeyboardInterrupt) as error:
             own_error = error  # raised below, so that it is not wrapped in a group

@@ -13,7 +13,7 @@ async def call_back(log: Log, role: str, callback: Callable[..., object], *args:
     """What the callback returned, or None if it failed."""
     try:
         answer = callback(*args)
-        while inspect.isawaitable(answer):
+        while answer is not None and inspect.isawaitable(answer):
             answer = await answer
     except (KeyboardInterrupt, GeneratorExit):
         raise

@@ -2,8 +2,9 @@
 
 One task does all the delivering. A call that is cancelled therefore loses no event, and a listener
 is never entered twice at once. Queueing never waits. The run calls `flush` wherever it can afford
-to wait, such as between a response's chunks, and that is how a slow listener slows the run down
-rather than fill memory. Each event holds copies, so a listener can change nothing.
+to wait, and that is how a slow listener slows the run down rather than fill memory. Between a
+response's chunks it calls `hand_on`, and waits only if the listener has yet to finish with the
+chunk before. Each event holds copies, so a listener can change nothing.
 """
 
 import threading
@@ -16,6 +17,7 @@ from typing import Any
 import anyio.lowlevel
 
 from .._types import events
+from .._types.bell import Bell
 from .._types.json import copied
 from .._types.records import Call, Result
 from .._types.tasks import thread_safe_scheduler
@@ -44,7 +46,8 @@ class Outbox(Observer):
         self._queue: deque[events.Event | _Flush | _Emitted] = deque()
         self._emitted: dict[int, _Emitted] = {}
         self._emitting = threading.Lock()
-        self._wanted = anyio.Event()
+        self._bell = Bell()
+        self._is_delivering = False
         self._thread = threading.get_ident()
         self._call_soon = thread_safe_scheduler()
 
@@ -98,6 +101,14 @@ class Outbox(Observer):
     def run_ended(self, result: Result[Any], error: BaseException | None) -> None:
         self._queue.append(events.RunEnded(result))
 
+    def hand_on(self) -> bool:
+        """Start to deliver the events so far. False if the listener is behind: then `flush`."""
+        if self._is_delivering:
+            return False
+        if self._queue:
+            self._wake()
+        return True
+
     async def flush(self) -> None:
         """Wait until the listener has had the events so far."""
         if self._queue:
@@ -126,28 +137,32 @@ class Outbox(Observer):
         self._queue.append(event)
 
     def _wake(self) -> None:
-        self._wanted.set()
+        self._is_delivering = True
+        self._bell.ring()
 
     async def _deliver(self, scope: anyio.CancelScope) -> None:
+        queue = self._queue
         with scope:
             while True:
-                await self._wanted.wait()
+                if not self._is_delivering:
+                    await self._bell.wait()
                 # A listener that outlives its cancellation gets no more.
-                while self._queue and not scope.cancel_called:
-                    await self._hand_over(self._queue[0])
-                    self._queue.popleft()
-                self._wanted = anyio.Event()
+                while queue and not scope.cancel_called:
+                    first = queue[0]
+                    if isinstance(first, events.Event):
+                        await call_back(self._log, "listener", self._listener, first)
+                    elif isinstance(first, deque):
+                        await self._deliver_oldest(first)
+                    else:
+                        first.set()
+                    queue.popleft()
+                self._is_delivering = False
 
-    async def _hand_over(self, event: events.Event | _Flush | _Emitted) -> None:
-        if isinstance(event, _Flush):
-            event.set()
-        elif isinstance(event, deque):
-            with self._emitting:
-                oldest = event.popleft()
-            await call_back(self._log, "listener", self._listener, oldest)
-            await anyio.lowlevel.checkpoint()  # a thread can emit as fast as this delivers
-        else:
-            await call_back(self._log, "listener", self._listener, event)
+    async def _deliver_oldest(self, emitted: _Emitted) -> None:
+        with self._emitting:
+            oldest = emitted.popleft()
+        await call_back(self._log, "listener", self._listener, oldest)
+        await anyio.lowlevel.checkpoint()  # a thread can emit as fast as this delivers
 
 
 def _where(call: Call) -> tuple[int, int, str, str]:

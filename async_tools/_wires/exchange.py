@@ -117,7 +117,7 @@ async def _read_events(batches: _Batches, request: Request, reader: Reader, grac
                 if is_over or reader.patience:
                     wait = grace if is_over else max(grace, reader.patience)
                     scope.deadline = anyio.current_time() + wait
-                elif request.flush:
+                elif request.flush and not request.hand_on():
                     await request.flush()
     except (WireError, TooLarge) as error:
         if not (is_over or (reader.patience and isinstance(error, WireError))):

@@ -28,7 +28,9 @@ class Request:
     on_text: Callable[[str], None]
     on_reasoning: Callable[[str], None]
     flush: Callable[[], Awaitable[None]] | None
-    """Waits for the run's listener, if it has one. Await it between chunks."""
+    """Waits for the run's listener, if it has one."""
+    hand_on: Callable[[], bool] = lambda: True
+    """Call it after each chunk, and await `flush` if it returns False."""
 
 
 class WireError(Exception):

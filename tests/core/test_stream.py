@@ -1,6 +1,7 @@
+import itertools
 import json
 
-import anyio
+import anyio.lowlevel
 import openai
 import pytest
 from hypothesis import given, settings
@@ -197,3 +198,48 @@ async def test_dropping_an_early_call_loses_no_event():
     await runner.run("hi", on_event=slow_listener)
     ended = [json.loads(e.output)["data"] for e in heard if isinstance(e, at.events.CallEnded)]
     assert ended == [1, 2]
+
+
+def tokens(count, sent):
+    """The steps of an answer that counts, and notes each token as it goes out."""
+
+    async def note():
+        sent.append(len(sent))
+
+    deltas = [{"type": "response.output_text.delta", "delta": f"{n} "} for n in range(count)]
+    return [*(step for delta in deltas for step in (note, delta)), completed()]
+
+
+def test_a_slow_reader_holds_the_models_stream_back(on_virtual_clock):
+    sent, leads = [], []
+
+    async def read():
+        runner, _, _ = streaming_runner([], tokens(20, sent))
+        async with runner.stream("hi") as events:
+            async for event in events:
+                await anyio.sleep(1)
+                if isinstance(event, at.events.TextDelta) and len(leads) < 20:
+                    leads.append(len(sent) - int(event.text))
+
+    on_virtual_clock(read)
+    assert len(leads) == 20 and max(leads) <= 4
+
+
+async def test_a_reader_whose_waits_are_cancelled_loses_no_event():
+    runner, _, _ = streaming_runner([], tokens(20, []))
+    heard = []
+
+    async def take_one(events):
+        heard.append(await anext(events))
+
+    async with runner.stream("hi") as events:
+        for patience in itertools.cycle(range(6)):
+            async with anyio.create_task_group() as group:
+                group.start_soon(take_one, events)
+                for _ in range(patience):
+                    await anyio.lowlevel.checkpoint()
+                group.cancel_scope.cancel()
+            if heard and isinstance(heard[-1], at.events.RunEnded):
+                break
+    texts = [event.text for event in heard if isinstance(event, at.events.TextDelta)]
+    assert texts[:20] == [f"{n} " for n in range(20)]

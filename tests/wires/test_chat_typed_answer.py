@@ -5,6 +5,7 @@ from pydantic import BaseModel
 
 import async_tools as at
 from async_tools.events import TextDelta
+from tests.clock import until
 from tests.support import data, of_kind
 
 from .chat_server import END, ChatServer, chunk, completion, fragment, look, tool_call
@@ -85,6 +86,7 @@ async def test_json_streams_as_it_is_written_and_is_then_not_taken_back():
     heard = []
 
     async def has_heard_the_start():
+        await until(lambda: of_kind(heard, TextDelta))  # The rest of the answer waits for this.
         assert "".join(each.text for each in of_kind(heard, TextDelta)) == ' {"right"'
 
     steps = [chunk(content=" "), chunk(content='{"right"'), has_heard_the_start]

@@ -12,6 +12,7 @@ import pytest
 
 import async_tools as at
 from async_tools.testing import call
+from tests.clock import pass_time
 from tests.support import message, yes
 from tests.wires.server import (
     Hold,
@@ -182,6 +183,32 @@ async def test_silence_past_the_clients_read_timeout_is_a_broken_stream(lanes):
             with pytest.raises(at.RunError, match="read timeout"):
                 await clock.run(run, step=1)
     assert shop.paid == []
+
+
+@pytest.mark.parametrize("last_silence", [20, 31])
+async def test_each_token_puts_off_the_read_timeout(last_silence):
+    heard = asyncio.Queue()
+    delta = {"type": "response.output_text.delta", "delta": "."}
+
+    def listen(event):
+        if isinstance(event, at.events.TextDelta):
+            heard.put_nowait(event)
+
+    def token_and_silence(seconds):
+        return [delta, heard.get, lambda: pass_time(seconds)]
+
+    def change(turn):
+        ending = events_of("resp_1", [message("....")])[-2:]
+        tokens = [*token_and_silence(20) * 3, *token_and_silence(last_silence)]
+        return [turn.events[0], *tokens, *ending]
+
+    async with connected(Server(fault=on_turn(1, change)), {"timeout": 30}) as wire:
+        run = Shop().runner(wire, NO_DEADLINE).run("ada", on_event=listen)
+        if last_silence < 30:
+            assert (await run).text == "...."
+        else:
+            with pytest.raises(at.RunError, match="read timeout"):
+                await run
 
 
 @either_kind_of_lane

@@ -22,6 +22,8 @@ _ARGUMENTS = ("response.function_call_arguments.delta", "response.custom_tool_ca
 _ARGUMENTS_DONE = ("response.function_call_arguments.done", "response.custom_tool_call_input.done")
 _TEXT = ("response.output_text.delta", "response.refusal.delta")
 _REASONING = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
+PROSE = (*_TEXT, *_REASONING)
+"""Events whose reading starts no call and ends nothing."""
 
 
 class StreamReader:

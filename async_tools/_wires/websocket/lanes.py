@@ -2,23 +2,68 @@
 
 The socket's task calls `deliver`, which never waits, and the run's task calls `receive`. A lane
 whose run was cancelled goes on following the response, so that it knows when it is free again.
+
+Most frames are tokens of text, and waking the run's task for each would cost more than reading it.
+So while that task has nothing to do but wait, the lane has text read at once, in the socket's task.
 """
 
 import asyncio
+from collections.abc import Callable
 
 from ..._types.json import Json
 from ..._types.reply import Reply, text_of
 from ..failures import BrokenStream, TooLarge
-from ..responses.stream import TERMINAL
+from ..responses.stream import PROSE, TERMINAL
 
 _MAX_UNREAD = 32_768
 _MAX_RESPONSES = 512
 """A lane remembers the id of each response, so it is replaced after this many."""
 _SUCCESS = ("response.completed", "response.incomplete")
 
+ReadText = Callable[[Json], bool]
+"""Reads an event of text or reasoning. Returns False if the run's listener has fallen behind."""
+
 
 class Unattributed(ConnectionError):
     """A frame arrived that may or may not be about this request."""
+
+
+class _Wait:
+    """A run's wait for its next events. Text that is read meanwhile puts off its timeout."""
+
+    def __init__(
+        self, timeout: float | None, on_timeout: Callable[[], None], read_text: ReadText
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.over: asyncio.Future[None] = self._loop.create_future()
+        self._timeout, self._on_timeout, self._read_text = timeout, on_timeout, read_text
+        self._heard_at = self._loop.time()
+        self._timer = self._set_timer()
+
+    def read(self, event: Json) -> None:
+        self._heard_at = self._loop.time()
+        try:
+            if not self._read_text(event):
+                self.end()
+        except Exception as error:  # It is the run's, and must not fail the socket.
+            self.over.set_exception(error)
+
+    def end(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if not self.over.done():
+            self.over.set_result(None)
+
+    def _set_timer(self) -> asyncio.TimerHandle | None:
+        if not self._timeout:
+            return None
+        return self._loop.call_at(self._heard_at + self._timeout, self._expire, self._heard_at)
+
+    def _expire(self, heard_at: float) -> None:
+        if heard_at == self._heard_at:
+            self._on_timeout()
+        else:
+            self._timer = self._set_timer()
 
 
 class Lane:
@@ -44,7 +89,7 @@ class Lane:
         self.max_bytes = self._bytes = 0
         self._events: list[Json] = []
         self._failure: Exception | None = None
-        self._waiter: asyncio.Future[None] | None = None
+        self._wait: _Wait | None = None
 
     def expect(self, previous_id: object, max_bytes: int) -> None:
         """Get ready for the response to a request with this `previous_response_id`."""
@@ -53,18 +98,18 @@ class Lane:
         self._response_id, self._previous_id, self._item_ids = None, previous_id, set()
         self.max_bytes, self._bytes = max_bytes, 0
 
-    async def receive(self, timeout: float | None) -> list[Json]:
-        """Return the events that have arrived. A failure is raised once they have been read."""
+    async def receive(self, timeout: float | None, read_text: ReadText) -> list[Json]:
+        """Return the events that have arrived. A failure is raised once they have been read.
+
+        It returns none if `read_text` has found the listener behind.
+        """
         if not (self._events or self._failure):
-            loop = asyncio.get_running_loop()
-            self._waiter = loop.create_future()
-            timer = loop.call_later(timeout, self._time_out) if timeout else None
+            self._wait = _Wait(timeout, self._time_out, read_text)
             try:
-                await self._waiter
+                await self._wait.over
             finally:
-                self._waiter = None
-                if timer:
-                    timer.cancel()
+                self._wait.end()
+                self._wait = None
         if not self._events and self._failure:
             raise self._failure
         events, self._events = self._events, []
@@ -153,8 +198,10 @@ class Lane:
         self._bytes += size
         if self._bytes > self.max_bytes:
             self.distrust(TooLarge(self.max_bytes))
+        elif self._wait and not self._wait.over.done() and event.get("type") in PROSE:
+            self._wait.read(event)
         elif self.is_held and not self._failure:
-            if len(self._events) < _MAX_UNREAD or self._waiter:
+            if len(self._events) < _MAX_UNREAD or self._wait:
                 self._events.append(event)
                 if len(self._events) == 1:
                     self._wake()
@@ -172,8 +219,8 @@ class Lane:
             self._wake()
 
     def _wake(self) -> None:
-        if self._waiter and not self._waiter.done():
-            self._waiter.set_result(None)
+        if self._wait:
+            self._wait.end()
 
 
 def _object(event: Json, name: str) -> Json:

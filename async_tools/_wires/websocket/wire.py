@@ -24,7 +24,7 @@ from ..responses.wire import Http
 from ..sdk import can_sign_in_to_sockets
 from ..wire import Ask, Request, Wire, WireError
 from .dial import Handshake, Handshakes, is_within, socket_url
-from .lanes import Lane, Unattributed
+from .lanes import Lane, ReadText, Unattributed
 from .pool import Pool, log_fallback
 from .sockets import (
     MAX_LANES,
@@ -221,12 +221,17 @@ class _Asker:
             raise _Forgotten
         body, reader = request.body, StreamReader.of(request)
         root = body.get("previous_response_id")
+
+        def read_text(event: Json) -> bool:
+            reader.read(event)
+            return request.hand_on()
+
         lane.expect(self._latest.id if self._latest else root, request.limits.max_response_bytes)
         await socket.send(lane, frame)
         try:
             while not reader.ended:
-                reader.read_all(await self._receive(socket, lane, body))
-                if request.flush:
+                reader.read_all(await self._receive(socket, lane, body, read_text))
+                if request.flush and (reader.ended or not request.hand_on()):
                     await request.flush()
             reply = reader.reply()
             lane.confirm(reply)
@@ -242,10 +247,12 @@ class _Asker:
             self._latest = _Latest(reply.id, root, len(body["input"]), list(reply.items))
         return reply
 
-    async def _receive(self, socket: Socket, lane: Lane, body: Json) -> list[Json]:
+    async def _receive(
+        self, socket: Socket, lane: Lane, body: Json, read_text: ReadText
+    ) -> list[Json]:
         timeout: Any = self._wire._client.timeout
         try:
-            return await lane.receive(getattr(timeout, "read", timeout))
+            return await lane.receive(getattr(timeout, "read", timeout), read_text)
         except TooLarge:
             raise
         except Exception as error:
