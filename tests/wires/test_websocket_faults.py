@@ -185,6 +185,12 @@ async def test_silence_past_the_clients_read_timeout_is_a_broken_stream(lanes):
     assert shop.paid == []
 
 
+@pytest.mark.parametrize("anyio_backend", [("asyncio", {"use_uvloop": True})], ids=["uvloop"])
+async def test_a_socket_opens_on_uvloop(anyio_backend):
+    await completes(server := Server())
+    assert len(server.upgrades) == 1 and not server.over_http
+
+
 @pytest.mark.parametrize("last_silence", [20, 31])
 async def test_each_token_puts_off_the_read_timeout(last_silence):
     heard = asyncio.Queue()

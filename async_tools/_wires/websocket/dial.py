@@ -67,7 +67,8 @@ async def dial(
     options: Any = {
         "max_size": max_frame,
         "max_queue": 4096,  # at 16, each burst of frames would pause and resume the transport
-        "write_limit": 1 << 40,  # waiting to write would hold up pings and closing, with no end
+        # Waiting to write would hold up pings and closing, with no end. uvloop takes no more.
+        "write_limit": 2**31 - 1,
         "compression": None,  # it costs more CPU time than the frames themselves
         "ping_timeout": None,  # a busy server is late with pongs; the read timeout bounds silence
         "close_timeout": 1,
