@@ -1,0 +1,31 @@
+"""The benchmark's rows run, and its rules save what the docs say on the real chats."""
+
+import inspect
+from functools import partial
+
+import pytest
+
+from benchmarks import ahead
+from benchmarks.ahead import chats, peers, rules
+from tests.support import needs_shared
+
+
+@pytest.mark.slow
+@needs_shared("chats")
+def test_the_rules_more_than_halve_the_wait_in_real_chats(on_virtual_clock):
+    found = on_virtual_clock(partial(chats.replay_all, chats.load(), 0.3, 0.2))
+    assert found["with the rules"]["wait ÷ without"] <= 0.45
+    assert found["with the rules"]["reads ÷ without"] <= 1.6
+    lines = inspect.getsource(rules).split("import async_tools as at")[1].splitlines()
+    assert sum(bool(line.strip()) for line in lines) <= 20
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_the_other_rows_run(anyio_backend):
+    included = await ahead.measure("include", quick=True)
+    assert [each["requests to the model"] for each in included.values()] == [1, 2]
+    chain = await peers.chain(["sdk-runner"], 0.001, turns=1)
+    assert chain["SDK runner"]["÷ best peer"] == 1
+    crowd = await peers.crowd(["sdk-runner"], 10, 0.01)
+    assert crowd["async-tools, shared"]["queries"] < crowd["SDK runner"]["queries"] == 40
