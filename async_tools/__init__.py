@@ -6,11 +6,13 @@ import typing as _typing
 # A name is loaded when it is first used, so `async-tools --help` does not wait for the SDK.
 _HOMES = {
     "Abort": "._types.errors",
+    "Answer": "._types.waiting",
     "Call": "._types.records",
     "Content": "._types.values",
     "Context": "._types.context",
-    "Edit": "._types.records",
+    "Edit": "._types.waiting",
     "Executor": "._engine.executor",
+    "Later": "._types.waiting",
     "Limits": "._types.limits",
     "NextRound": "._engine.steering",
     "Pending": "._types.records",
@@ -20,6 +22,7 @@ _HOMES = {
     "Runner": "._engine.runner",
     "ToolError": "._types.errors",
     "batch_tool": "._tools.decorators",
+    "client_tool": "._tools.decorators",
     "events": ".events",
     "read_tool": "._tools.decorators",
     "wires": ".wires",
@@ -31,12 +34,13 @@ if _typing.TYPE_CHECKING:
     from ._engine.executor import Executor, Round
     from ._engine.runner import Runner
     from ._engine.steering import NextRound
-    from ._tools.decorators import batch_tool, read_tool, write_tool
+    from ._tools.decorators import batch_tool, client_tool, read_tool, write_tool
     from ._types.context import Context
     from ._types.errors import Abort, RunError, ToolError
     from ._types.limits import Limits
-    from ._types.records import Call, Edit, Pending, Result
+    from ._types.records import Call, Pending, Result
     from ._types.values import Content
+    from ._types.waiting import Answer, Edit, Later
 else:  # out of a type checker's sight, or it would accept any name
 
     def __getattr__(name):
@@ -52,11 +56,13 @@ else:  # out of a type checker's sight, or it would accept any name
 
 __all__ = [
     "Abort",
+    "Answer",
     "Call",
     "Content",
     "Context",
     "Edit",
     "Executor",
+    "Later",
     "Limits",
     "NextRound",
     "Pending",
@@ -66,6 +72,7 @@ __all__ = [
     "Runner",
     "ToolError",
     "batch_tool",
+    "client_tool",
     "events",
     "read_tool",
     "wires",

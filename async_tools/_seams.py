@@ -9,13 +9,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from ._engine.call import CallRecord, Checked, Edited, Intent, Verdict
+from ._engine.call import Answered, CallRecord, Checked, Edited, Intent, Verdict, new_intent
+from ._engine.chat import Mail, Turn, changes_between, news_of, read_mail
 from ._engine.check import validate
-from ._engine.decisions import toolset_for, undecided, verdicts_of
+from ._engine.decisions import calls_of, find_write, toolset_for, vet
 from ._engine.executor import Executor
-from ._engine.invoke import invoke, outcome_of
+from ._engine.invoke import Captured, Returned, invoke, outcome_of
 from ._engine.lease import Journal, Revise
-from ._engine.ledger import Ending, Halt, Ledger
+from ._engine.ledger import Change, Ending, Halt, Ledger, add_usage
 from ._engine.run import Caller, CallOrigin, NewObserver
 from ._engine.state import State
 from ._observe.callbacks import call_back
@@ -29,13 +30,15 @@ from ._types.context import Context
 from ._types.json import Json
 from ._types.limits import Limits
 from ._types.outcomes import Outcome
-from ._types.records import Edit
+from ._types.waiting import Edit, Later
 
 if TYPE_CHECKING:
     from ._engine.runner import Runner
 
 __all__ = [
+    "Answered",
     "CallRecord",
+    "Change",
     "Check",
     "Checked",
     "Edited",
@@ -44,15 +47,24 @@ __all__ = [
     "Intent",
     "Ledger",
     "Log",
+    "Mail",
     "Observer",
     "ReadOptions",
     "Revise",
     "State",
     "Tool",
+    "Turn",
     "Verdict",
     "WriteOptions",
+    "add_usage",
     "call_back",
+    "calls_of",
+    "changes_between",
     "checkable",
+    "find_write",
+    "new_intent",
+    "news_of",
+    "read_mail",
 ]
 
 # ---- Observers
@@ -68,7 +80,10 @@ def observe(executor: Executor, new_observer: NewObserver) -> None:
 
 def elsewhere(function: Callable[..., Any], send: Remote) -> Callable[..., Any]:
     """The same tool, with `send` around its calls: innermost, and in place of its function."""
-    return as_function(replace(tool_of(function), remote=send))
+    tool = tool_of(function)
+    if tool.kind == "client":
+        raise TypeError(f"client tool {tool.name!r} has no body to run elsewhere")
+    return as_function(replace(tool, remote=send))
 
 
 def is_repeat(ctx: Context[Any]) -> bool:
@@ -85,9 +100,16 @@ async def run_here(
     valid = [each for each in checked if not isinstance(each, Outcome)]
     results = iter(await invoke(here, ctx, valid, limits) if valid else ())
     return [
-        each if isinstance(each, Outcome) else outcome_of(next(results), here, limits)
+        each if isinstance(each, Outcome) else _remote_outcome(next(results), here, limits)
         for each in checked
     ]
+
+
+def _remote_outcome(result: Captured, tool: Tool, limits: Limits) -> Outcome:
+    """A write's `Later` is the `value` of an outcome, and its sender gives it back in that form."""
+    if tool.kind == "write" and isinstance(result, Returned) and isinstance(result.value, Later):
+        return Outcome("answer_later", "", value=result.value)
+    return outcome_of(result, tool, limits)
 
 
 # ---- Questions for an executor or a runner
@@ -111,16 +133,16 @@ async def edited_arguments(
     """All the validated arguments that an edit would give. None if it comes too late to count."""
     assert runner._journal is not None
     caller, decisions = Caller(deps, user), {pending_id: edit}
-    verdicts = await verdicts_of(decisions, runner._journal, run_id, runner._toolset, caller)
-    verdict = verdicts[pending_id]
+    vetted = await vet(decisions, runner._journal, run_id, runner._toolset, caller)
+    verdict = vetted.verdicts[pending_id]
     return verdict.arguments if isinstance(verdict, Edited) else None
 
 
 async def missing_tools(runner: "Runner", run_id: str, user: str) -> list[str]:
     """The tools and sub-agents that the run's waiting writes need, and the runner lacks."""
     assert runner._journal is not None
-    waiting = undecided(await runner._journal._load(user, run_id)).values()
-    found = (toolset_for(ledger, record, runner._toolset) for ledger, record in waiting)
+    calls = calls_of(await runner._journal._load(user, run_id))
+    found = (toolset_for(*each, runner._toolset) for each in calls if each[1].is_open)
     return [name for name in found if isinstance(name, str)]
 
 

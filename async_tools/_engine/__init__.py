@@ -9,6 +9,7 @@ Read the modules in this order. Each imports only those above it.
 What is known, with no I/O:
     call       one record for each call, its phases, and the table of moves between them
     state      `ctx.state`, and the last version of it that was kept
+    chat       what passes from one turn of a chat to the next
     ledger     a run's progress, and the only code that changes it
     lease      what a run needs of a journal
     check      parse and validate a call's arguments
@@ -22,6 +23,7 @@ Answering the calls of one response:
     shared     one query for the calls of many runs
     perform    take one call from its slot to its outcome
     prefetch   start a read before the model asks for it
+    answers    client tools and jobs, which wait for a value
     agents     a runner as a tool of another
     schedule   start each call when its turn comes
 

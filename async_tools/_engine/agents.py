@@ -36,7 +36,8 @@ class Agent:
 
     @property
     def can_write(self) -> bool:
-        return any(tool.kind == "write" for tool in self.toolset.tools.values())
+        """A client tool counts too, since the run has to be stored while it waits."""
+        return any(tool.kind in ("write", "client") for tool in self.toolset.tools.values())
 
     async def carry_on(self, outer: Run, record: CallRecord, ledger: Ledger) -> Result[Any]:
         """Run the sub-agent from wherever its ledger stands. Raises `RunError` if it fails."""
@@ -87,6 +88,15 @@ async def _answer(agent: Agent, outer: Run, record: CallRecord, task: str) -> ob
     if result.status == "paused":
         raise Halt("paused")
     return result.text if result.status == "completed" else _unfinished(record, result, None)
+
+
+async def answer_late_calls_in(agent: Agent, outer: Run, record: CallRecord) -> None:
+    """The sub-agent has ended, so it asks its model nothing, and its call keeps its outcome."""
+    try:
+        await agent.carry_on(outer, record, outer.ledger.inner[record.place])
+    except RunError as error:
+        if error.code in _OF_THE_JOURNAL:
+            raise
 
 
 def _unfinished(record: CallRecord, result: Result[Any], cause: RunError | None) -> Outcome:

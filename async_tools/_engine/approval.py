@@ -16,16 +16,15 @@ import anyio.lowlevel
 
 from .._observe.callbacks import call_back
 from .._tools.tool import Check
-from .._types.json import Json, canonical, copied
-from .._types.outcomes import declined, failure, outcome_unknown, with_reason
-from .._types.records import Edit, Pending
-from .call import CallRecord, Edited, Intent, Verdict
+from .._types.json import copied
+from .._types.outcomes import declined, failure, with_reason
+from .._types.records import Pending
+from .._types.waiting import Edit
+from .call import CallRecord, Edited, new_intent
 from .check import check_edit
 from .ledger import Halt
 from .plan import Step
 from .run import Run, call_copy
-
-_CHANGED = "its arguments are no longer the ones that were put up for approval"
 
 
 class Approvals:
@@ -48,6 +47,9 @@ class Approvals:
     async def clear(self, step: Step) -> Step:
         """Returns the writes of this step that may run. Raises `Halt` to wait for decisions."""
         run, ledger = self._run, self._ledger
+        step = [record for record in step if not record.awaits_answer]
+        if not step:
+            return []
         undecided = await _those_that(run, self._needs_verdict, step)
         if run.lease and not run.caller.approve:
             await self._ask_through_journal(undecided + await self._later_writes(step))
@@ -57,15 +59,11 @@ class Approvals:
         for record in step:
             if record.verdict is not None and not record.has_yes:
                 ledger.settle(record, declined(record.verdict))
-        cleared = [each for each in step if not each.has_outcome and not self._waits_on(each)]
+        cleared = [each for each in step if not (each.has_outcome or each.awaits_verdict)]
         for record in cleared:
-            intent = Intent(record.checked.snapshot or {}, uuid4().hex, record.tool.idempotent)
-            ledger.clear(record, intent)
+            snapshot = record.checked.snapshot or {}
+            ledger.clear(record, new_intent(snapshot, idempotent=record.tool.idempotent))
         return cleared
-
-    def _waits_on(self, record: CallRecord) -> bool:
-        """A request that `approval` no longer calls for does not hold up a write that pauses."""
-        return record.is_undecided and not record.pauses
 
     async def _later_writes(self, step: Step) -> list[CallRecord]:
         """At the first step, ask about all of the response's writes, so as to pause only once."""
@@ -94,12 +92,16 @@ class Approvals:
 
     def _skip(self, record: CallRecord) -> bool:
         """Settle a write that must not follow what came before it."""
-        previous, unknown = self._previous.get(record), self._ledger.family.unknown_writes
+        previous, family = self._previous.get(record), self._ledger.family
+        if record.is_retry:
+            return False
         if self._ledger.is_held(record):
-            why = "an earlier write to the same thing is still waiting for approval"
+            why = "an earlier write to the same thing is still waiting for approval or an answer"
+        elif family.chat_marks and family.chat_marks.intersection(record.current_marks()):
+            why = "a write to the same thing in an earlier turn still waits, or may have happened"
         elif previous and previous.has_output and previous.call.status != "ok":
             why = f"an earlier write to the same {record.tool.key} did not succeed"
-        elif unknown and unknown & record.identities():
+        elif family.unknown_writes and family.unknown_writes & record.identities():
             why = "it repeats a write whose outcome is unknown"
         else:
             return False
@@ -107,13 +109,12 @@ class Approvals:
         return True
 
     def _pauses(self, record: CallRecord) -> bool:
-        """A sub-agent has no result of its own to leave a request in."""
-        return record.tool.pause or self._run.outer is not None
+        return not self._run.may_go_on_without(record.tool.pause)
 
     async def _ask_through_journal(self, records: list[CallRecord]) -> None:
         for record in records:
             if record.phase == "checked":
-                self._ledger.ask(record, _request_for(record), pauses=self._pauses(record))
+                self._ledger.wait(record, _request_for(record), pauses=self._pauses(record))
         if any(record.pauses for record in records):
             raise Halt("paused")  # The release of the lease stores the requests.
         if records:
@@ -132,55 +133,28 @@ class Approvals:
         await run.flush()  # The approver should have seen what came before.
         with run.clock.stopped():
             said = await call_back(run.log, "approve", ask)
-        if record.phase == "checked":
-            self._ledger.ask(record, _request_for(record))
         self._take_verdict(record, said)
         if run.lease:
             await run.commit()
 
     def _take_verdict(self, record: CallRecord, said: object) -> None:
-        ledger = self._ledger
+        ledger, decide = self._ledger, partial(self._ledger.decide, record, _request_for(record))
         if not isinstance(said, Edit):
-            ledger.decide(record, said if isinstance(said, bool | str) else "no decision was given")
+            decide(said if isinstance(said, bool | str) else "no decision was given")
             return
         fields = dict(said.arguments)
         edited = check_edit(record.call, record.checked, fields, self._run.limits)
         if edited.refusal:
-            ledger.decide(record, "the approver's edit was not valid")
+            decide("the approver's edit was not valid")
             ledger.settle(record, edited.refusal)
             return
-        ledger.decide(record, Edited(fields, edited.snapshot or {}))
+        decide(Edited(fields, edited.snapshot or {}))
         ledger.edit(record, fields, edited)
         self._skip(record)  # It may now repeat another write.
 
 
 def _request_for(record: CallRecord) -> Pending:
     return Pending(uuid4().hex, record.call.name, record.checked.snapshot or {})
-
-
-def take_over(run: Run, record: CallRecord) -> None:
-    """Hold a stored write to what an earlier attempt asked about it, or began."""
-    ledger, verdict = run.ledger, record.verdict
-    if record.request and not record.checked.refusal:
-        shown = record.request.arguments
-        if isinstance(verdict, Edited):
-            shown = verdict.arguments
-            edited = check_edit(record.call, record.checked, verdict.fields, run.limits)
-            if not edited.refusal:
-                ledger.edit(record, verdict.fields, edited)
-        if record.phase == "waiting" and not _has_arguments(record, shown):
-            changed: Verdict = _CHANGED
-            record.verdict = changed
-    if record.phase == "begun" and record.intent and record.place not in ledger.inner:
-        tool, intent = record.checked.tool, record.intent
-        may_repeat = intent.idempotent and tool is not None and tool.idempotent
-        if not (may_repeat and _has_arguments(record, intent.arguments)):
-            ledger.settle(record, outcome_unknown("Its process stopped midway."))
-
-
-def _has_arguments(record: CallRecord, arguments: Json) -> bool:
-    """New code, or a default that is not constant, can validate the same text differently."""
-    return canonical(record.checked.snapshot) == canonical(arguments)
 
 
 async def authorized(run: Run, records: list[CallRecord]) -> list[CallRecord]:

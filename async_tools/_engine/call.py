@@ -5,35 +5,41 @@ outcome. A journal stores records and loads them again, so a resumed call is an 
 happens to start in a later phase. Only the ledger changes a record, and only as `MOVES` allows.
 
 A read goes `checked → cleared → begun → settled`. A write that needs approval goes through
-`waiting` before it is cleared. Nothing here does I/O.
+`waiting` before it is cleared. A client tool goes `checked → waiting → settled`, and a write that
+returns `Later` waits after it has begun. Why a call waits is the `kind` of its request. Nothing
+here does I/O.
 """
 
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
+from secrets import token_hex
 from typing import Any, Literal, NamedTuple
+from uuid import uuid4
 
 from .._tools.tool import Tool
 from .._types.calls import Place
 from .._types.json import Json, canonical, copied, snapshot
-from .._types.outcomes import Outcome
+from .._types.outcomes import Outcome, declined, failure, outcome_unknown
 from .._types.records import Call, Pending
 
 Phase = Literal["checked", "waiting", "cleared", "begun", "unknown", "settled"]
-Move = Literal["wait", "clear", "begin", "repeat", "settle", "doubt"]
+Move = Literal["wait", "clear", "begin", "repeat", "settle", "doubt", "retry"]
 
 MOVES: dict[Phase, dict[Move, Phase]] = {
     # The model has made the call, and nothing has been decided about it.
     "checked": {"wait": "waiting", "clear": "cleared", "settle": "settled"},
-    # It has been put up for approval. A verdict is recorded first, and acted on in its turn.
-    "waiting": {"clear": "cleared", "settle": "settled"},
+    # It waits for a verdict or an answer, which is recorded first and acted on in its turn. A job
+    # that gets no answer is in doubt.
+    "waiting": {"clear": "cleared", "settle": "settled", "doubt": "unknown"},
     # It may run. It still has to get a slot and pass `authorize` and the hooks.
     "cleared": {"begin": "begun", "settle": "settled", "doubt": "unknown"},
-    # Its tool has started. If that was in an earlier attempt, a sub-agent or an idempotent write
-    # is repeated, and any other write is in doubt.
-    "begun": {"repeat": "cleared", "settle": "settled", "doubt": "unknown"},
-    # The write may or may not have taken effect, and that is its output.
-    "unknown": {},
+    # Its tool has started, and may return `Later`. If it started in an earlier attempt, a sub-agent
+    # or an idempotent write is repeated, and any other write is in doubt.
+    "begun": {"wait": "waiting", "repeat": "cleared", "settle": "settled", "doubt": "unknown"},
+    # The write may or may not have taken effect, and that is its output. A late answer or an
+    # operator settles it. A retry puts it back where a crash would have left it.
+    "unknown": {"settle": "settled", "retry": "begun"},
     # It has its output.
     "settled": {},
 }
@@ -72,6 +78,19 @@ class Intent(NamedTuple):
     arguments: Json
     idempotency_key: str
     idempotent: bool
+    ticket: str
+    """The secret id by which it is answered, if it returns `Later`."""
+
+
+def new_intent(arguments: Json, *, idempotent: bool) -> Intent:
+    return Intent(arguments, uuid4().hex, idempotent, token_hex(24))
+
+
+class Answered(NamedTuple):
+    """A validated answer: a value as JSON, or the message of a `ToolError`."""
+
+    value: Any = None
+    error: str | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -81,14 +100,17 @@ class CallRecord:
     checked: Checked = Checked()  # noqa: RUF009 (it cannot be changed)
     phase: Phase = "checked"
     request: Pending | None = None
-    """What was put up for approval."""
+    """What it waits for, or last waited for."""
+    timeout: float | None = None
+    """The seconds that it may wait for an answer, if that is not the journal's default."""
     pauses: bool = True
     """False if the run goes on while the call waits, which makes it a late call."""
     marks: tuple[str, ...] = ()
     """While a late write waits, a later write that has one of these marks is skipped."""
     verdict: Verdict | None = None
+    answer: Answered | None = None
     has_lapsed: bool = False
-    """Nobody decided in time, so the verdict is the journal's no."""
+    """No verdict or answer came in time."""
     edit: Json | None = None
     """The approver's changes, once they are in force."""
     intent: Intent | None = None
@@ -96,8 +118,14 @@ class CallRecord:
     """It may have taken effect already: in an earlier attempt, or through a sub-agent's writes."""
     has_delegated: bool = False
     """Its sub-agent has been entered since it was cleared."""
+    is_retry: bool = False
+    """An operator has asked to run it again."""
+    operator: str | None = None
+    """Who last answered, retried or resolved it."""
     value: Any = None
     """What a final tool returned."""
+    error: str | None = None
+    """The type and the masked message of its exception, for operators alone."""
 
     def move(self, move: Move) -> None:
         if move not in MOVES[self.phase]:
@@ -128,8 +156,40 @@ class CallRecord:
         return self.call.status != "pending"
 
     @property
-    def is_undecided(self) -> bool:
-        return self.phase == "waiting" and self.verdict is None
+    def is_read(self) -> bool:
+        return self.call.kind in ("read", "batch")
+
+    @property
+    def awaits_answer(self) -> bool:
+        """It stays true until the answer has been taken up."""
+        return self.phase == "waiting" and bool(self.request and self.request.kind != "approval")
+
+    @property
+    def awaits_verdict(self) -> bool:
+        return self.phase == "waiting" and self.verdict is None and not self.awaits_answer
+
+    @property
+    def is_open(self) -> bool:
+        """It waits, and nothing can be done about it until someone decides or answers."""
+        is_unanswered = self.awaits_answer and not (self.answer or self.has_lapsed)
+        return is_unanswered or self.awaits_verdict
+
+    @property
+    def is_followed(self) -> bool:
+        """Its chat has to skip repeats of it: the run went on without it, or it is in doubt."""
+        return self.phase == "unknown" or not (self.pauses or self.has_outcome)
+
+    @property
+    def ticket(self) -> str | None:
+        """The id by which it can be answered."""
+        if self.request and self.request.kind == "client":
+            return self.request.id
+        return self.intent.ticket if self.intent else None
+
+    @property
+    def takes_answer(self) -> bool:
+        """A job takes one at any time from its start, until its outcome is known."""
+        return not self.answer and (self.phase != "settled" if self.intent else self.is_open)
 
     @property
     def has_yes(self) -> bool:
@@ -179,3 +239,11 @@ def _are_equal(first: Json, second: Json) -> bool:
     with suppress(Exception):  # A validator can make a value, such as an array, that refuses `==`.
         return first == second
     return False
+
+
+def lapse_of(record: CallRecord) -> Outcome:
+    """The outcome of a call that has waited for too long."""
+    if not record.awaits_answer:
+        return declined(record.verdict)
+    late = "Its answer did not come in time."
+    return outcome_unknown(late) if record.is_write else failure("timeout", late)

@@ -14,9 +14,11 @@ from .._types.calls import Place, read_call
 from .._types.errors import ToolError
 from .._types.json import Json, canonical, clip, scrub, snapshot
 from .._types.limits import Limits
-from .._types.outcomes import Outcome, failure, internal_error
+from .._types.outcomes import Outcome, declined, failure, internal_error
 from .._types.records import Call
-from .call import Checked
+from .call import CallRecord, Checked, Edited
+
+_CHANGED = "its arguments are no longer the ones that were put up for approval"
 
 
 def check(
@@ -42,7 +44,7 @@ def check(
     arguments = validate(tool, call.arguments)
     if isinstance(arguments, Outcome):
         return call, _refused(tool, call, arguments)
-    if tool.kind != "write":
+    if tool.kind in ("read", "batch"):
         return call, Checked(tool, arguments)
     key = _key(tool.key, arguments.get(tool.key)) if tool.key else None
     return call, Checked(tool, arguments, None, snapshot(arguments), key)
@@ -54,12 +56,52 @@ def check_again(call: Call, arguments: Json, tools: Mapping[str, Tool], limits: 
     return check(item, (call.round, call.index), tools, limits, is_new=False)[1]
 
 
+def check_as_shown(record: CallRecord, tools: Mapping[str, Tool], limits: Limits) -> Checked:
+    """Check a stored write. It is refused unless it has the values that its approver was shown.
+
+    New code, or a default such as the time, can validate the same text differently. Any value that
+    has come out differently is passed as it was shown. A parameter that is new takes its default.
+    """
+    call, sent = record.call, record.call.arguments
+    shown = record.request.arguments if record.request else {}
+    if isinstance(record.verdict, Edited):
+        sent, shown = sent | record.verdict.fields, record.verdict.arguments
+    shown = record.intent.arguments if record.intent else shown
+    checked = check_again(call, sent, tools, limits)
+    if checked.tool and not _covers(checked.snapshot, shown):
+        checked = check_again(call, _pinned(sent, shown, checked.snapshot), tools, limits)
+    if checked.refusal or _covers(checked.snapshot, shown):
+        return checked
+    return Checked(checked.tool, refusal=declined(_CHANGED))
+
+
+def _covers(now: Any, shown: Any) -> bool:
+    """Whether all that was shown is still so. An object may have gained fields."""
+    if isinstance(now, dict) and isinstance(shown, dict):
+        return all(name in now and _covers(now[name], each) for name, each in shown.items())
+    if isinstance(now, list) and isinstance(shown, list):
+        return len(now) == len(shown) and all(map(_covers, now, shown))
+    return bool(now == shown) and isinstance(now, bool) == isinstance(shown, bool)
+
+
+def _pinned(sent: Any, shown: Any, now: Any) -> Any:
+    """What was sent, with the shown value wherever validation has now given another."""
+    if not all(isinstance(each, dict) for each in (sent, shown, now)):
+        return shown
+    changed = [name for name in shown if name not in now or not _covers(now[name], shown[name])]
+    return sent | {name: _pinned(sent.get(name), shown[name], now.get(name)) for name in changed}
+
+
 def check_edit(call: Call, before: Checked, fields: Json, limits: Limits) -> Checked:
     """Check a call with an approver's changes."""
     tool = before.tool
     if tool is None or before.refusal:
         return before
-    edited = check_again(call, call.arguments | fields, {tool.name: tool}, limits)
+    tools = {tool.name: tool}
+    now = check_again(call, call.arguments, tools, limits).snapshot
+    edited = check_again(
+        call, _pinned(call.arguments, before.snapshot, now) | fields, tools, limits
+    )
     if not edited.refusal and edited.key != before.key:
         why = f"{tool.key}: an edit cannot change what the write is about"
         return Checked(tool, refusal=failure("invalid_arguments", why))

@@ -76,6 +76,7 @@ class Executor:
         deps: Any = None,
         user: str | None = None,
         approve: Approver | None = None,
+        answer: Approver | None = None,
         on_event: Listener | None = None,
         run_id: str | None = None,
         tools: Iterable[str] | None = None,
@@ -87,7 +88,7 @@ class Executor:
         completion = as_completion(response)
         if completion:
             response = response_of(completion, ChatTools(request_tools(schemas.values())))
-        caller, reply = Caller(deps, user, approve, on_event), Reply.given(response)
+        caller, reply = Caller(deps, user, approve, on_event, answer), Reply.given(response)
         ledger = Ledger(run_id or uuid4().hex, {}, schemas, limits=require_limits(limits))
         ledger.offer(toolset.names(tools))
         reply.custom = ledger.custom_tools()

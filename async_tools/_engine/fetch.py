@@ -8,7 +8,6 @@ only says what kind of failure it had, and `Models` says what to try next.
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Self
 
 import anyio
 
@@ -20,10 +19,13 @@ from .._types.mask import mask_text
 from .._types.reply import Reply
 from .._types.secrets import restored, revealed, secrets_in
 from .._wires.wire import Ask, Request, Wire, WireError
+from .ledger import Halt
 from .models import Models
 from .request import body_of, next_fields
 from .run import Run
 from .steering import BeforeRound, steer
+
+_IN_ORDER = ("write", "client")  # No call that follows one of these starts early.
 
 
 class Fetcher(ExitStack):
@@ -47,14 +49,12 @@ class Fetcher(ExitStack):
         self._ported = 0
         """How many of the ledger's items that stands for."""
 
-    def __enter__(self) -> Self:
-        """What would stop the next request is found now, before any write."""
+    def check(self) -> None:
+        """Find what would stop the next request now, before any write."""
         ledger = self._run.ledger
-        if not ledger.ending:
-            self._request = restored(ledger.request, self._request)
-            if ledger.rounds or ledger.reply:
-                self._check_wire()
-        return self
+        self._request = restored(ledger.request, self._request)
+        if ledger.rounds or ledger.reply:
+            self._check_wire()
 
     def _check_wire(self) -> None:
         """The run may have begun on another wire."""
@@ -74,7 +74,13 @@ class Fetcher(ExitStack):
             self._input = ledger.items[ledger.sent :]
         ledger.offer(None)
         if self._hooks:
-            self._fields, self._input = await steer(run, self._hooks, self._fields, self._input)
+            try:
+                self._fields, self._input = await steer(run, self._hooks, self._fields, self._input)
+            except (Halt, RunError) as error:
+                if isinstance(error, Halt) or error.code == "hook":
+                    ledger.reject("hook")
+                raise
+        ledger.reject(None)
         ledger.state.keep()
         run.observer.round_started(ledger.round)
 
@@ -104,7 +110,7 @@ class Fetcher(ExitStack):
             body=body,
             stream=self._stream,
             limits=run.limits,
-            writes={name for name, tool in run.offered_tools().items() if tool.kind == "write"},
+            writes={name for name, tool in run.offered_tools().items() if tool.kind in _IN_ORDER},
             custom=custom,
             on_call=on_call,
             on_text=lambda text: run.observer.text(round, text) if text else None,
@@ -124,6 +130,8 @@ class Fetcher(ExitStack):
             raise
         except BaseException as error:
             run.observer.request_ended(error, {})
+            if run.outbox and run.outbox.has_shown:
+                ledger.note_accepted()
             raise
         ended = time.perf_counter()
         reply.custom, reply.foreign = custom, self._models.is_foreign
@@ -138,13 +146,14 @@ class Fetcher(ExitStack):
     async def recover(self, error: WireError) -> None:
         """Get ready to fetch the response again. Raises `RunError` if nothing is left to try."""
         run, ledger, before = self._run, self._run.ledger, self._models.current
-        ledger.spend(error.usage)
+        ledger.spend(before.name or self._fields["model"], error.usage)
         reason = self._masked(str(error)) or type(error.__cause__).__name__
         # The server would keep both responses in the conversation.
         is_kept = error.begun and "conversation" in ledger.request
         was_shown = run.outbox is not None and run.outbox.has_shown
         delay = None if is_kept else self._models.recover(error, was_shown=was_shown)
         if delay is None:
+            ledger.reject(None if error.retry or error.elsewhere else "server")
             raise RunError(f"the model request failed: {reason}", code="api") from error.__cause__
         ledger.discard_response()
         run.observer.round_discarded(ledger.round, reason)

@@ -18,6 +18,7 @@ import anyio.lowlevel
 
 from .._types.errors import Abort, ToolError
 from .._types.outcomes import Outcome, failure, timed_out, value_of, without_data
+from .._types.waiting import Later
 from .batcher import Batcher
 from .call import CallRecord
 from .invoke import Attempt, Captured, Raised, Returned, captured, caught, outcome_of, timeout_of
@@ -157,13 +158,21 @@ class _Write:
 
     async def _proceed(self) -> Any:
         if not self._may_proceed:
-            raise RuntimeError("a write can proceed only once, and only before its hook has ended")
+            raise RuntimeError(
+                "a write can proceed only before its hook has ended, and only once unless it is "
+                "idempotent and has raised"
+            )
         await anyio.lowlevel.checkpoint_if_cancelled()
-        self._may_proceed = False
+        self._may_proceed, self._tool_ended = False, anyio.Event()
         self._group.start_soon(self._write)
         await self._tool_ended.wait()
         assert self._result is not None
+        if _has_failed(self._result):
+            self._may_proceed = self._attempt.tool.idempotent and not self._is_aborted()
         return unwrap(self._result)
+
+    def _is_aborted(self) -> bool:
+        return isinstance(self._result, Raised) and isinstance(self._result.error, Abort)
 
     async def _write(self) -> None:
         attempt, scope = self._attempt, self._hooks_scope
@@ -172,7 +181,10 @@ class _Write:
         if left <= 0:
             return  # With no time left, the write could only be torn in half.
         scope.deadline = math.inf  # The waits for a thread and the journal are not the call's time.
+        if self._result and _is_in_doubt(self._result):
+            attempt.run.ledger.note_doubt(attempt.records[0])
         try:
+            attempt.began_at = None
             [self._result] = await attempt.invoke(attempt.records, left)
         finally:
             began_at = anyio.current_time() if attempt.began_at is None else attempt.began_at
@@ -183,11 +195,21 @@ class _Write:
 def after_write(run: Run, record: CallRecord, result: Captured, said: Captured) -> Captured:
     """A write's status is its tool's `result`. What its hooks `said` can only replace the data."""
     error = said.error if isinstance(said, Raised) else None
-    has_failed = isinstance(result, Raised) or (
-        isinstance(result, Outcome) and result.status != "ok"
-    )
-    if not has_failed:
+    if isinstance(result, Returned) and isinstance(result.value, Later):
+        return result  # The hooks have their say when its answer comes.
+    if not _has_failed(result):
         return said if isinstance(said, Returned) else without_data("its result is withheld", error)
     if isinstance(error, Abort):
         return outcome_of(result, record.tool, run.limits)._replace(error=error)
     return result
+
+
+def _has_failed(result: Captured) -> bool:
+    return isinstance(result, Raised) or (isinstance(result, Outcome) and result.status != "ok")
+
+
+def _is_in_doubt(failed: Captured) -> bool:
+    """Whether a write that has failed may have taken effect all the same."""
+    if isinstance(failed, Outcome):
+        return failed.status == "outcome_unknown"
+    return isinstance(failed, Raised) and not isinstance(failed.error, ToolError)

@@ -20,6 +20,7 @@ from .._types.errors import Abort, ToolError, first_leaf
 from .._types.json import Json, copied
 from .._types.limits import Limits
 from .._types.outcomes import Outcome, failure, internal_error, outcome_unknown, success, timed_out
+from .._types.waiting import Later
 from .call import CallRecord
 from .ledger import Halt
 from .run import Run
@@ -146,7 +147,7 @@ async def _call(
         # A thread cannot be cancelled, so it is awaited until it ends or times out.
         with anyio.CancelScope(deadline=deadline, shield=thread is not None) as scope:
             if tool.remote and ctx:
-                return list(await tool.remote(tool, ctx, calls, limits))
+                return [captured(each) for each in await tool.remote(tool, ctx, calls, limits)]
             keywords = _columns(calls) if tool.kind == "batch" else calls[0]
             if tool.context_parameter:
                 keywords = {**keywords, tool.context_parameter: ctx}
@@ -167,8 +168,8 @@ async def _call(
 
 def captured(value: object) -> Captured:
     """A tool may return its error in place of raising it, as a batch tool does for one call."""
-    if isinstance(value, Outcome):
-        return value
+    if isinstance(value, Outcome):  # A remote write's `Later` travels as one.
+        return Returned(value.value) if isinstance(value.value, Later) else value
     return Raised(value) if isinstance(value, BaseException) else Returned(value)
 
 

@@ -7,45 +7,64 @@ is the lease. Every method here may raise `RunError`.
 from collections.abc import Callable
 from typing import Protocol
 
-from .call import CallRecord, Verdict
+from .call import Answered, CallRecord, Verdict
+from .chat import Mail, Turn
 from .ledger import Ledger
 
 
 class Lease(Protocol):
     """One process's hold on one run and its sub-agents.
 
-    Each method is one commit, which stores all that is new in their ledgers. It cannot be
-    cancelled, and it fails if another process has taken the run over.
+    A commit stores all that is new in their ledgers, and gives their calls any answers that have
+    been recorded meanwhile. It cannot be cancelled, and it fails if another process has taken the
+    run over.
     """
 
     ledger: Ledger
+    is_anothers: bool
+    """Another process holds the run, and will take up the answers. The ledger is only to read."""
+    is_stopped: bool
+    """Someone has asked to stop the run. `on_stop` is called when that becomes known."""
+    on_stop: Callable[[], object]
 
     async def commit(self) -> None: ...
 
     async def begin_write(self, ledger: Ledger, record: CallRecord) -> None:
-        """Store the call's intent too. If this raises, the write must not start."""
+        """Commit, with the call's intent. If this raises, the write must not start."""
 
-    async def release(self) -> None:
-        """Let go of the run. The ledger says whether it has ended, paused or been interrupted."""
+    async def mail(self) -> list[Mail]:
+        """What the run's chat has been sent, and the ledger has not heard."""
+
+    async def release(self) -> bool:
+        """Commit, and let go of the run as its ledger stands. A stopped run is cancelled.
+
+        Returns False, and keeps the run, if answers have come that it can go on with.
+        """
 
 
 Revise = Callable[[Ledger], None]
-"""Changes a stored run in the commit that takes it over, so no crash keeps the decisions alone."""
+"""Changes a stored run in the commit that takes it over. If it raises, nothing is recorded."""
 
 
 class Journal(Protocol):
-    async def _start(self, user: str | None, ledger: Ledger, revise: Revise) -> Lease:
-        """Store a new run, or take over the stored one that has its id."""
+    async def _start(
+        self, user: str | None, ledger: Ledger, revise: Revise, turn: Turn | None
+    ) -> Lease:
+        """Store a new run, after its chat's history, or take over the stored one with its id."""
 
     async def _resume(
         self,
         user: str | None,
         run_id: str,
         verdicts: dict[str, Verdict],
+        answers: dict[str, Answered | None],
         by: str | None,
         revise: Revise,
     ) -> Lease:
-        """Record the verdicts, and take the run over."""
+        """Record the verdicts and answers, and take the run over."""
 
     async def _load(self, user: str | None, run_id: str) -> Ledger:
         """A run as it stands, only to be read."""
+
+    async def _run_of(self, id: str) -> tuple[str, str]:
+        """The user and the id of the run that has this request, ticket or idempotency key."""

@@ -24,15 +24,20 @@ from .._types.errors import RunError
 from .._types.events import ResponseEnded
 from .._types.json import Json, copied
 from .._types.limits import Limits
-from .._types.outcomes import Outcome, declined, failure, outcome_unknown, telling_of_edit
+from .._types.mask import mask_text
+from .._types.outcomes import Outcome, failure, outcome_unknown, telling_of_edit
 from .._types.records import Call, Pending, Result
 from .._types.reply import Reply
-from .call import CallRecord, Checked, Intent, Verdict
+from .call import Answered, CallRecord, Checked, Intent, Move, Verdict, lapse_of, new_intent
+from .chat import Mail, Rejection, read_mail, without_rejected
 from .state import State
 
 _AWAITING = failure(
     "awaiting_approval",
     "Not run yet: it waits for approval, and will run if that is given. Do not ask again.",
+)
+_ANSWER_LATER = failure(
+    "answer_later", "It has been started, and you will be told its result. Do not start it again."
 )
 _INTERRUPTED = failure("cancelled", "The run was interrupted before this call finished.")
 _CANCELLED = failure("cancelled", "Not run: the run was cancelled.")
@@ -66,6 +71,21 @@ class Family:
     """The identities of the writes whose outcome is unknown."""
     held: dict[str, tuple[Place, ...]] = field(default_factory=dict)
     """For each mark of a late write that waits, the path to that write."""
+    chat: str | None = None
+    chat_marks: set[str] = field(default_factory=set)
+    """The marks of the writes of the chat's other runs that wait, or whose outcome is unknown."""
+    agents_pause: bool = True
+    """Whether `pause=False` is ignored inside sub-agents."""
+
+
+class Change(NamedTuple):
+    """A copy of a record, for a journal to store."""
+
+    record: CallRecord
+    move: Move | None
+    """The move that it has just made, if others may want to hear of it."""
+    is_news: bool
+    """The model has already read another output for this call."""
 
 
 @dataclass(eq=False, slots=True)
@@ -80,13 +100,22 @@ class Ledger:
     limits: Limits | None = None
     """The run's own, in place of the executor's."""
     usage: Json = field(default_factory=dict)
+    usage_by_model: dict[str, Json] = field(default_factory=dict)
     responses: list[ResponseEnded] = field(default_factory=list)
     response_id: str | None = None
     sent: int = 0
-    """How many of the items a server that keeps the conversation has seen."""
+    """How many of the items the model has been sent and has responded to."""
     ending: Ending | None = None
     halt: Halt | None = None
     prefetches: dict[str, int] = field(default_factory=lambda: {"started": 0, "used": 0})
+
+    # The run's place in its chat.
+    start: int | None = None
+    """How many of the items are from earlier turns."""
+    heard: int = 0
+    """The number of the last mail that has joined the items."""
+    rejection: Rejection | None = None
+    """Who stopped the last request, if it was for what was in it."""
 
     # The closed rounds.
     rounds: int = 0
@@ -114,8 +143,8 @@ class Ledger:
 
     # Who is told of each change.
     observer: Observer = field(default_factory=Observer)
-    changes: list[CallRecord] | None = None
-    """Copies of the records that have changed, until a journal has stored them."""
+    changes: list[Change] | None = None
+    """What has happened to calls, until a journal has stored it."""
 
     # ---- The run
 
@@ -145,10 +174,12 @@ class Ledger:
             if self.changes is not None:
                 inner.keep_changes()
 
-    def spend(self, usage: Json) -> None:
-        _add(self.usage, usage)
+    def spend(self, model: str, usage: Json) -> None:
+        if usage:
+            add_usage(self.usage, usage)
+            add_usage(self.usage_by_model.setdefault(model, {}), usage)
         if self.caller:
-            self.caller[0].spend(usage)
+            self.caller[0].spend(model, usage)
 
     def count_prefetch(self, what: str) -> None:
         self.prefetches[what] += 1
@@ -165,6 +196,49 @@ class Ledger:
         """Also those that a hook has hidden, so that a call to one gets its `unknown_tool`."""
         return [name for name, schema in self.tools.items() if schema["type"] == "custom"]
 
+    def has_dropped(self, record: CallRecord) -> bool:
+        """Whether `tools=` has taken away this call's tool, or a sub-agent that leads to it."""
+        is_above = self.caller is not None and self.caller[0].has_dropped(self.caller[1])
+        return is_above or record.call.name not in self.tools
+
+    # ---- A chat
+
+    def follow(self, before: "Ledger | None", mail: list[Mail], first_state: Json) -> None:
+        """Put a chat's history and mail before this new run's input, and its state underneath."""
+        own_items, own_state = self.items, self.state.kept
+        self.items, self.sent = before.history() if before else ([], 0)
+        self.start, self.heard = len(self.items), before.heard if before else 0
+        self.state = State(before.state.kept if before else first_state)
+        self.hear(mail)
+        self.items += own_items
+        self.state = State(self.state.values | own_state)
+
+    def hear(self, mail: list[Mail]) -> None:
+        if mail:
+            self.items += read_mail(mail, self.state.values)
+            self.heard = mail[-1].number
+
+    def history(self) -> tuple[list[Json], int]:
+        """The items that the chat's next turn begins with, and how many the model has had."""
+        sent, start = self.sent, self.start
+        if start is None:  # It was given a whole history, which ends with what was new.
+            start = len(self.items)
+            while start and self.items[start - 1].get("role") == "user":
+                start -= 1
+            sent = sent if self.rounds else start
+        if self.rejection is None:
+            return list(self.items), sent
+        first_new = sent if self.rejection == "server" else max(sent, start)
+        return without_rejected(self.items, first_new, self.rejection), sent
+
+    def reject(self, by: Rejection | None) -> None:
+        self.rejection = by
+
+    def note_accepted(self) -> None:
+        """The model has begun to respond, so nothing in this request can be what is refused."""
+        if self.family.chat:
+            self.sent = len(self.items)
+
     # ---- A round
 
     @property
@@ -179,7 +253,7 @@ class Ledger:
         self.open.append(record)
 
     def note_response(self, response: ResponseEnded) -> None:
-        self.spend(response.usage)
+        self.spend(response.model, response.usage)
         self.responses.append(response)
         self.observer.response_ended(response)
 
@@ -247,31 +321,68 @@ class Ledger:
         """Some servers change a call's id between its first event and its last."""
         record.call.call_id = call_id
 
-    def ask(self, record: CallRecord, request: Pending, *, pauses: bool = True) -> None:
-        """Put a write up for approval. If it does not pause the run, the model is told so now."""
+    def wait(
+        self,
+        record: CallRecord,
+        request: Pending,
+        *,
+        pauses: bool = True,
+        timeout: float | None = None,
+    ) -> None:
+        """Have a call wait. If that does not pause the run, the model is told so now."""
         record.move("wait")
-        record.request, record.pauses = request, pauses
-        if not pauses:
+        record.request, record.timeout = request, timeout
+        if record.intent:  # It is a job, and whatever ends it but its answer leaves it in doubt.
+            record.in_doubt = True
+        if not (pauses and record.pauses) or record in self.late:
+            self._go_on_without(record)
+        self._changed(record, "wait")
+
+    def _go_on_without(self, record: CallRecord) -> None:
+        if record.pauses:
+            record.pauses = False
             self.hold(record, record.current_marks())
-            record.call.status, record.call.output = _AWAITING.status, _AWAITING.output
-            self.observer.call_ended(record.call, None)
-        self._changed(record)
+        told = _as_waiting(record)
+        record.call.status, record.call.output = told.status, told.output
+        self.observer.call_ended(record.call, None)
 
     def hold(self, record: CallRecord, marks: tuple[str, ...]) -> None:
         """The run goes on without this call, and skips any write to the same thing."""
         record.marks = marks
-        self.late.append(record)
+        if record not in self.late:
+            self.late.append(record)
         for mark in marks:
             self.family.held.setdefault(mark, (*self.path, record.place))
 
     def is_held(self, record: CallRecord) -> bool:
-        """Whether an earlier write to the same thing still waits."""
+        """Whether an earlier write of this run to the same thing still waits."""
         held, own = self.family.held, (*self.path, record.place)
         return bool(held) and any(held.get(mark, own) < own for mark in record.current_marks())
 
-    def decide(self, record: CallRecord, verdict: Verdict) -> None:
-        record.verdict = verdict
+    def decide(self, record: CallRecord, request: Pending, verdict: Verdict) -> None:
+        """The `approve` callback has given its verdict, with no wait that others could see."""
+        if record.phase == "checked":
+            record.move("wait")
+        record.request, record.verdict = record.request or request, verdict
         self._changed(record)
+
+    def answer(self, record: CallRecord, answer: Answered | None) -> None:
+        """The first answer stands. It may resolve a call that is long since `outcome_unknown`."""
+        if answer and not record.answer and record.phase != "settled":
+            record.answer, record.has_lapsed = answer, False
+            self._reopen(record)
+
+    def retry(self, record: CallRecord, by: str | None) -> None:
+        record.operator = by
+        self._reopen(record)
+        if record.phase == "unknown":
+            record.move("retry")
+        record.is_retry = record.in_doubt = True
+        self.family.unknown_writes -= record.identities()
+
+    def _reopen(self, record: CallRecord) -> None:
+        if record.phase == "unknown" and record not in self.late:
+            self.late.append(record)
 
     def edit(self, record: CallRecord, fields: Json, checked: Checked) -> None:
         record.edit, record.checked = fields, checked
@@ -311,30 +422,51 @@ class Ledger:
         for record in records:
             record.call.duration_ms = duration_ms
 
+    def note_doubt(self, record: CallRecord) -> None:
+        """An attempt may have taken effect, so only a success can make the outcome known."""
+        record.in_doubt = True
+
     def note_write(self) -> None:
         """From now on, a sub-agent that ends unfinished has done a part of its task."""
         if self.caller:
             outer, record = self.caller
-            record.in_doubt = True
+            outer.note_doubt(record)
             outer.note_write()
 
     def settle(self, record: CallRecord, outcome: Outcome) -> None:
         """Give a call its outcome. The first one stands."""
-        if record.has_outcome:
-            return
+        if not record.has_outcome:
+            self._give_outcome(record, outcome)
+
+    def resolve(self, record: CallRecord, outcome: Outcome, by: str | None = None) -> None:
+        """Settle a call by its answer or an operator's word, which ends any doubt about it."""
+        if record.phase != "settled":
+            record.in_doubt, record.operator = False, by or record.operator
+            self.family.unknown_writes -= record.identities()
+            self._give_outcome(record, outcome)
+
+    def _give_outcome(self, record: CallRecord, outcome: Outcome) -> None:
         outcome = _as_told(record, outcome)
-        record.move("doubt" if outcome.status == "outcome_unknown" else "settle")
-        if record.phase == "unknown":
+        move: Move = "doubt" if outcome.status == "outcome_unknown" else "settle"
+        record.move(move)
+        if move == "doubt":
+            record.intent = record.intent or new_intent(record.call.arguments, idempotent=False)
             self.family.unknown_writes |= record.identities()
         if outcome.status == "ok" and record.checked.tool and record.checked.tool.final:
             record.value = outcome.value
-        if not record.pauses:
+        if outcome.error and self.changes is not None:
+            record.error = f"{type(outcome.error).__name__}: {mask_text(str(outcome.error))}"
+        if self.late and record in self.late:
             self._release(record)
-        if record.place in self.inner and not self.inner[record.place].ending:
-            self.inner[record.place].cancel("its caller went on without it")
+        if record.place in self.inner:
+            self.inner[record.place].abandon("its caller went on without it")
+        was_interrupted = self.halt is not None and record.pauses and record.has_output
         record.call.status, record.call.output = outcome.status, outcome.output
-        self._changed(record)
-        self.observer.call_ended(record.call, outcome.error)
+        self._changed(record, None if record.is_retry and move == "doubt" else move)
+        if not was_interrupted:  # Then the observers have had its end already.
+            self.observer.call_ended(record.call, outcome.error)
+        if record.answer:  # It came too late for this attempt, and the next will take it up.
+            self._reopen(record)
 
     def refuse_excess(self, records: list[CallRecord], refusal: Outcome) -> None:
         """Settle the calls past `max_calls`. They can be very many, so observers are told once."""
@@ -344,9 +476,19 @@ class Ledger:
         self.observer.excess_refused([record.call for record in records])
 
     def settle_lapsed(self) -> None:
-        """Settle the late calls that nobody decided in time. That takes no tools."""
-        for record in [each for each in self.late if each.has_lapsed]:
-            self.settle(record, declined(record.verdict))
+        """Settle the calls, at any depth, that have waited for too long. That takes no tools.
+
+        A request for approval that holds the run up is left for the schedule.
+        """
+        for inner in self.inner.values():
+            inner.settle_lapsed()
+        for record in self.unsettled():
+            if record.has_lapsed and (record.awaits_answer or not record.pauses):
+                self.settle(record, lapse_of(record))
+
+    def unsettled(self) -> list[CallRecord]:
+        """The late calls, and those of the open round that have no outcome."""
+        return self.late + [each for each in self.open if each.pauses and not each.has_outcome]
 
     def _release(self, record: CallRecord) -> None:
         self.late.remove(record)
@@ -354,14 +496,15 @@ class Ledger:
             if self.family.held.get(mark) == (*self.path, record.place):
                 del self.family.held[mark]
 
-    def _changed(self, record: CallRecord) -> None:
+    def _changed(self, record: CallRecord, move: Move | None = None) -> None:
         if self.including and not record.is_write:
             return  # Included reads are stored together with their items.
+        is_closed = record.call.round <= self.rounds
         # An early read is not stored before its response is, since it may yet be dropped.
-        if self.changes is not None and (self.reply or record.call.round <= self.rounds):
+        if self.changes is not None and (self.reply or is_closed):
             snapshot = copy(record)
             snapshot.call = copy(record.call)
-            self.changes.append(snapshot)
+            self.changes.append(Change(snapshot, move, is_closed and move in ("settle", "doubt")))
 
     # ---- Stopping
 
@@ -385,18 +528,21 @@ class Ledger:
             if not record.has_output:
                 self._show_interrupted(record)
                 if record.phase == "cleared" and not record.in_doubt:
-                    record.call = replace(
-                        record.call, status=_AWAITING.status, output=_AWAITING.output
-                    )
+                    told = _as_waiting(record)
+                    record.call = replace(record.call, status=told.status, output=told.output)
 
     def end(self, ending: Ending) -> None:
         """End the run for good. Late calls go on waiting."""
-        for record in self.open:
-            if record.pauses:
-                self.settle(record, _INTERRUPTED)
+        self._settle_open_calls(_INTERRUPTED)
         if self.reply or self.open:
             self.close_round(ending)
         self.ending = ending
+
+    def abort(self, halt: Halt) -> None:
+        """A tool has raised `Abort`. If it was a late one, the run keeps its answer."""
+        self.end(self.ending or Ending("failed", halt.reason, self.last_text))
+        self.withdraw(failure("cancelled", "Not run: the run was aborted."))
+        self.halt = halt
 
     def withdraw(self, outcome: Outcome) -> None:
         """Settle every late call, at any depth."""
@@ -405,15 +551,29 @@ class Ledger:
         for record in list(self.late):
             self.settle(record, outcome)
 
-    def cancel(self, reason: str) -> None:
-        """End a run that nobody is running, unless it has ended, and withdraw all that waits."""
+    def abandon(self, reason: str) -> None:
+        """End a run that nobody is running, unless it has ended. Late calls go on waiting."""
+        if not self.ending:
+            self.settle_lapsed()
+            self._settle_open_calls(_CANCELLED)
+            self.end(Ending("cancelled", reason, self.reply.text() if self.reply else ""))
         self.halt = None
+
+    def cancel(self, reason: str) -> None:
+        """As `abandon`, and withdraw all that waits."""
         self.settle_lapsed()
-        for record in self.open:
+        for record in self.open:  # The model has not yet been told that any of these waits.
             self.settle(record, _CANCELLED)
+        self.abandon(reason)
         self.withdraw(_CANCELLED)
-        text = self.reply.text() if self.reply else ""
-        self.end(self.ending or Ending("cancelled", reason, text))
+
+    def _settle_open_calls(self, outcome: Outcome) -> None:
+        for record in self.open:
+            if record.pauses and record.awaits_answer and record.is_write:
+                self._go_on_without(record)  # A job is under way, and its answer may yet come.
+                self._changed(record)
+            elif record.pauses:
+                self.settle(record, outcome)
 
     def _interrupt_open_calls(self) -> None:
         for record in self.open:
@@ -436,6 +596,24 @@ class Ledger:
             elif records[place].phase == "waiting":
                 yield records[place]
 
+    @property
+    def is_over(self) -> bool:
+        """It has its ending, and this attempt has left no late call half done."""
+        error = self.halt.error if self.halt else None
+        return self.ending is not None and (
+            not self.halt or bool(error and error.code == "aborted")
+        )
+
+    @property
+    def has_late_calls(self) -> bool:
+        return bool(self.late) or any(inner.has_late_calls for inner in self.inner.values())
+
+    @property
+    def has_work(self) -> bool:
+        """Whether a late call, at any depth, can be taken up."""
+        is_own = any(not record.is_open for record in self.late)
+        return is_own or any(inner.has_work for inner in self.inner.values())
+
     def result(self) -> Result[Any]:
         """The run as it stands."""
         result: Result[Any] = Result(
@@ -448,8 +626,10 @@ class Ledger:
             responses=list(self.responses),
             state=copied(self.state.kept),
             prefetches=dict(self.prefetches),
+            chat=self.family.chat,
+            usage_by_model=self.usage_by_model,
         )
-        if self.halt:
+        if self.halt and not self.is_over:
             result.status, result.reason = self.halt.status, self.halt.reason
             result.text = self.reply.text() if self.reply and result.status == "paused" else ""
         elif self.ending:
@@ -460,7 +640,7 @@ class Ledger:
             items, outputs = self.answered()
             result.items += self._to_keep(items + outputs)
             result.calls += [record.call for record in self.open]
-            if self.halt and result.status != "paused":
+            if self.halt and not self.is_over and result.status != "paused":
                 result.text = self.last_text
         if result.status != "failed":
             result.pending = self._pending(is_paused=result.status == "paused")
@@ -470,11 +650,16 @@ class Ledger:
         """The requests that hold the run up, and then those of its late calls."""
         if not (is_paused or self.late or self.inner):
             return []
-        undecided = [record for record in self.waiting() if record.is_undecided]
+        undecided = [record for record in self.waiting() if record.is_open]
         pausing = [record for record in undecided if record.pauses and is_paused]
         late = [record for record in undecided if not record.pauses]
         requests = (record.request for record in pausing + late)
         return [replace(each, arguments=copied(each.arguments)) for each in requests if each]
+
+
+def _as_waiting(record: CallRecord) -> Outcome:
+    """What the model is told of a call that the run goes on without."""
+    return _ANSWER_LATER if record.awaits_answer else _AWAITING
 
 
 def _as_told(record: CallRecord, outcome: Outcome) -> Outcome:
@@ -484,9 +669,9 @@ def _as_told(record: CallRecord, outcome: Outcome) -> Outcome:
     return outcome if record.edit is None else telling_of_edit(outcome, record.edit)
 
 
-def _add(total: Json, usage: Json) -> None:
+def add_usage(total: Json, usage: Json) -> None:
     for name, count in usage.items():
         if isinstance(count, dict):
-            _add(total.setdefault(name, {}), count)
+            add_usage(total.setdefault(name, {}), count)
         elif isinstance(count, int | float):
             total[name] = total.get(name, 0) + count

@@ -15,16 +15,17 @@ import anyio.lowlevel
 from .._observe.observer import Observer
 from .._tools.answer_type import AnswerType
 from .._types.errors import RunError, first_leaf
-from .._types.outcomes import Outcome, failure, value_of
+from .._types.outcomes import Outcome, value_of
 from .._types.records import Result
 from .._types.values import as_text
 from .._wires.wire import WireError
 from .call import CallRecord
+from .chat import Mail
 from .fetch import Fetcher
 from .ledger import Ending, Halt, Ledger
 from .prefetch import Prefetches
 from .run import Run
-from .schedule import Schedule, is_due
+from .schedule import Schedule
 
 
 async def converse(run: Run, fetcher: Fetcher, answer_type: AnswerType | None) -> Result[Any]:
@@ -33,11 +34,10 @@ async def converse(run: Run, fetcher: Fetcher, answer_type: AnswerType | None) -
     run.observer.run_started(ledger.run_id, ledger.request)
     async with run.delivering_events():
         try:
-            with under_clock(run, partial(_wind_up, run)), fetcher:
-                async with Prefetches(run):
-                    await _take_rounds(run, fetcher, answer_type)
+            with fetcher:
+                while not await _attempt(run, fetcher, answer_type):
+                    run.clock.restart()
         finally:
-            await _release(run)
             result, error = conclude(ledger)
             run.observer.run_ended(result, error)
             ledger.observer = Observer()  # Its caller may yet settle a sub-agent's calls.
@@ -46,23 +46,66 @@ async def converse(run: Run, fetcher: Fetcher, answer_type: AnswerType | None) -
     return result
 
 
+async def _attempt(run: Run, fetcher: Fetcher, answer_type: AnswerType | None) -> bool:
+    """Go as far as the run can. Returns False if an answer has come just as it stopped."""
+    if run.lease and not run.outer:
+        run.lease.on_stop = run.clock.scope.cancel
+    try:
+        with under_clock(run, partial(_wind_up, run)):
+            async with Prefetches(run):
+                await _take_rounds(run, fetcher, answer_type)
+    finally:
+        is_released = await _release(run)
+    return is_released
+
+
 async def _take_rounds(run: Run, fetcher: Fetcher, answer_type: AnswerType | None) -> None:
     ledger = run.ledger
     ledger.go_on()
     if ledger.ending:
         ledger.end(_typed(ledger.ending, answer_type))
+    else:
+        fetcher.check()
     while True:
         await anyio.lowlevel.checkpoint_if_cancelled()
-        if ledger.late:
-            await Schedule(run).answer_late_calls()
+        if ledger.has_late_calls:
+            await _answer_late_calls(run)
         if ledger.ending:
             return
         if ledger.reply is None:
+            ledger.hear(await _mail(run))
             await fetcher.prepare()
         await _answer_a_response(run, fetcher)
         ending = _ending_of(run)
+        if ending and await _was_told_more(run, ending):
+            ending = None
         fetcher.keep_round()
         ledger.close_round(ending and _typed(ending, answer_type))
+
+
+async def _answer_late_calls(run: Run) -> None:
+    if any(record.awaits_answer and not record.pauses for record in run.ledger.waiting()):
+        await run.commit()  # That fetches any answers that have come.
+    await Schedule(run).answer_late_calls()
+    if run.ledger.family.chat and run.ledger.changes:
+        await run.commit()  # The chat's mail must have their news before the next request.
+
+
+async def _mail(run: Run) -> list[Mail]:
+    return await run.lease.mail() if run.lease and run.ledger.family.chat and not run.outer else []
+
+
+async def _was_told_more(run: Run, ending: Ending) -> bool:
+    """Whether to ask again, because a message reached the chat while the model answered."""
+    ledger = run.ledger
+    if not ledger.family.chat or ending.status not in ("completed", "refused") or ledger.open:
+        return False
+    try:
+        run.keep_to_budget()
+    except Halt:
+        return False
+    has_rounds_left = ledger.round < run.limits.max_rounds
+    return has_rounds_left and any(each.kind == "messages" for each in await _mail(run))
 
 
 async def _answer_a_response(run: Run, fetcher: Fetcher) -> None:
@@ -171,10 +214,10 @@ def _wind_up(run: Run, halt: Halt | None) -> None:
         halt = halt if halt and halt.error else _halt_for(error)  # The first failure is the cause.
     if halt is None:
         return
-    if halt.error and halt.error.code == "aborted":
-        ledger.end(Ending("failed", halt.reason, ledger.last_text))
-        ledger.withdraw(failure("cancelled", "Not run: the run was aborted."))
-        ledger.interrupt(halt)
+    if run.lease and run.lease.is_stopped:
+        ledger.interrupt(Halt("cancelled"))  # Its release makes that final.
+    elif halt.error and halt.error.code == "aborted":
+        ledger.abort(halt)
     elif halt.status == "paused":
         ledger.pause()
     elif halt.status in ("cancelled", "failed") or _has_cut_off_a_late_call(run, halt):
@@ -185,18 +228,21 @@ def _wind_up(run: Run, halt: Halt | None) -> None:
 
 def _has_cut_off_a_late_call(run: Run, halt: Halt) -> bool:
     """Someone said yes to it, so the run must stay open until it has been taken up."""
-    return halt.status == "timeout" and any(is_due(run, record) for record in run.ledger.late)
+    return halt.status == "timeout" and run.ledger.has_work
 
 
-async def _release(run: Run) -> None:
+async def _release(run: Run) -> bool:
     """A sub-agent's lease is its caller's, so it only commits."""
     ledger = run.ledger
     try:
-        if run.lease:
-            await (run.lease.commit() if run.outer else run.lease.release())
+        if run.lease and run.outer:
+            await run.lease.commit()
+        elif run.lease:
+            return await run.lease.release()
     except RunError as error:
         if not (ledger.halt and ledger.halt.error):
             ledger.interrupt(_halt_for(error))
+    return True
 
 
 def conclude(ledger: Ledger) -> tuple[Result[Any], RunError | None]:

@@ -2,10 +2,12 @@
 
 from .._types.errors import Abort, RunError
 from .._types.outcomes import outcome_unknown
+from .._types.records import Pending
+from .._types.waiting import Later
 from .approval import authorized
 from .call import CallRecord
 from .hooks import invoke_in_hooks
-from .invoke import Attempt, Captured, outcome_of
+from .invoke import Attempt, Captured, Returned, outcome_of
 from .run import Run
 from .shared import SharedAttempt
 
@@ -52,16 +54,26 @@ async def _attempt(attempt: Attempt) -> None:
     finally:
         attempt.stop_timing()
     for record, result in zip(records, results, strict=True):
-        settle_with(run, record, result)
+        if record.is_write and isinstance(result, Returned) and isinstance(result.value, Later):
+            _wait_for_job(run, record, result.value)
+        else:
+            settle_with(run, record, result)
     if attempt.tool.kind == "write":
         await run.commit()  # A write's outcome is on disk before the model hears of it.
 
 
-def settle_with(run: Run, record: CallRecord, result: Captured) -> None:
+def _wait_for_job(run: Run, record: CallRecord, later: Later) -> None:
+    assert record.intent is not None
+    request = Pending(record.intent.ticket, record.call.name, record.intent.arguments, "later")
+    goes_on = run.may_go_on_without(later.pause) and not (run.caller.answer or record.answer)
+    run.ledger.wait(record, request, pauses=not goes_on, timeout=later.timeout)
+
+
+def settle_with(run: Run, record: CallRecord, result: Captured, *, is_answer: bool = False) -> None:
     """Raises `RunError` if the tool or a hook has aborted the run."""
     try:
         outcome = outcome_of(result, record.tool, run.limits)
-        run.ledger.settle(record, outcome)
+        (run.ledger.resolve if is_answer else run.ledger.settle)(record, outcome)
         if isinstance(outcome.error, Abort):  # a hook's, after the write had its status
             raise outcome.error
     except Abort as error:

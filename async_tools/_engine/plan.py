@@ -12,7 +12,7 @@ Step = list[CallRecord]
 
 
 def plan(records: Iterable[CallRecord]) -> list[Step]:
-    """The first step holds the reads before any write, and may be empty."""
+    """The first step holds the reads before any other call, and may be empty."""
     steps: list[Step] = [[]]
     keys: set[object] = set()
     for record in records:
@@ -25,8 +25,10 @@ def plan(records: Iterable[CallRecord]) -> list[Step]:
 
 
 def _joins(record: CallRecord, step: Step, keys: set[object]) -> bool:
-    if not step or not step[0].is_write:
-        return not record.is_write
+    if not step or step[0].is_read:
+        return record.is_read
+    if not step[0].is_write:  # Client tools that follow each other are answered together.
+        return record.call.kind == "client"
     # Writes run together only if their keys name one argument and differ in value.
     key, first = record.checked.key, step[0].checked.key
     return bool(key and first and key[0] == first[0] and key not in keys)

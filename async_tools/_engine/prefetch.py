@@ -212,6 +212,7 @@ class _Prefetch(Guess, Observer):
         """It shares the run's limits and usage, but has no listener and no journal."""
         scratch, real = copy(self._run), self._run.ledger
         scratch.ledger = Ledger(real.run_id, {}, real.tools, usage=real.usage, caller=real.caller)
+        scratch.ledger.usage_by_model, scratch.ledger.family = real.usage_by_model, real.family
         scratch.ledger.state.values = copied(real.state.values)
         scratch.observer, scratch.outbox, scratch.lease = self, None, None
         return scratch

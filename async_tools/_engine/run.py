@@ -80,9 +80,11 @@ class Caller:
     user: str | None
     approve: Approver | None = None
     on_event: Listener | None = None
+    answer: Approver | None = None
 
     def __post_init__(self) -> None:
         require_callback("approve", self.approve, "ctx", "call")
+        require_callback("answer", self.answer, "ctx", "call")
         require_callback("on_event", self.on_event, "event")
 
 
@@ -92,6 +94,10 @@ class Clock:
     def __init__(self, seconds: float, outer: "Clock | None") -> None:
         self.scope = anyio.move_on_after(seconds)
         self._outer = outer
+
+    def restart(self) -> None:
+        """A scope can be entered only once, so a run that goes on needs a new one."""
+        self.scope = anyio.CancelScope(deadline=self.scope.deadline)
 
     @contextmanager
     def stopped(self) -> Iterator[None]:
@@ -167,6 +173,11 @@ class Run:
         """The model has used all its rounds of calls."""
         return self.ledger.rounds >= self.limits.max_rounds
 
+    def may_go_on_without(self, pause: bool) -> bool:
+        """Whether the run can leave a call waiting, given what its tool or its `Later` says."""
+        in_agent = self.outer is not None and self.ledger.family.agents_pause
+        return not pause and self.lease is not None and not in_agent
+
     def keep_to_budget(self) -> None:
         """Raises `Halt` if this run, or one that it works for, has used up its tokens."""
         usage, most = self.ledger.usage, self.limits.max_tokens
@@ -189,11 +200,17 @@ class Run:
             run_id=self.ledger.run_id,
             call=call_copy(record.call, record.call.arguments) if record else None,
             state=self.ledger.state.values,
+            chat=self.ledger.family.chat,
+            ticket=intent.ticket if intent else None,
             _origin=CallOrigin(self, record) if record else origin,
         )
 
     def delivering_events(self) -> AbstractAsyncContextManager[None]:
-        return self.outbox.delivering(self.clock.scope) if self.outbox else nullcontext()
+        return (
+            self.outbox.delivering(lambda: self.clock.scope.deadline)
+            if self.outbox
+            else nullcontext()
+        )
 
     async def flush(self) -> None:
         """Wait until the listener has had the events so far."""

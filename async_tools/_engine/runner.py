@@ -16,19 +16,22 @@ from .._types.errors import RunError
 from .._types.events import Event
 from .._types.json import Json, plain_items
 from .._types.limits import Limits, require_limits
+from .._types.names import require_name
 from .._types.records import Result
 from .._types.secrets import hidden
 from .._types.tasks import in_own_task
+from .._types.waiting import Answer
 from .._wires.wire import Wire
 from .agents import Agent, agent_tool
-from .decisions import Decisions, require_decisions, verdicts_of
+from .chat import Turn
+from .decisions import Decisions, reopen_for_retry, require_compatible, require_decisions, vet
 from .executor import Executor
 from .fetch import Fetcher
 from .lease import Journal, Revise
 from .ledger import Ledger
 from .loop import converse
 from .models import Model, Models, fallbacks, wire_of
-from .request import body_fields, without_nulls
+from .request import SERVER_STATE, body_fields, without_nulls
 from .run import Approver, Caller, Run
 from .state import State, json_copy
 from .steering import BeforeRound
@@ -50,7 +53,9 @@ class _Options(TypedDict, total=False):
 
 class _RunOptions(_Options, total=False):
     approve: Approver | None
+    answer: Approver | None
     run_id: str | None
+    chat: str | None
     state: Mapping[str, Any] | None
 
 
@@ -98,8 +103,10 @@ class Runner:
         deps: Any = None,
         user: str | None = None,
         approve: Approver | None = None,
+        answer: Approver | None = None,
         on_event: Listener | None = None,
         run_id: str | None = None,
+        chat: str | None = None,
         request: Mapping[str, Any] | None = None,
         tools: Iterable[str] | None = None,
         output: type[Output] | Any = None,
@@ -107,23 +114,24 @@ class Runner:
         limits: Limits | None = None,
     ) -> Result[Output]:
         """Answer a text or a list of items. With a journal, a known `run_id` is safe to retry."""
-        caller, answer = Caller(deps, user, approve, on_event), _answer_type(output)
+        caller, typed = Caller(deps, user, approve, on_event, answer), _answer_type(output)
         fields, names = body_fields(request, shared=False), self._toolset.names(tools)
-        if answer:
+        if typed:
             text = fields.get("text", self._request.get("text")) or {}
-            fields["text"] = {**text, "format": answer.format}
+            fields["text"] = {**text, "format": typed.format}
         known_as = uuid4().hex if run_id is None else run_id
         ledger = self._new_ledger(_items(input), known_as, State(json_copy(state)))
-        revise = _reviser(fields, names, limits)
+        revise, turn = self._reviser(fields, names, limits), self._turn(chat)
+        ledger.family.chat = (turn.chat or known_as) if turn else None
         revise(ledger)
         if fields:
             Models(self._models, self._retries, ledger.request).check(ledger.request)
 
         async def work() -> Result[Output]:
             journal = self._journal
-            lease = await journal._start(user, ledger, revise) if journal else None
+            lease = await journal._start(user, ledger, revise, turn) if journal else None
             run = Run(lease.ledger if lease else ledger, self._toolset, caller, lease)
-            return await self._converse(run, fields, answer)
+            return await self._converse(run, fields, typed)
 
         return await in_own_task(work)
 
@@ -142,18 +150,101 @@ class Runner:
         limits: Limits | None = None,
     ) -> Result[Output]:
         """Carry on a journalled run. A decision is True, False, a reason to refuse, or an Edit."""
-        caller, answer = Caller(deps, user, None, on_event), _answer_type(output)
-        fields, names = body_fields(request, shared=False), self._toolset.names(tools)
-        revise, decisions, journal = _reviser(fields, names, limits), decisions or {}, self._journal
-        require_decisions(decisions)
-        if journal is None:
-            raise RunError("only a Runner with a journal can resume a run", code="no_journal")
+        require_decisions(decisions or {})
+        caller = Caller(deps, user, None, on_event)
+        return await self._go_on(
+            run_id, decisions or {}, caller, by, output, request, tools, limits
+        )
 
-        async def work() -> Result[Output]:
-            verdicts = await verdicts_of(decisions, journal, run_id, self._toolset, caller)
-            lease = await journal._resume(user, run_id, verdicts, by, revise)
-            run = Run(lease.ledger, self._toolset, caller, lease)
-            return await self._converse(run, fields, answer)
+    async def answer(
+        self,
+        id: str,
+        value: Any,
+        *,
+        deps: Any = None,
+        by: str | None = None,
+        on_event: Listener | None = None,
+        output: type[Output] | Any = None,
+        request: Mapping[str, Any] | None = None,
+        tools: Iterable[str] | None = None,
+        limits: Limits | None = None,
+    ) -> Result[Output]:
+        """Give a client tool or a job its value, and carry its run on as `resume` does.
+
+        The first answer stands, and a repeat is harmless. This is never `busy`: if someone holds
+        the run, they take the answer up, and the result is the run as it stands.
+
+        Args:
+            id: The call's `Pending.id`, which for a job is its `ctx.ticket`. Whoever has it may
+                answer, so check that yourself if it comes from a client.
+            value: What the call returns, or a `ToolError` if it failed.
+            by: Who answered, for the record. The other arguments are those of `resume`.
+
+        Raises:
+            RunError: `unknown_approval` if there is no such id, and `invalid_decision` if the
+                value does not fit the tool's return type. The call then still waits.
+        """
+        user, run_id = await self._require_journal("answer a call")._run_of(id)
+        caller, decisions = Caller(deps, user, None, on_event), {id: Answer(value)}
+        return await self._go_on(run_id, decisions, caller, by, output, request, tools, limits)
+
+    async def retry(
+        self,
+        id: str,
+        *,
+        deps: Any = None,
+        by: str | None = None,
+        on_event: Listener | None = None,
+        output: type[Output] | Any = None,
+        request: Mapping[str, Any] | None = None,
+    ) -> Result[Output]:
+        """Run an idempotent write of unknown outcome again, with the same idempotency key.
+
+        Only a success makes its outcome known. If its run had not ended, it goes on as in `resume`.
+
+        Args:
+            id: The write's `UnknownOutcome.id`.
+            by: Who asked, for the record. The other arguments are those of `resume`.
+
+        Raises:
+            RunError: `unknown_approval` if there is no such id, `invalid_decision` if the write is
+                not idempotent or has returned `Later`, and `busy` while its run is under way.
+        """
+        user, run_id = await self._require_journal("retry a write")._run_of(id)
+        caller = Caller(deps, user, None, on_event)
+        return await self._go_on(run_id, {}, caller, by, output, request, None, None, retry=id)
+
+    async def _go_on(
+        self,
+        run_id: str,
+        decisions: Decisions,
+        caller: Caller,
+        by: str | None,
+        output: object,
+        request: Mapping[str, Any] | None,
+        tools: Iterable[str] | None,
+        limits: Limits | None,
+        retry: str | None = None,
+    ) -> Result[Any]:
+        typed, fields = _answer_type(output), body_fields(request, shared=False)
+        revise = self._reviser(fields, self._toolset.names(tools), limits)
+        journal = self._require_journal("resume a run")
+
+        def take_over(ledger: Ledger) -> None:
+            revise(ledger)
+            if retry:
+                reopen_for_retry(ledger, retry, by or caller.user, self._toolset)
+
+        async def work() -> Result[Any]:
+            vetted = await vet(decisions, journal, run_id, self._toolset, caller)
+            lease = await journal._resume(
+                caller.user, run_id, vetted.verdicts, vetted.answers, by, take_over
+            )
+            if lease.is_anothers:
+                return lease.ledger.result()
+            return await self._converse(
+                Run(lease.ledger, self._toolset, caller, lease), fields, typed
+            )
 
         return await in_own_task(work)
 
@@ -188,11 +279,28 @@ class Runner:
         request = hidden(without_nulls(self._request))
         return Ledger(run_id, request, self._toolset.schemas(), items, state or State())
 
+    def _reviser(self, fields: Json, names: list[str] | None, limits: Limits | None) -> Revise:
+        require_limits(limits)
 
-def _reviser(fields: Json, names: list[str] | None, limits: Limits | None) -> Revise:
-    return partial(
-        Ledger.revise, request=hidden(fields), tools=names, limits=require_limits(limits)
-    )
+        def revise(ledger: Ledger) -> None:
+            ledger.revise(hidden(fields), names, limits)
+            for name in SERVER_STATE if ledger.family.chat and not ledger.ending else ():
+                if name in ledger.request:
+                    raise ValueError(f"the journal keeps a chat, so `request` cannot hold {name!r}")
+            require_compatible(ledger, self._toolset)
+
+        return revise
+
+    def _turn(self, chat: str | Turn | None) -> Turn | None:
+        if chat is None:
+            return None
+        self._require_journal("keep a chat")
+        return chat if isinstance(chat, Turn) else Turn(require_name("chat", chat))
+
+    def _require_journal(self, purpose: str) -> Journal:
+        if self._journal is None:
+            raise RunError(f"only a Runner with a journal can {purpose}", code="no_journal")
+        return self._journal
 
 
 def _answer_type(output: object) -> AnswerType | None:

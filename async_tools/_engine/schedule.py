@@ -9,7 +9,7 @@ timeouts. A call that was stored, or that the run went on without, takes the sam
 one: its record says how far it has come.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import copy_context
 from functools import partial
 from typing import NamedTuple
@@ -22,12 +22,16 @@ from .._tools.kinds import is_addressed, may_call
 from .._tools.tool import Tool
 from .._types.calls import read_call
 from .._types.json import Json
-from .._types.outcomes import failure
+from .._types.outcomes import failure, outcome_unknown
+from .._types.records import Pending
 from .._types.reply import Reply
-from .approval import Approvals, take_over
+from .agents import AgentTool, answer_late_calls_in
+from .answers import check_for_answer, collect_answers, put_to_client, take_answer
+from .approval import Approvals
 from .batcher import Batcher
-from .call import CallRecord
-from .check import check, check_again
+from .call import CallRecord, Checked, Edited, lapse_of
+from .check import check, check_again, check_as_shown
+from .ledger import Halt, Ledger
 from .perform import perform
 from .plan import Step, plan
 from .run import Run
@@ -79,18 +83,30 @@ class Schedule:
         await self._take_steps(later_steps, ledger.open)
 
     async def answer_late_calls(self) -> None:
-        """One at a time, in the model's order. Those of the open round come after it."""
+        """One at a time, in the model's order, and then those inside sub-agents."""
         run, ledger = self._run, self._ledger
         for record in list(ledger.late):
-            if record.call.round < ledger.round and is_due(run, record):
-                call = record.call
-                ledger.recheck(
-                    record, call, check_again(call, call.arguments, run.tools, run.limits)
-                )
-                take_over(run, record)
-                if record.checked.refusal:
+            if is_due(run, record):
+                self._take_over(record, run.toolset.tools if record.answer else run.tools)
+                if record.answer and record.checked.tool:
+                    await take_answer(run, record)
+                elif record.has_lapsed:
+                    ledger.settle(record, lapse_of(record))
+                elif record.checked.refusal and self._cannot_wait(record):
                     ledger.settle(record, record.checked.refusal)
-                await self._take_steps([[record]], [record])
+                elif not record.checked.refusal:
+                    await self._take_steps([[record]], [record])
+        for inner in ledger.inner.values():
+            if inner.ending and inner.caller and inner.has_late_calls:
+                await self._answer_late_calls_in(inner, inner.caller[1])
+
+    async def _answer_late_calls_in(self, inner: Ledger, record: CallRecord) -> None:
+        tool = self._run.toolset.tools.get(record.call.name)
+        if self._ledger.has_dropped(record):
+            inner.withdraw(failure("unknown_tool", f"There is no tool {record.call.name!r}."))
+        if isinstance(tool, AgentTool) and inner.has_work:
+            self._ledger.recheck(record, record.call, Checked(tool))
+            await answer_late_calls_in(tool.agent, self._run, record)
 
     async def answer_included(self, records: list[CallRecord]) -> None:
         """The reads that a hook adds to the round before."""
@@ -103,17 +119,22 @@ class Schedule:
         await self._run.flush()
 
     async def _take_steps(self, steps: list[Step], records: list[CallRecord]) -> None:
-        approvals = Approvals(self._run, records) if steps else None
-        for step in steps:
+        run = self._run
+        approvals = Approvals(run, records) if steps else None
+        for planned in steps:
             # A task group whose tasks were all cancelled ends as if they had finished.
             await anyio.lowlevel.checkpoint_if_cancelled()
-            step = [record for record in step if not record.has_outcome]
-            writes = await approvals.clear(step) if approvals and step and step[0].is_write else []
+            step = [record for record in planned if not record.has_outcome]
+            if planned[0].call.kind == "client":
+                await put_to_client(run, step)
+            writes = await approvals.clear(step) if approvals and planned[0].is_write else []
             async with anyio.create_task_group() as self._group:
                 self._batchers.clear()
-                self._start_reads([record for record in step if not record.is_write])
+                self._start_reads([record for record in step if record.is_read])
                 for record in writes:
-                    self._group.start_soon(perform, self._run, [record])
+                    self._group.start_soon(perform, run, [record])
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            await collect_answers(run, step)
         if not all(record.has_output for record in records):
             await anyio.lowlevel.checkpoint_if_cancelled()
             raise RuntimeError("a call's task was cancelled from outside the run")
@@ -122,7 +143,7 @@ class Schedule:
 
     def _start_early(self, index: int, draft: Json) -> None:
         record = self._new_record(draft, index)
-        if not (self._run.must_answer or record.checked.refusal or record.is_write):
+        if not (self._run.must_answer or record.checked.refusal) and record.is_read:
             self._ledger.start_early(record)
             self._early[index] = _EarlyRead(record, draft, self._start_read(record))
 
@@ -161,7 +182,7 @@ class Schedule:
                 ledger.rename(record, item.get("call_id") or "")
             else:
                 record = self._new_record(item, index)
-                is_past_a_write = is_past_a_write or record.is_write
+                is_past_a_write = is_past_a_write or record.call.kind in ("write", "client")
             records.append(record)
         for dropped in self._early.values():
             if dropped.cancel:
@@ -183,9 +204,32 @@ class Schedule:
         for record, item in zip(ledger.open[:most], reply.calls(), strict=False):
             call, checked = check(item, record.place, self._tools, run.limits)
             ledger.recheck(record, record.call if record.has_output else call, checked)
-            if not record.has_output:
-                take_over(run, record)
+            if not record.has_output and (record.request or record.intent):
+                self._take_over(record, run.toolset.tools if _is_job(record) else self._tools)
+        if any(r.pauses and r.checked.refusal and not self._cannot_wait(r) for r in ledger.open):
+            raise Halt("paused")
         self._refuse_excess(ledger.open[most:])
+
+    def _take_over(self, record: CallRecord, tools: Mapping[str, Tool]) -> None:
+        """Hold a stored call to what an earlier attempt asked about it, or began."""
+        ledger, limits, call = self._ledger, self._run.limits, record.call
+        if record.answer or record.awaits_answer:
+            checked = check_again(call, call.arguments, tools, limits)
+            ledger.recheck(record, call, check_for_answer(record, checked))
+            if record.phase == "begun" and record.intent and record.pauses:
+                # Its process died before its tool returned, but the job has been done.
+                ledger.wait(record, Pending(record.intent.ticket, call.name, {}, "later"))
+        elif record.place not in ledger.inner:
+            checked = check_as_shown(record, tools, limits)
+            ledger.recheck(record, call, checked)
+            if isinstance(record.verdict, Edited) and not checked.refusal:
+                ledger.edit(record, record.verdict.fields, checked)
+            if record.phase == "begun" and not _may_repeat(record):
+                ledger.settle(record, outcome_unknown("Its process stopped midway."))
+
+    def _cannot_wait(self, record: CallRecord) -> bool:
+        """A request that this process's tools would refuse is left for another's to take up."""
+        return not record.is_open or (self._ledger.has_dropped(record) and not _is_job(record))
 
     def _refuse_excess(self, records: list[CallRecord]) -> None:
         if records:
@@ -198,21 +242,40 @@ class Schedule:
         unstarted = [
             record
             for record in records
-            if not record.has_output and (record.phase == "checked" or record.is_write)
+            if not record.has_output and (record.phase == "checked" or not record.is_read)
         ]
         for record in unstarted:
+            if record.awaits_answer and (record.has_lapsed or not record.checked.refusal):
+                continue
             if record.checked.refusal:
                 ledger.settle(record, record.checked.refusal)
             elif self._run.must_answer:
                 why = "the run has used all its rounds"
                 ledger.settle(record, failure("cancelled", f"Not run: {why}."))
-            elif record.is_write and ledger.reply and ledger.reply.cut_short:
+            elif not record.is_read and ledger.reply and ledger.reply.cut_short:
                 why = "the response was not complete"
                 ledger.settle(record, failure("cancelled", f"Not run: {why}."))
         return [record for record in unstarted if not record.has_outcome]
 
 
 def is_due(run: Run, record: CallRecord) -> bool:
-    """Whether to take up a late call: it is decided, can be asked now, or has lost its tool."""
-    can_wait = record.call.name in run.ledger.tools and not run.caller.approve
-    return not (record.is_undecided and can_wait)
+    """Whether to take up a late call now."""
+    ledger = run.ledger
+    if record.answer or record.is_retry or (ledger.has_dropped(record) and not _is_job(record)):
+        return True
+    can_be_asked = run.caller.answer if record.awaits_answer else run.caller.approve
+    # A write of the open round keeps its place in the model's order, after those that pause.
+    return record.call.round < ledger.round and (not record.is_open or can_be_asked is not None)
+
+
+def _is_job(record: CallRecord) -> bool:
+    """It has begun, so its answer counts even if `tools=` has since dropped its tool."""
+    return record.is_write and (record.awaits_answer or record.answer is not None)
+
+
+def _may_repeat(record: CallRecord) -> bool:
+    """Whether a write that had begun can run again. One that may have returned `Later` cannot."""
+    tool, intent = record.checked.tool, record.intent
+    if tool is None or intent is None or record.checked.refusal:
+        return False
+    return intent.idempotent and tool.idempotent and (record.is_retry or not tool.answer_validator)

@@ -118,14 +118,14 @@ class Outbox(Observer):
             await reached.wait()
 
     @asynccontextmanager
-    async def delivering(self, clock: anyio.CancelScope) -> AsyncIterator[None]:
-        """Delivers the rest even when cancelled, but a stuck listener cannot outlast `clock`."""
+    async def delivering(self, deadline: Callable[[], float]) -> AsyncIterator[None]:
+        """Delivers the rest even when cancelled. A stuck listener is left at the deadline."""
         scope = anyio.CancelScope(shield=True)
         async with anyio.create_task_group() as group:
             group.start_soon(self._deliver, scope)
             try:
                 yield
-                with anyio.CancelScope(deadline=clock.deadline):
+                with anyio.CancelScope(deadline=deadline()):
                     await self.flush()
             finally:
                 with anyio.move_on_after(_GRACE_SECONDS, shield=True):

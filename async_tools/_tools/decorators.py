@@ -1,4 +1,4 @@
-"""The three ways to declare a tool."""
+"""The four ways to declare a tool."""
 
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
@@ -10,13 +10,12 @@ from .tool import Check, Kind, Scope, as_function, declare
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class _Options(TypedDict, total=False):
+class ClientOptions(TypedDict, total=False):
     name: str | None
     description: str | None
     parameters: Json | None
     strict: bool
     timeout: float | None
-    max_concurrency: int | None
     authorize: Check | None
     final: bool
     max_output_bytes: int | None
@@ -25,6 +24,10 @@ class _Options(TypedDict, total=False):
     namespace: str | tuple[str, str] | None
     format: Literal["text"] | Mapping[str, str] | None
     callers: Collection[Literal["direct", "programmatic"]] | None
+
+
+class _Options(ClientOptions, total=False):
+    max_concurrency: int | None
 
 
 class ReadOptions(_Options, total=False):
@@ -67,6 +70,18 @@ def write_tool(**options: Unpack[WriteOptions]) -> Callable[[F], F]: ...
 def write_tool(function: Any = None, /, **options: Any) -> Any:
     """A tool that changes something. It runs in the model's order, and only with approval."""
     return _decorate("write", WriteOptions, options, function)
+
+
+@overload
+def client_tool(function: F, /, **options: Unpack[ClientOptions]) -> F: ...
+@overload
+def client_tool(**options: Unpack[ClientOptions]) -> Callable[[F], F]: ...
+def client_tool(function: Any = None, /, **options: Any) -> Any:
+    """A tool whose body never runs: the run's owner answers it, from a browser or by hand.
+
+    Its return annotation validates the answer, and its `timeout` is how long the call may wait.
+    """
+    return _decorate("client", ClientOptions, options, function)
 
 
 def _decorate(kind: Kind, allowed: type, options: Json, function: Any) -> Any:

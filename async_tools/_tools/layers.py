@@ -59,6 +59,9 @@ class Layers:
             hidden.update(each.name for each in every if each.name not in own)
         return every[len(taken) :], hidden | self.fixed()
 
+    def return_annotation(self) -> Any:
+        return signature_of(self.origin).return_annotation
+
     def namespaces(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The global and local names that an annotation written as text may use."""
         origin = self.origin

@@ -16,6 +16,7 @@ from pydantic import Field
 from pydantic.fields import FieldInfo
 
 from .._types.context import Context
+from .._types.waiting import Later
 from .layers import Layers
 
 _EMPTY = inspect.Parameter.empty
@@ -46,6 +47,7 @@ class Signature:
     def __init__(self, function: Callable[..., Any]) -> None:
         layers = Layers(function)
         self._namespaces = layers.namespaces()
+        self._returns = layers.return_annotation()
         self.description, self._descriptions = _read_docstring(layers.docstring())
         unbound, self.hidden = layers.parameters()
         owner = getattr(layers.origin, "__qualname__", "").rpartition(".")[0]
@@ -82,6 +84,24 @@ class Signature:
         for name in names:
             if name not in self.named and not self.takes_any:
                 raise TypeError(f"the function has no parameter {name!r}; add it, or **kwargs")
+
+    def returns(self) -> Any:
+        """The type of the function's value."""
+        try:
+            return Any if self._returns is _EMPTY else self._evaluate(self._returns)
+        except (NameError, AttributeError) as error:
+            fix = "define or import it at the top of the module, and not under TYPE_CHECKING"
+            raise TypeError(f"the return type is unknown ({error}); {fix}") from None
+
+    def returns_later(self) -> Any:
+        """The `T` of a function that may return `Later[T]`, and otherwise None."""
+        if not re.search(r"\bLater\b", str(self._returns)):
+            return None  # Any other return type need not exist at run time.
+        hint = _without_alias(self.returns())
+        for each in get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,):
+            if (get_origin(each) or each) is Later:
+                return get_args(each)[0] if get_args(each) else Any
+        return None
 
     def _field(self, parameter: inspect.Parameter, batch: bool) -> Any:
         name, default = parameter.name, parameter.default

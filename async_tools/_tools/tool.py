@@ -19,7 +19,7 @@ from .signature import Signature, is_async
 from .strict import NotStrict, strict_schema
 from .validators import TypeValidator, Validator
 
-Kind = Literal["read", "batch", "write"]
+Kind = Literal["read", "batch", "write", "client"]
 Check = Callable[[Context[Any], Json], object]
 Scope = Callable[[Context[Any]], object]
 Remote = Callable[["Tool", Context[Any], list[Json], Limits], Awaitable[list[Outcome]]]
@@ -52,6 +52,8 @@ class Tool:
     idempotent: bool = False
     pause: bool = True
     is_agent: bool = False
+    answer_validator: Validator | None = None
+    """Of a client tool, or a write that is annotated with `Later`. It takes `{"answer": value}`."""
     remote: Remote | None = None
     """Runs the calls elsewhere, in place of `function`. It gets the arguments as they were sent."""
 
@@ -88,6 +90,7 @@ def declare(
         if kind == "batch" and not validator.names:
             raise TypeError("a batch tool needs a parameter to count its calls by; use read_tool")
         _check_options(options, validator)
+        answer_validator = _answer_validator(kind, signature)
         schema = {
             "type": "function" if format is None else "custom",
             "name": name,
@@ -113,6 +116,7 @@ def declare(
         context_parameter=signature.context,
         needs_instance=signature.needs_instance,
         text_argument=None if format is None else next(iter(validator.schema["properties"])),
+        answer_validator=answer_validator,
         **options,
     )
 
@@ -148,6 +152,15 @@ def _custom(
     if schema is not None:
         raise TypeError("a tool with a format takes text, so it has no `parameters`")
     return text_validator(signature.fields(batch=batch), format), {"format": format}
+
+
+def _answer_validator(kind: Kind, signature: Signature) -> Validator | None:
+    if kind == "client":
+        return TypeValidator({"answer": signature.returns()})
+    later = signature.returns_later()
+    if later is not None and kind != "write":
+        raise TypeError("only a write can return Later; use write_tool(approval=False)")
+    return None if later is None else TypeValidator({"answer": later})
 
 
 def _check_options(options: Json, validator: Validator) -> None:

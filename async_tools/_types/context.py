@@ -46,6 +46,10 @@ class Context(Generic[Deps]):
     """A copy of this call's record; in a batch, of the first. None outside a call."""
     state: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
     """One dict of JSON for the whole run."""
+    chat: str | None = field(default=None, compare=False)
+    """The chat that the run is a turn of."""
+    ticket: str | None = field(default=None, repr=False, compare=False)
+    """In a write: the secret id that `Runner.answer` takes if the tool returns `Later`."""
     _origin: Origin | None = field(default=None, repr=False, compare=False)
 
     def emit(self, data: object) -> None:

@@ -28,6 +28,22 @@ class RunError(Exception):
         self.result: Result[Any] = Result(status="failed", reason=message)
 
 
+class Busy(RunError):
+    """`retry_after` is the seconds until the holder's lease lapses, unless it is renewed."""
+
+    def __init__(self, what: str, retry_after: float) -> None:
+        super().__init__(f"{what} is busy; try again shortly", code="busy")
+        self.retry_after = retry_after
+
+
+class Unfinished(RunError):
+    """`run_id` is the run that has to end first."""
+
+    def __init__(self, message: str, run_id: str) -> None:
+        super().__init__(message, code="unfinished")
+        self.run_id = run_id
+
+
 def first_leaf(error: BaseException) -> BaseException:
     """The error itself, out of the groups that task groups wrap it in."""
     while isinstance(error, BaseExceptionGroup):

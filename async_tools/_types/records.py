@@ -1,6 +1,5 @@
 """The records that a caller gets back."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic
 
@@ -28,7 +27,7 @@ class Call:
     """Unix time; None if the tool never started."""
     duration_ms: float = 0.0
     kind: str = field(default="", compare=False)
-    """`read`, `batch` or `write`; empty for an unknown tool."""
+    """`read`, `batch`, `write` or `client`; empty for an unknown tool."""
     prefetched: bool = field(default=False, compare=False)
     """Whether `ctx.prefetch` started its tool. `started_at` and `duration_ms` are then of that."""
     ahead_ms: float = field(default=0.0, compare=False)
@@ -37,23 +36,20 @@ class Call:
 
 @dataclass(frozen=True, slots=True)
 class Pending:
-    """A write that waits for a decision."""
+    """A call that waits for a decision or an answer.
+
+    Attributes:
+        id: What to decide on or to answer. A job's is its ticket, which is a secret.
+        name: The tool.
+        arguments: The validated arguments, as JSON.
+        kind: `approval` for a write that waits for a yes, `client` for a client tool, and `later`
+            for a write that has returned `Later`.
+    """
 
     id: str
     name: str
     arguments: dict[str, Any]
-
-
-@dataclass(frozen=True, slots=True)
-class Edit:
-    """A decision: yes, with these arguments replaced."""
-
-    arguments: Mapping[str, Any]
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.arguments, Mapping):
-            raise TypeError('Edit takes the arguments to replace, as in Edit({"amount": 20})')
-        object.__setattr__(self, "arguments", to_jsonable_python(dict(self.arguments)))
+    kind: str = "approval"
 
 
 @dataclass(kw_only=True)
@@ -76,6 +72,10 @@ class Result(Generic[Output]):
     """The `ResponseEnded` event of each response."""
     prefetches: dict[str, int] = field(default_factory=lambda: {"started": 0, "used": 0})
     """How many prefetches were started, and how many served a call. Sub-agents' are counted."""
+    chat: str | None = None
+    """The chat that the run is a turn of."""
+    usage_by_model: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """`usage` for each model, with that of sub-agents and of discarded responses."""
 
     def to_dict(self) -> dict[str, Any]:
         """The result as plain JSON."""

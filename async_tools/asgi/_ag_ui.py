@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
 from .._types.json import Json
-from .._types.records import Edit
+from .._types.waiting import Edit
 from ..journal import Approval
 from ._bodies import Decision, Name, Reason, validating
 from ._content import attachment, content_from, content_of

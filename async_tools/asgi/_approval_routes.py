@@ -5,7 +5,7 @@ from starlette.responses import Response
 
 from .._types.errors import RunError
 from .._types.json import Json
-from .._types.records import Edit
+from .._types.waiting import Edit
 from ..journal import Approval
 from ._bodies import Decision, Paging, Ruling, read_body, read_paging
 from ._problems import Problem

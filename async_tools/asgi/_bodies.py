@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, PlainValidator, ValidationError
 from starlette.requests import Request
 
 from .._types.json import clip
-from .._types.records import Edit
+from .._types.waiting import Edit
 from ._content import Content, Text, content_of
 from ._problems import Problem
 

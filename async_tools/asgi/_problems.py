@@ -7,9 +7,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from .._seams import Log
-from .._types.errors import RunError
+from .._types.errors import Busy, RunError, Unfinished
 from .._types.json import Json
-from ..journal._store import Busy
 from ._public import json_response
 
 _KINDS = {
@@ -21,9 +20,11 @@ _KINDS = {
     "forbidden": (403, "you may not make this decision"),
     "unknown_run": (404, "there is no such run"),
     "unknown_request": (404, "there is no such request for approval"),
+    "unknown_chat": (404, "there is no such chat"),
     "too_slow": (408, "the body took too long to arrive"),
     "already_decided": (409, "another decision stands, or the request lapsed or was withdrawn"),
     "busy": (409, "the run is under way; try again shortly"),
+    "incompatible": (409, "this replica's tools cannot go on with the run; nothing was changed"),
     "unfinished": (409, "the run has not ended"),
     "too_large": (413, "the body is too large"),
     "not_json": (415, "Content-Type: must be application/json"),
@@ -65,6 +66,8 @@ class Problem(Exception):
         problem = cls(code, str(error) if code == "invalid_decision" else None)
         if isinstance(error, Busy):
             problem.headers["Retry-After"] = str(math.ceil(max(1, min(error.retry_after, 3600))))
+        if isinstance(error, Unfinished):
+            problem.beside["run_id"] = error.run_id
         if problem.status >= 500:
             # An API error's own text is masked, but its cause may quote the key.
             logged = RunError(str(error)) if code == "api" else error

@@ -7,9 +7,8 @@ import anyio
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ..journal._leases import is_name
+from .._types.names import is_name
 from ._bodies import Empty, NewRun, Resumption, read_body, read_paging
-from ._chats import NO_PAST, links, past_of
 from ._problems import Problem
 from ._public import json_response
 from ._responses import OwnDialect, StreamedRun, WholeRun, Work
@@ -22,13 +21,15 @@ _PROBE_SECONDS = 2
 async def start(service: Service, request: Request) -> Response:
     user = await service.user(request)
     body = await read_body(request, NewRun, service.max_body_bytes)
-    run_id, past = service.run_prefix + _run_id(service, request, user), NO_PAST
+    run_id = service.run_prefix + _run_id(service, request, user)
     if body.previous_run_id:
         if not service.journalled:
             raise Problem("no_journal", "previous_run_id: this service has no journal")
-        past = await past_of(service.runs, user, body.previous_run_id)
-    begin = service.beginning(user, run_id, body.input, past)
-    return _respond(request, run_id, service.work(request, user, run_id, past.label, begin))
+        previous = await service.runs.summary(user, body.previous_run_id)
+        if previous is None:
+            raise Problem("unknown_run", "previous_run_id: there is no such run")
+    begin = service.beginning(user, run_id, body.input, None, body.previous_run_id or None)
+    return _respond(request, run_id, service.work(request, user, run_id, begin))
 
 
 async def resume(service: Service, request: Request) -> Response:
@@ -36,14 +37,14 @@ async def resume(service: Service, request: Request) -> Response:
     body = await read_body(request, Resumption, service.max_body_bytes)
     run = await service.runs.require(user, request.path_params["run_id"])
     go_on = await service.resuming(user, user, run.run_id, body.decisions)
-    return _respond(request, run.run_id, service.work(request, user, run.run_id, run.label, go_on))
+    return _respond(request, run.run_id, service.work(request, user, run.run_id, go_on))
 
 
 async def cancel(service: Service, request: Request) -> Response:
     user = await service.user(request)
     await read_body(request, Empty, service.max_body_bytes)
     run = await service.runs.require(user, request.path_params["run_id"])
-    return json_response(await service.shown(user, await service.runs.cancel(user, run), run.label))
+    return json_response(await service.shown(user, await service.runs.cancel(user, run)))
 
 
 async def show(service: Service, request: Request) -> Response:
@@ -51,8 +52,7 @@ async def show(service: Service, request: Request) -> Response:
     runs = service.journalled
     if not (runs and (result := await runs.result(user, run_id))):
         raise Problem("unknown_run")
-    run = await runs.require(user, run_id)
-    return json_response(await service.shown(user, result, run.label))
+    return json_response(await service.shown(user, result))
 
 
 async def listing(service: Service, request: Request) -> Response:
@@ -61,8 +61,9 @@ async def listing(service: Service, request: Request) -> Response:
     listed = [
         {
             "run_id": run.run_id,
-            **links(run.run_id, run.label),
-            "title": (run.label or {}).get("title", run.title),
+            "chat_id": run.chat or run.run_id,
+            "previous_run_id": run.previous_run_id,
+            "title": run.title,
             "status": run.status,
             "created_at": run.created_at,
             "updated_at": run.updated_at,

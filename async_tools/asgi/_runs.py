@@ -4,14 +4,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from .._seams import late_calls
 from .._types.calls import Place
 from .._types.errors import RunError
+from .._types.names import is_name
 from .._types.records import Call, Result
 from ..journal import Approval
 from ..journal._desk import Desk, RunSummary
 from ..journal._journal import BaseJournal
-from ..journal._leases import is_name
 from ._bodies import Paging
 from ._problems import Problem
 
@@ -42,11 +41,8 @@ class Runs:
                 return None
             raise
 
-    async def late_calls(self, user: str, run_id: str) -> set[Place]:
-        return await late_calls(self._journal, run_id, user)
-
-    async def newest(self, user: str, thread: str) -> RunSummary | None:
-        return await self._desk.newest(user, thread)
+    async def newest(self, user: str, chat: str) -> RunSummary | None:
+        return await self._desk.newest(user, chat)
 
     async def of(self, user: str, paging: Paging) -> tuple[list[RunSummary], str | None]:
         with _checking_the_cursor():

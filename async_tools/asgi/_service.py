@@ -9,17 +9,16 @@ from typing import Any
 from starlette.requests import Request
 
 from .. import Runner
-from .._seams import Log, call_back, edited_arguments
+from .._seams import Log, Turn, call_back, edited_arguments
 from .._types.calls import place_of
 from .._types.errors import RunError
 from .._types.json import Json, copied
-from .._types.records import Edit, Pending, Result
+from .._types.names import is_name
+from .._types.records import Pending, Result
+from .._types.waiting import Edit
 from ..events import Event, RunEnded
 from ..journal import Approval
-from ..journal._desk import labelled
-from ..journal._leases import is_name
 from ._bodies import Decision
-from ._chats import Past, links
 from ._content import Content
 from ._deps import OpenDeps
 from ._problems import Problem
@@ -72,19 +71,13 @@ class Service:
         return answer is True
 
     def beginning(
-        self, user: str, run_id: str, content: Content, past: Past, thread: str | None = None
+        self, user: str, run_id: str, content: Content, chat: str | None, after: str | None
     ) -> Start:
-        items = [*past.items, {"role": "user", "content": content}]
-        # What a repeat has to match: not the items, whose news may have changed by then.
-        identity = [thread or (past.label or {}).get("previous"), content]
-
-        async def start(**options: Any) -> Result[Any]:
-            with labelled(user, run_id, label=past.label, thread=thread, identity=identity):
-                return await self.runner.run(
-                    items, user=user, run_id=run_id, state=past.state, **options
-                )
-
-        return start
+        identity = [chat or after, content]
+        turn = Turn(chat, after, self.run_prefix, agents_pause=True, identity=identity)
+        items = [{"role": "user", "content": content}]
+        in_chat: Any = turn if self.journalled else None
+        return partial(self.runner.run, items, user=user, run_id=run_id, chat=in_chat)
 
     async def resuming(
         self, user: str, owner: str, run_id: str, decisions: Mapping[str, Decision]
@@ -117,13 +110,11 @@ class Service:
 
         return start
 
-    def work(
-        self, request: Request, owner: str, run_id: str, label: Json | None, start: Start
-    ) -> Work:
+    def work(self, request: Request, owner: str, run_id: str, start: Start) -> Work:
         async def work(listener: Listener | None) -> Outcome:
             result, problem = await self.carry(request, owner, run_id, start, listener)
             try:
-                shown = await self.shown(owner, result, label) if result else {}
+                shown = await self.shown(owner, result) if result else {}
             except RunError as error:
                 return problem or Problem.of(error, run_id)
             if problem and shown:
@@ -161,7 +152,7 @@ class Service:
             problem = Problem.of(error, run_id)
         return result, problem
 
-    async def shown(self, user: str, result: Result[Any], label: Json | None) -> Json:
+    async def shown(self, user: str, result: Result[Any]) -> Json:
         """A result, for its owner."""
         asked = await self.runs.asked(user, result.run_id) if result.pending else {}
         call_ids = {place_of(call): call.call_id for call in result.calls}
@@ -176,4 +167,9 @@ class Service:
             for each in result.pending
         ]
         shown = public_result(result, self.show_reasoning)
-        return {**shown, **links(result.run_id, label), "pending": pending}
+        run = await self.runs.summary(user, result.run_id) if self.journalled else None
+        links = {
+            "chat_id": result.chat or result.run_id,
+            "previous_run_id": run and run.previous_run_id,
+        }
+        return {**shown, **links, "pending": pending}

@@ -1,17 +1,11 @@
 """Front ends, which name a chat and a message. The journal holds the history, not the client."""
 
-from functools import partial
-from typing import Any
-
 from starlette.requests import Request
 from starlette.responses import Response
 
-from .._types.records import Result
 from ._ag_ui import AgUi, AgUiBody
 from ._ai_sdk import AiSdk, AiSdkBody
 from ._bodies import read_body
-from ._chats import NO_PAST, Past, past_of
-from ._content import Content
 from ._front_end import FrontEnd
 from ._narrator import Narrator
 from ._problems import Problem
@@ -44,13 +38,11 @@ async def _answer(service: Service, request: Request, user: str, front: FrontEnd
             raise Problem("unknown_run")
         run_id = run.run_id
         start = await service.resuming(user, user, run_id, turn.decisions)
-    elif run:  # a repeat has its own past
-        start = service.beginning(user, run_id, turn.content, NO_PAST, thread)
     else:
-        start = partial(_begin, service, user, run_id, turn.content, thread)
+        start = service.beginning(user, run_id, turn.content, thread, None)
     stored = await runs.result(user, run_id) if run else None
     narrator = Narrator(front, run_id, public_result(stored, False) if stored else None)
-    carry_out = service.work(request, user, run_id, None, start)  # no front end shows links
+    carry_out = service.work(request, user, run_id, start)
 
     async def work(listener: Listener | None) -> Outcome:
         outcome = await carry_out(listener)
@@ -59,26 +51,3 @@ async def _answer(service: Service, request: Request, user: str, front: FrontEnd
         return outcome
 
     return StreamedRun(work, run_id, narrator)
-
-
-async def _begin(
-    service: Service, user: str, run_id: str, content: Content, thread: str, **options: Any
-) -> Result[Any]:
-    # The journal shows a chat as busy only once its run is stored.
-    with service.traffic.alone((user, thread)):
-        past = await _past(service, user, thread)
-        return await service.beginning(user, run_id, content, past, thread)(**options)
-
-
-async def _past(service: Service, user: str, thread: str) -> Past:
-    if (last := await service.runs.newest(user, thread)) is None:
-        return NO_PAST
-    if last.status == "paused":
-        problem = Problem("unfinished", "this chat waits for a decision on a write")
-        problem.beside["run_id"] = last.run_id
-        raise problem
-    if last.status == "running":
-        raise Problem("busy")
-    if last.status == "interrupted":  # its user stopped it or saw it fail, and has moved on
-        await service.runs.cancel(user, last)
-    return await past_of(service.runs, user, last.run_id)

@@ -10,7 +10,7 @@ One timer looks for that signal on behalf of all requests, and only while there 
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from typing import Any
 
@@ -50,18 +50,6 @@ class Traffic:
         self._deadline = math.inf
         self._in_flight: set[anyio.CancelScope] = set()
         self._next_look: asyncio.TimerHandle | None = None
-        self._taken: set[Hashable] = set()
-
-    @contextmanager
-    def alone(self, key: Hashable) -> Iterator[None]:
-        """Any other request for `key` is `busy` until the block ends."""
-        if key in self._taken:
-            raise Problem("busy")
-        self._taken.add(key)
-        try:
-            yield
-        finally:
-            self._taken.remove(key)
 
     @contextmanager
     def until_drained(self) -> Iterator[None]:

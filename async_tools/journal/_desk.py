@@ -1,33 +1,30 @@
 """What a service looks up in a journal. It is no part of the public interface."""
 
 import math
-from base64 import urlsafe_b64decode, urlsafe_b64encode
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from .._types.calls import Place
 from .._types.json import Json
-from .._types.limits import require_positive
+from .._types.names import is_name
 from .._types.records import Call
-from ._format import dump, load
-from ._journal import STATUS, BaseJournal
-from ._label import labelled
-from ._leases import is_name
+from ._format import load
+from ._journal import BaseJournal
+from ._pages import next_cursor, page_values
 from ._reader import places_in, read
 from ._records import Approval
-from ._requests import APPROVAL, IS_OPEN, approval_of, time_of
-from ._store import THIS_RUN
-
-__all__ = ["Desk", "RunSummary", "labelled"]
+from ._requests import APPROVAL, IS_OPEN, approval_of
+from ._store import STATUS, THIS_CHAT, THIS_RUN, time_of
 
 _HAS_PREFIX = "substr(run_id, 1, length(:prefix)) = :prefix"
 _THE_USERS = "user_id = :user AND created_at >= 0"  # as the index of times needs it
 _NEWEST_FIRST = "ORDER BY created_at DESC, run_id DESC"
 _SUMMARY = (
     f"SELECT created_at, run_id, {STATUS}, updated_at, (SELECT count(*) FROM async_tools_requests "
-    f"WHERE user_id = r.user_id AND run_id = r.run_id AND {IS_OPEN}), title, thread, label "
+    f"WHERE user_id = r.user_id AND run_id = r.run_id AND {IS_OPEN}), coalesce((SELECT title FROM "
+    "async_tools_chats WHERE user_id = r.user_id AND chat_id = r.chat_id), title), chat_id, "
+    "previous_run_id "
     "FROM async_tools_runs AS r"
 )
 
@@ -40,16 +37,19 @@ class RunSummary:
     updated_at: datetime
     pending: int
     title: str
-    """The beginning of the last user message in its input."""
-    thread: str | None
-    label: Json | None
+    """That of its chat, or else the beginning of the last user message in its input."""
+    chat: str | None
+    previous_run_id: str | None
 
 
 class Desk:
     """A page comes with the cursor of the next, if there is one. A bad one is a `ValueError`."""
 
     def __init__(self, journal: BaseJournal) -> None:
-        self._transaction, self._read = journal._queue.transaction, journal._read
+        self._transaction, self._list = journal._queue.transaction, journal._list
+
+    async def _read(self, statement: str, values: Json) -> list[Any]:
+        return await self._list(lambda sql, named: sql.run(statement, named), **values)
 
     async def runs(
         self, user: str, prefix: str = "", limit: int = 50, cursor: str | None = None
@@ -58,18 +58,18 @@ class Desk:
         rows = await self._read(
             f"{_SUMMARY} WHERE {_THE_USERS} AND {_HAS_PREFIX} "
             f"AND (created_at, run_id) < (:at, :id) {_NEWEST_FIRST} LIMIT :limit + 1",
-            {"user": user, "prefix": prefix, **_page(limit, cursor, math.inf)},
+            {"user": user, "prefix": prefix, **page_values(limit, cursor, math.inf)},
         )
-        return [_summary(row) for row in rows[:limit]], _next(rows, limit)
+        return [_summary(row) for row in rows[:limit]], next_cursor(rows, limit)
 
     async def run(self, user: str, run_id: str) -> RunSummary | None:
         rows = await self._read(f"{_SUMMARY} WHERE {THIS_RUN}", {"user": user, "run_id": run_id})
         return _summary(rows[0]) if rows else None
 
-    async def newest(self, user: str, thread: str) -> RunSummary | None:
+    async def newest(self, user: str, chat: str) -> RunSummary | None:
         rows = await self._read(
-            f"{_SUMMARY} WHERE {_THE_USERS} AND thread = :thread {_NEWEST_FIRST} LIMIT 1",
-            {"user": user, "thread": dump(thread)},
+            f"{_SUMMARY} WHERE {THIS_CHAT} ORDER BY turn DESC LIMIT 1",
+            {"user": user, "chat": chat},
         )
         return _summary(rows[0]) if rows else None
 
@@ -81,9 +81,9 @@ class Desk:
             f"SELECT requested_at, id, {APPROVAL} FROM async_tools_requests WHERE {IS_OPEN} "
             f"AND {_HAS_PREFIX} AND {'TRUE' if user is None else 'user_id = :user'} "
             "AND (requested_at, id) > (:at, :id) ORDER BY 1, 2 LIMIT :limit + 1",
-            {"user": user, "prefix": prefix, **_page(limit, cursor, 0)},
+            {"user": user, "prefix": prefix, **page_values(limit, cursor, 0)},
         )
-        return [approval_of(row[2:]) for row in rows[:limit]], _next(rows, limit)
+        return [approval_of(row[2:]) for row in rows[:limit]], next_cursor(rows, limit)
 
     async def requests(self, user: str, run_id: str) -> list[tuple[Approval, Place]]:
         """A run's requests in the order of its calls, each with the place of the run's own call."""
@@ -119,24 +119,6 @@ class Desk:
 
 
 def _summary(row: Any) -> RunSummary:
-    created_at, run_id, status, updated_at, pending, *texts = row
+    created_at, run_id, status, updated_at, pending, title, *links = row
     times = time_of(created_at), time_of(updated_at)
-    return RunSummary(run_id, status, *times, pending, *map(load, texts))
-
-
-def _page(limit: int, cursor: str | None, first: float) -> Json:
-    require_positive("limit", limit, whole=True)
-    if cursor is None:
-        return {"limit": limit, "at": first, "id": ""}
-    with suppress(ValueError):
-        at, _, id = urlsafe_b64decode(f"{cursor}==").decode().partition(" ")
-        if math.isfinite(float(at)) and is_name(id):
-            return {"limit": limit, "at": float(at), "id": id}
-    raise ValueError("cursor is not one that an earlier page gave")
-
-
-def _next(rows: list[Any], limit: int) -> str | None:
-    if len(rows) <= limit:
-        return None
-    at, id, *_ = rows[limit - 1]
-    return urlsafe_b64encode(f"{at!r} {id}".encode()).decode().rstrip("=")
+    return RunSummary(run_id, status, *times, pending, load(title), *links)

@@ -6,15 +6,17 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from .._seams import Edited, Ending, Ledger, Verdict
+from .._seams import Answered, Edited, Ending, Ledger, Verdict
 from .._types.events import ResponseEnded
-from .._types.json import Json, clip, loads, scrub
+from .._types.json import Json, clip, copied, loads, scrub
 from .._types.limits import Limits
 from .._types.records import Call
 from .._types.reply import Reply, text_of
 from .._types.values import as_plain
 
 PROGRESS = ("rounds", "offered", "response_id", "sent", "usage")
+TURN = ("start", "heard")
+"""Only a run in a chat has these."""
 CALL = ("call_id", "name", "arguments", "status", "output", "started_at", "duration_ms", "kind")
 PREFETCHED = ("prefetched", "ahead_ms")
 """Only a call that was prefetched has these."""
@@ -44,6 +46,12 @@ def dump_ledger(ledger: Ledger) -> str:
     stored = _fields(ledger, PROGRESS)
     if ledger.prefetches["started"]:
         stored["prefetches"] = ledger.prefetches
+    if ledger.usage_by_model:
+        stored["usage_by_model"] = ledger.usage_by_model
+    if ledger.family.chat and not ledger.caller:
+        stored |= _fields(ledger, TURN) | {"agents_pause": ledger.family.agents_pause}
+    if ledger.rejection:
+        stored["rejection"] = ledger.rejection
     if ledger.limits:
         limits = _fields(ledger.limits, LIMITS).items()
         stored["limits"] = {name: "inf" if n == math.inf else n for name, n in limits}
@@ -62,6 +70,13 @@ def load_ledger(
     stored = load(text)
     ledger = Ledger(run_id, request, tools, items, **{name: stored[name] for name in PROGRESS})
     ledger.prefetches = stored.get("prefetches", ledger.prefetches)
+    # Older formats did not count by model.
+    by_model = {str(request.get("model") or ""): copied(ledger.usage)} if ledger.usage else {}
+    ledger.usage_by_model = stored.get("usage_by_model", by_model)
+    ledger.start, ledger.heard = stored.get("start"), stored.get("heard", 0)
+    ledger.family.agents_pause = stored.get("agents_pause", True)
+    was_stopped = stored.get("ending", {}).get("status") == "stopped"
+    ledger.rejection = stored.get("rejection", "hook" if was_stopped else None)
     if limits := stored.get("limits"):
         numbers: Json = {name: math.inf if n == "inf" else n for name, n in limits.items()}
         ledger.limits = Limits(**numbers)
@@ -133,6 +148,14 @@ def dump_verdict(verdict: Verdict) -> str:
 def load_verdict(text: str | None) -> Verdict | None:
     stored = load(text)
     return Edited(stored["fields"], stored["arguments"]) if isinstance(stored, dict) else stored
+
+
+def dump_answer(answer: Answered) -> str:
+    return dump({"value": answer.value} if answer.error is None else {"error": answer.error})
+
+
+def load_answer(text: str | None) -> Answered | None:
+    return None if text is None else Answered(**load(text))
 
 
 def dump_title(items: list[Json]) -> str:

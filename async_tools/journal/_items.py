@@ -45,15 +45,23 @@ async def unstored(sql: Sql, lists: list[list[Json]]) -> list[Json]:
     return missing
 
 
-async def read(sql: Sql, last: str | None) -> list[Any]:
+async def read(
+    sql: Sql, last: str | None, known: tuple[str | None, list[Any]] | None = None
+) -> list[Any]:
+    """`known` is the last entry and the values of a list that this one may begin with."""
+    stop, beginning = known or (None, [])
+    if last == stop:
+        return list(beginning)
     rows = await sql.run(
         "WITH RECURSIVE list (parent, body, depth) AS ("
         "SELECT parent, body, 0 FROM async_tools_items WHERE id = :last UNION ALL "
         "SELECT i.parent, i.body, depth + 1 FROM list JOIN async_tools_items AS i "
-        "ON i.id = list.parent) SELECT body FROM list ORDER BY depth DESC",
-        {"last": last},
+        "ON i.id = list.parent WHERE list.parent <> :stop) "
+        "SELECT body, parent IS NULL FROM list ORDER BY depth DESC",
+        {"last": last, "stop": stop or ""},
     )
-    return [load(body) for (body,) in rows]
+    is_whole = not rows or rows[0][1]
+    return ([] if is_whole else beginning) + [load(body) for body, _ in rows]
 
 
 async def free(sql: Sql, lasts: set[str]) -> None:

@@ -1,34 +1,49 @@
-"""One process's hold on one run: every commit that it makes while it has the run."""
+"""One process's hold on one run: every commit that it makes while it has the run.
+
+Each commit first locks the run's row. That shows whether the process still holds the run, and
+whether anyone has asked to stop it or has answered one of its calls.
+"""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 import anyio
 
-from .._seams import CallRecord, Halt, Ledger
+from .._seams import CallRecord, Halt, Ledger, Mail
 from .._types.errors import RunError
 from .._types.json import Json
 from .._types.mask import mask_text
+from . import _answers, _mail, _requests
 from ._queue import Queue
 from ._store import THIS_RUN, JournalError, Sql
 from ._writer import Writer
 
+_WORK_LEFT = "work_left: one of its calls has a decision or an answer that was not acted on"
+
 
 class Lease:
-    def __init__(
-        self, queue: Queue, names: Json, ledger: Ledger, writer: Writer, approval_timeout: float
-    ) -> None:
+    def __init__(self, queue: Queue, names: Json, ledger: Ledger, writer: Writer) -> None:
         """`names` has `user`, `run_id`, and the `holder` that the run's row now names."""
         self.ledger = ledger
         self.names = names
         self.is_held = False
         """A run that has nothing left to do is lent without being held, and nothing is stored."""
+        self.is_anothers = False
+        self.is_stopped = False
+        self.on_stop: Callable[[], object] = lambda: None
+        self.has_fresh_mail = False
+        """The run has only just joined its chat, and read the mail as it did."""
         self._queue = queue
         self._writer = writer
-        self._approval_timeout = approval_timeout
         self._turn = asyncio.Lock()
         self._failure: JournalError | None = None
+        self._stopped_by = ""
+        self._retried_for: set[CallRecord] = set()
+
+    def note_stop(self, by: str) -> None:
+        self.is_stopped, self._stopped_by = True, by
+        self.on_stop()
 
     async def commit(self) -> None:
         async with self._commit():
@@ -36,16 +51,51 @@ class Lease:
 
     async def begin_write(self, ledger: Ledger, record: CallRecord) -> None:
         async with self._commit(must_be_current=True) as sql:
-            await self._writer.write_intent(sql, ledger, record)
+            if not self.is_stopped:
+                await self._writer.write_intent(sql, ledger, record)
+        if self.is_stopped:
+            raise Halt("cancelled")
 
-    async def release(self) -> None:
-        if self.is_held:
-            self.is_held = False  # If the rest fails, the lease lapses by itself.
-            async with self._commit() as sql:
+    async def mail(self) -> list[Mail]:
+        family = self.ledger.family
+        if self.has_fresh_mail or family.chat is None:
+            self.has_fresh_mail = False
+            return []
+        async with self._queue.transaction(write=False) as sql:
+            family.chat_marks = await _mail.marks(sql, self.names, family.chat)
+            return await _mail.unheard(sql, self.names["user"], family.chat, self.ledger.heard)
+
+    async def release(self) -> bool:
+        if not self.is_held:
+            return True
+        self.is_held = False  # If the rest fails, the lease lapses by itself.
+        async with self._commit() as sql:
+            is_done = not (self.is_stopped or self._has_new_answers())
+            if is_done:
                 await let_go(sql, self.names, self.ledger)
+        if is_done:
+            return True
+        if self.is_stopped:
+            async with self._commit(cancel_by=self._stopped_by) as sql:
+                await let_go(sql, self.names, self.ledger)
+            return True
+        self.is_held = True
+        return False
+
+    def _has_new_answers(self) -> bool:
+        """Each answer gets one more attempt, so one that cannot be taken up makes no loop."""
+        if self.ledger.halt and self.ledger.halt.status != "paused":
+            return False
+        ledgers = self.ledger.family.ledgers
+        answered = {record for each in ledgers for record in each.unsettled() if record.answer}
+        is_any_new = not answered <= self._retried_for
+        self._retried_for |= answered
+        return is_any_new
 
     @asynccontextmanager
-    async def _commit(self, *, must_be_current: bool = False) -> AsyncIterator[Sql]:
+    async def _commit(
+        self, *, must_be_current: bool = False, cancel_by: str | None = None
+    ) -> AsyncIterator[Sql]:
         """Store all that is new, unless another process has taken the run over."""
         earlier_failure = self._failure
         with anyio.CancelScope(shield=True):
@@ -55,7 +105,9 @@ class Lease:
                 try:
                     async with self._queue.transaction() as sql:
                         await self._lock(sql, must_be_current)
-                        committed = await self._writer.write(sql, self._approval_timeout)
+                        if cancel_by:
+                            await cancel(sql, self.names, self.ledger, cancel_by)
+                        committed = await self._writer.write(sql)
                         yield sql
                 except JournalError as error:
                     self._failure = error
@@ -66,26 +118,39 @@ class Lease:
         await sql.lock(self.names["user"], shared=True)
         ours = await sql.run(
             f"UPDATE async_tools_runs SET updated_at = :now WHERE {THIS_RUN} "
-            "AND holder = :holder RETURNING lease_until > :now",
+            "AND holder = :holder RETURNING held_until > :now, stop_by, has_answers",
             self.names,
         )
         if not ours or (must_be_current and not ours[0][0]):
             message = "this process stalled past its lease on the run; resume the run"
             raise RunError(message, code="lease_lost")
+        [(_, stop_by, has_answers)] = ours
+        if stop_by:
+            self.note_stop(stop_by)
+        if has_answers:
+            await _answers.fetch(sql, self.names, self.ledger)
+
+
+async def cancel(sql: Sql, names: Json, ledger: Ledger, by: str) -> None:
+    """End the run, and withdraw all that waits. The caller stores the ledger."""
+    await _requests.withdraw_all(sql, names, by)
+    ledger.cancel(f"cancelled by {by}")
 
 
 async def let_go(sql: Sql, names: Json, ledger: Ledger) -> None:
     """Leave the run to whoever comes next, with the status that operators see."""
-    halt, ending = ledger.halt, ledger.ending
+    halt = ledger.halt
     if halt and halt.status == "paused":
         status, reason = "paused", None
-    elif ending and (halt is None or (halt.error and halt.error.code == "aborted")):
-        status, reason = ending.status, None
-    else:
+    elif not (ledger.ending and ledger.is_over):
         status, reason = "interrupted", _reason(halt or Halt("cancelled"))
+    elif ledger.has_work:
+        status, reason = "interrupted", _WORK_LEFT
+    else:
+        status, reason = ledger.ending.status, None
     await sql.run_each(
         "UPDATE async_tools_runs SET status = :status, reason = :reason, holder = NULL, "
-        f"lease_until = 0, updated_at = :now WHERE {THIS_RUN}",
+        f"held_until = 0, stop_by = NULL, updated_at = :now WHERE {THIS_RUN}",
         [{**names, "status": status, "reason": reason}],
     )
 

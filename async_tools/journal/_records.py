@@ -1,14 +1,21 @@
-"""What operators read from a journal."""
+"""What an application and its operators read from a journal."""
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
-from .._types.records import Pending
+from .._types.records import Call, Pending, Result
 
 
 @dataclass(frozen=True)
 class PausedRun:
+    """A run that waits for a decision or an answer, or has left a call that does.
+
+    Attributes:
+        pending: What it waits for. A job's `id` is its ticket, so show it to no client.
+        paused_at: When the run was last changed.
+    """
+
     user: str
     run_id: str
     pending: list[Pending]
@@ -17,16 +24,27 @@ class PausedRun:
 
 @dataclass(frozen=True)
 class InterruptedRun:
+    """A run that waits for nothing but a `resume` or a `cancel`.
+
+    Attributes:
+        reason: A code, a colon and a sentence, with secrets masked.
+    """
+
     user: str
     run_id: str
     updated_at: datetime
     reason: str = ""
-    """A code, a colon and a sentence, with secrets masked."""
 
 
 @dataclass(frozen=True)
 class UnknownOutcome:
-    """A write that began and may or may not have taken effect."""
+    """A write that began and may or may not have taken effect.
+
+    Attributes:
+        name: The tool.
+        arguments: The validated arguments that it ran with, as JSON.
+        idempotency_key: What the tool had as `ctx.idempotency_key`. Look for it in your back end.
+    """
 
     user: str
     run_id: str
@@ -35,10 +53,29 @@ class UnknownOutcome:
     idempotency_key: str
     started_at: datetime
 
+    @property
+    def id(self) -> str:
+        """What to pass to `journal.resolve` or `runner.retry`."""
+        return self.idempotency_key
+
 
 @dataclass(frozen=True)
 class Approval:
-    """A request for approval. `approved` is None until it is decided, and `by` if it lapsed."""
+    """A request for approval, and what became of it.
+
+    Attributes:
+        id: What to decide on: the `id` of its `Pending`.
+        name: The tool.
+        arguments: The validated arguments as they were asked for, even after an `Edit`.
+        approved: None until it is decided.
+        reason: Why it was refused, if a reason was given.
+        by: Who decided. None if it is undecided or has lapsed.
+        changes: The fields that an `Edit` replaced.
+        edited: All the arguments, after that edit.
+        withdrawn: Its call ended before a decision, or was cancelled after a yes.
+        lapsed: Nobody decided in time.
+        expires_at: When it lapses if nobody has decided. None if it never does.
+    """
 
     id: str
     user: str
@@ -51,11 +88,100 @@ class Approval:
     by: str | None
     decided_at: datetime | None
     changes: dict[str, Any] | None = None
-    """The fields that an `Edit` replaced. `arguments` stays as it was asked."""
     edited: dict[str, Any] | None = None
-    """All the arguments, after that edit."""
     withdrawn: bool = False
-    """Its call ended before a decision, or was cancelled after a yes."""
     lapsed: bool = False
     expires_at: datetime | None = None
-    """When it lapses if nobody has decided. None if it never does."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WaitingCall(Pending):
+    """A `Pending`, with the run that it belongs to.
+
+    Attributes:
+        user: The run's owner.
+        chat: The chat that the run is a turn of, if any.
+    """
+
+    user: str
+    run_id: str
+    chat: str | None
+
+
+@dataclass(frozen=True)
+class ChatSummary:
+    """A chat, as a list shows it.
+
+    Attributes:
+        id: What to pass as `chat=`.
+        title: The beginning of its first question.
+        updated_at: When its last turn began, or it was last told something.
+        status: That of its last run. None if it has had none.
+        waiting: How many of its calls wait for a decision or an answer.
+    """
+
+    id: str
+    title: str
+    created_at: datetime
+    updated_at: datetime
+    status: str | None
+    waiting: int
+
+
+class ChatPage(NamedTuple):
+    """A page of a user's chats.
+
+    Attributes:
+        chats: The most recently used first.
+        next: The `cursor` of the next page, or None if this is the last.
+    """
+
+    chats: list[ChatSummary]
+    next: str | None
+
+
+@dataclass(frozen=True)
+class Chat(ChatSummary):
+    """A whole chat. It has the fields of a `ChatSummary` too.
+
+    Attributes:
+        items: The history that its next turn would begin with.
+        state: The `ctx.state` that its next turn would begin with.
+        runs: Each turn as it stands, oldest first. Each has only the `items` that it added, among
+            them any message that was stopped and so is not in the history.
+        pending: The calls that wait, in any of its runs.
+        usage: The sum over its runs.
+    """
+
+    items: list[Any]
+    state: dict[str, Any]
+    runs: list[Result[Any]]
+    pending: list[Pending]
+    usage: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A fact that a journal's `notify` function is told, at least once.
+
+    If its run has since been deleted, a notice has no arguments, outputs or text.
+
+    Attributes:
+        id: The same each time that this notice is delivered.
+        kind: `requested` when a call begins to wait, `settled` when one that waited or was unknown
+            has its outcome, `outcome_unknown` when a write needs an operator, and `run_ended` when
+            a run has ended for good, though its writes may still wait.
+        pending: What the call waits or waited for. If that is an operator, its `kind` is `unknown`
+            and its `id` is that of the `UnknownOutcome`. None for `run_ended`.
+        call: That call as it stands at delivery, with its `status` and `output`.
+        result: For `run_ended`, the run's result.
+    """
+
+    id: str
+    kind: str
+    user: str
+    run_id: str
+    chat: str | None
+    pending: Pending | None = None
+    call: Call | None = None
+    result: Result[Any] | None = None

@@ -7,7 +7,7 @@ from .._seams import CallRecord, Edited, Verdict
 from .._types.json import Json
 from ._format import dump, dump_verdict, load, load_verdict
 from ._records import Approval
-from ._store import THIS_RUN, Sql
+from ._store import THIS_RUN, Sql, time_of
 
 LAPSED = "the request for approval was left undecided for too long"
 WITHDRAWN = "the request for approval was withdrawn"
@@ -53,10 +53,11 @@ async def record(sql: Sql, names: Json, records: list[CallRecord], wait: float) 
     await withdraw(sql, "id = :id", ended)
 
 
-async def withdraw_all(sql: Sql, names: Json, by: str | None) -> None:
+async def withdraw_all(sql: Sql, names: Json, by: str | None, *, late_too: bool = True) -> None:
     """Withdraw a run's open requests, and each yes whose write has not begun."""
-    await withdraw(sql, "TRUE", [names], by)
-    await sql.run_each(_WITHDRAW_UNUSED, [names])
+    which = "TRUE" if late_too else "late = 0"
+    await withdraw(sql, which, [names], by)
+    await sql.run_each(f"{_WITHDRAW_UNUSED} AND {which}", [names])
 
 
 async def decide(sql: Sql, names: Json, verdicts: dict[str, Verdict], by: str) -> None:
@@ -106,7 +107,3 @@ def approval_of(row: Any) -> Approval:
         lapsed=closed == "lapsed",
         expires_at=time_of(due) if due < _YEAR_9999 else None,
     )
-
-
-def time_of(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)

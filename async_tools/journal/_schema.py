@@ -1,9 +1,10 @@
 """The journal's tables. A released format's statements are never edited."""
 
-from ._migration import move_runs_of_format_1
+from ._migration_chats import make_chats_of_format_2
+from ._migration_runs import list_unknown_sub_agents, move_runs_of_format_1
 from ._store import JournalError, Sql
 
-FORMAT = 2
+FORMAT = 3
 
 _FORMAT_1 = [
     """CREATE TABLE async_tools_runs (
@@ -139,6 +140,97 @@ _AFTER_THE_MOVE = [
     "WHERE created_at >= 0",
 ]
 
+# Every statement with which a format 2 process takes, changes or prunes a run names `lease_until`.
+# So the new name of that column keeps such a process from doing harm.
+_FORMAT_3 = [
+    "ALTER TABLE async_tools_runs RENAME COLUMN lease_until TO held_until",
+    "ALTER TABLE async_tools_runs ADD COLUMN chat_id TEXT",
+    "ALTER TABLE async_tools_runs ADD COLUMN turn INTEGER",
+    "ALTER TABLE async_tools_runs ADD COLUMN previous_run_id TEXT",
+    "ALTER TABLE async_tools_runs ADD COLUMN stop_by TEXT",
+    "ALTER TABLE async_tools_runs ADD COLUMN has_answers INTEGER NOT NULL DEFAULT 0",
+    "CREATE INDEX async_tools_runs_chat ON async_tools_runs (user_id, chat_id, turn) "
+    "WHERE chat_id IS NOT NULL",
+    "CREATE INDEX async_tools_runs_stopping ON async_tools_runs (stop_by) "
+    "WHERE stop_by IS NOT NULL",
+    "ALTER TABLE async_tools_outcomes ADD COLUMN late INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE async_tools_outcomes ADD COLUMN ticket TEXT",
+    "ALTER TABLE async_tools_outcomes ADD COLUMN waits_for TEXT",
+    "ALTER TABLE async_tools_outcomes ADD COLUMN expires_at DOUBLE PRECISION",
+    "ALTER TABLE async_tools_outcomes ADD COLUMN answer TEXT",
+    "ALTER TABLE async_tools_outcomes ADD COLUMN answered_at DOUBLE PRECISION",
+    "ALTER TABLE async_tools_outcomes ADD COLUMN error TEXT",
+    "ALTER TABLE async_tools_outcomes ADD COLUMN operator TEXT",
+    "CREATE INDEX async_tools_outcomes_ticket ON async_tools_outcomes (ticket) "
+    "WHERE ticket IS NOT NULL",
+    "CREATE INDEX async_tools_outcomes_key ON async_tools_outcomes (idempotency_key) "
+    "WHERE idempotency_key IS NOT NULL",
+    "CREATE INDEX async_tools_outcomes_waiting ON async_tools_outcomes (expires_at) "
+    "WHERE status = 'awaiting_answer'",
+    """CREATE TABLE async_tools_chats (
+        user_id TEXT NOT NULL,
+        chat_id TEXT NOT NULL,
+        scope TEXT NOT NULL,
+        title TEXT,
+        created_at DOUBLE PRECISION NOT NULL,
+        updated_at DOUBLE PRECISION NOT NULL,
+        last_run_id TEXT,
+        turns INTEGER NOT NULL DEFAULT 0,
+        mail INTEGER NOT NULL DEFAULT 0,
+        PRIMARY KEY (user_id, chat_id)
+    )""",
+    "CREATE INDEX async_tools_chats_newest ON async_tools_chats (user_id, updated_at) "
+    "WHERE updated_at >= 0",
+    """CREATE TABLE async_tools_mail (
+        user_id TEXT NOT NULL,
+        chat_id TEXT NOT NULL,
+        number INTEGER NOT NULL,
+        kind TEXT NOT NULL,
+        key TEXT,
+        marks TEXT,
+        body TEXT NOT NULL,
+        PRIMARY KEY (user_id, chat_id, number),
+        FOREIGN KEY (user_id, chat_id) REFERENCES async_tools_chats ON DELETE CASCADE
+    )""",
+    "CREATE UNIQUE INDEX async_tools_mail_key ON async_tools_mail (user_id, chat_id, key) "
+    "WHERE key IS NOT NULL",
+    """CREATE TABLE async_tools_follows (
+        user_id TEXT NOT NULL,
+        chat_id TEXT NOT NULL,
+        run_id TEXT NOT NULL,
+        path TEXT NOT NULL,
+        round INTEGER NOT NULL,
+        place INTEGER NOT NULL,
+        marks TEXT NOT NULL,
+        PRIMARY KEY (user_id, chat_id, run_id, path, round, place),
+        FOREIGN KEY (user_id, chat_id) REFERENCES async_tools_chats ON DELETE CASCADE,
+        FOREIGN KEY (user_id, run_id) REFERENCES async_tools_runs ON DELETE CASCADE
+    )""",
+    "CREATE INDEX async_tools_follows_run ON async_tools_follows (run_id, user_id)",
+    """CREATE TABLE async_tools_notices (
+        id TEXT PRIMARY KEY,
+        user_id TEXT NOT NULL,
+        run_id TEXT NOT NULL,
+        chat_id TEXT,
+        kind TEXT NOT NULL,
+        body TEXT NOT NULL,
+        created_at DOUBLE PRECISION NOT NULL,
+        position INTEGER NOT NULL,
+        due_at DOUBLE PRECISION NOT NULL,
+        attempts INTEGER NOT NULL
+    )""",
+    "CREATE INDEX async_tools_notices_due ON async_tools_notices (due_at, created_at)",
+    "CREATE TABLE async_tools_settings (name TEXT PRIMARY KEY)",
+]
+_CALLS_OF_FORMAT_2 = [
+    "UPDATE async_tools_outcomes SET late = 1 WHERE (user_id, run_id, path, round, place) IN "
+    "(SELECT user_id, run_id, path, round, place FROM async_tools_requests WHERE late = 1)",
+]
+_AFTER_THE_CHATS = [
+    "ALTER TABLE async_tools_runs DROP COLUMN label",
+    "ALTER TABLE async_tools_runs DROP COLUMN thread",
+]
+
 
 async def stored_version(sql: Sql) -> int:
     """The journal's format, which must be one that this release knows."""
@@ -159,8 +251,16 @@ async def migrate(sql: Sql) -> None:
         await _run_all(sql, [*_FORMAT_1, "INSERT INTO async_tools_journal VALUES (1)"])
     if current < 2:
         await _run_all(sql, _FORMAT_2)
+    if current < 3:
+        await _run_all(sql, [*_FORMAT_3, *_CALLS_OF_FORMAT_2])
+    # Rows are moved by today's reader and writer, and so only once all of today's tables are there.
+    if current < 2:
         await move_runs_of_format_1(sql)
         await _run_all(sql, [*_AFTER_THE_MOVE, "INSERT INTO async_tools_journal VALUES (2)"])
+    if current < 3:
+        await list_unknown_sub_agents(sql)
+        await make_chats_of_format_2(sql)
+        await _run_all(sql, [*_AFTER_THE_CHATS, "INSERT INTO async_tools_journal VALUES (3)"])
 
 
 async def _run_all(sql: Sql, statements: list[str]) -> None:

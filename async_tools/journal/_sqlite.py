@@ -11,6 +11,7 @@ import anyio
 from .._seams import Log
 from .._types.limits import require_positive
 from ._journal import DAY, BaseJournal
+from ._notices import Notify
 from ._schema import FORMAT, migrate, stored_version
 from ._sqlite_path import Location
 from ._sqlite_transaction import Backlog, Connection, Transaction
@@ -23,8 +24,20 @@ _OLDEST_SQLITE = (3, 35)  # It brought RETURNING and DROP COLUMN.
 class SQLiteJournal(BaseJournal):
     """A journal in one file, which several processes on one machine may share.
 
-    `lease` is how long a dead process keeps its runs, `approval_timeout` how long a request for
-    approval stays open, and `timeout` how long to wait for a locked file. All are in seconds.
+    Open it with `async with`, and pass it to `Runner(journal=...)`.
+
+    Args:
+        path: The file, which is made if it is not there.
+        lease: For how many seconds a process that has died keeps its runs.
+        approval_timeout: For how many seconds a call waits for a decision or an answer, unless its
+            tool or its `Later` says otherwise.
+        timeout: For how many seconds to wait for a locked file.
+        notify: An async function that is given each `Notice`, outside the run, and again with
+            back-off until it returns. Once a journal has been opened with one, every process that
+            uses it stores notices.
+
+    Raises:
+        JournalError: On opening, if the database cannot be used, or has a newer format.
     """
 
     def __init__(
@@ -34,9 +47,10 @@ class SQLiteJournal(BaseJournal):
         *,
         approval_timeout: float = DAY,
         timeout: float = 10,
+        notify: Notify | None = None,
     ) -> None:
         require_positive("timeout", timeout)
-        super().__init__(_File(Location(path), timeout), lease, approval_timeout)
+        super().__init__(_File(Location(path), timeout), lease, approval_timeout, notify)
 
 
 class _File:

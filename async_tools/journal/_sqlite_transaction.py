@@ -46,17 +46,20 @@ class Transaction:
         self._backlog = backlog
 
     async def run(self, statement: str, values: Json) -> list[Any]:
-        return list(
-            await self._connection.execute_fetchall(statement.replace(":now", _NOW), values)
-        )
+        return list(await self._connection.execute_fetchall(_translate(statement), values))
 
     async def run_each(self, statement: str, values: list[Json]) -> None:
         if values:
-            self._backlog.append((statement.replace(":now", _NOW), values))
+            self._backlog.append((_translate(statement), values))
 
     async def run_unlocked(self, statement: str, values: list[Json]) -> list[Json]:
-        await self.run_each(statement.replace(":skip_locked", ""), values)  # we have the whole file
+        await self.run_each(statement, values)
         return []
 
     async def lock(self, name: str, *, shared: bool) -> None:
         """We have the whole file."""
+
+
+def _translate(statement: str) -> str:
+    """No row is ever locked by another, since a writer has the whole file."""
+    return statement.replace(":now", _NOW).replace(":skip_locked", "")

@@ -1,12 +1,16 @@
 """What the journal's rules need from a database."""
 
 from contextlib import AbstractAsyncContextManager
+from datetime import UTC, datetime
 from typing import Any, Protocol
 
 from .._types.errors import RunError
 from .._types.json import Json, clip
 
 THIS_RUN = "user_id = :user AND run_id = :run_id"
+THIS_CALL = f"{THIS_RUN} AND path = :path AND round = :round AND place = :place"
+THIS_CHAT = "user_id = :user AND chat_id = :chat"
+STATUS = "CASE WHEN status = 'running' AND held_until <= :now THEN 'interrupted' ELSE status END"
 LONGEST_WAIT = 2_000_000.0  # seconds, 23 days: both databases count milliseconds in 32 bits
 
 
@@ -25,17 +29,17 @@ class CommitInDoubt(JournalError):
         self.reason = reason
 
 
-class Busy(RunError):
-    """`retry_after` is the seconds until the holder's lease lapses, unless it is renewed."""
-
-    def __init__(self, run_id: str, retry_after: float) -> None:
-        super().__init__(f"run {run_id!r} is busy; try again shortly", code="busy")
-        self.retry_after = retry_after
-
-
 def unknown_run(run_id: object) -> RunError:
     """Another user's run gets this very answer."""
     return RunError(f"there is no run {clip(str(run_id), 64)!r} of this user", code="unknown_run")
+
+
+def unknown_chat(chat: object) -> RunError:
+    return RunError(f"there is no chat {clip(str(chat), 64)!r} of this user", code="unknown_chat")
+
+
+def time_of(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
 
 
 class Sql(Protocol):

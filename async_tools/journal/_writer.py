@@ -3,20 +3,24 @@
 Every row has a fixed key, so what is written next is right whether or not a commit in doubt landed.
 All that a write stores is read from the ledger before the first await, since the run's other tasks
 go on meanwhile. What has been stored is noted only once the transaction has committed.
+
+The same commit tells others of what it stores: chats by mail, and the application by notices.
 """
 
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+from uuid import uuid4
 
-from .._seams import CallRecord, Ledger
+from .._seams import CallRecord, Change, Ledger, changes_between
 from .._types.errors import RunError
 from .._types.json import Json
-from . import _items, _requests
+from . import _answers, _items, _mail, _notices, _requests
 from ._format import dump, dump_call, dump_ledger, dump_reply, dump_responses
-from ._reader import Tips, path_of
-from ._store import THIS_RUN, Sql
+from ._reader import Tips, path_of, place_names
+from ._store import THIS_CALL, THIS_RUN, Sql
 
 _PROGRESS = (
     "INSERT INTO async_tools_progress VALUES (:user, :run_id, :path, :last_item, :setup, :body) "
@@ -28,23 +32,35 @@ _PART = (
     "ON CONFLICT (user_id, run_id, path, name, place) DO UPDATE SET body = excluded.body"
 )
 _NO_PART = f"DELETE FROM async_tools_parts WHERE {THIS_RUN} AND path = :path AND name = :name"
-_CALL = "async_tools_outcomes AS o (user_id, run_id, path, round, place, status, record"
+_CALL = "async_tools_outcomes AS o (user_id, run_id, path, round, place, status, record, marks"
 _SAME_CALL = "ON CONFLICT (user_id, run_id, path, round, place) DO UPDATE"
-# An intent's arguments are kept for as long as someone may have to check the write. An intent
-# whose commit was in doubt may have landed, so only an outcome can take its place.
+_IS_OPEN = "excluded.status IN ('outcome_unknown', 'awaiting_answer')"
+# Arguments and an answer are kept for as long as someone may need them. An intent whose commit was
+# in doubt may have landed, so nothing from before the write's start can take its place.
 _OUTCOME = (
-    f"INSERT INTO {_CALL}, marks) "
-    f"VALUES (:user, :run_id, :path, :round, :place, :status, :record, :marks) {_SAME_CALL} "
-    "SET status = :status, record = excluded.record, marks = excluded.marks, "
-    "arguments = CASE WHEN :status = 'outcome_unknown' THEN o.arguments END "
-    "WHERE o.status <> 'started' OR :status NOT IN ('pending', 'awaiting_approval')"
+    f"INSERT INTO {_CALL}, late) "
+    f"VALUES (:user, :run_id, :path, :round, :place, :status, :record, :marks, :late) {_SAME_CALL} "
+    "SET status = excluded.status, record = excluded.record, marks = excluded.marks, "
+    f"late = excluded.late, arguments = CASE WHEN {_IS_OPEN} THEN o.arguments END, "
+    f"answer = CASE WHEN {_IS_OPEN} THEN o.answer END "
+    "WHERE o.status <> 'started' OR excluded.status NOT IN ('pending', 'awaiting_approval')"
 )
 _INTENT = (
-    f"INSERT INTO {_CALL}, started_at, idempotency_key, idempotent, arguments) "
-    "VALUES (:user, :run_id, :path, :round, :place, 'started', :record, :now, :key, :idempotent, "
-    f":arguments) {_SAME_CALL} SET status = 'started', started_at = excluded.started_at, "
-    "idempotency_key = :key, idempotent = :idempotent, arguments = excluded.arguments, "
-    "record = excluded.record WHERE o.status <> 'started'"
+    f"INSERT INTO {_CALL}, started_at, idempotency_key, idempotent, arguments, ticket) "
+    "VALUES (:user, :run_id, :path, :round, :place, 'started', :record, :marks, :now, :key, "
+    f":idempotent, :arguments, :ticket) {_SAME_CALL} SET status = 'started', "
+    "started_at = excluded.started_at, idempotency_key = :key, idempotent = :idempotent, "
+    "arguments = excluded.arguments, record = excluded.record, marks = excluded.marks, "
+    "ticket = :ticket WHERE o.status <> 'started'"
+)
+# A sub-agent's call has no intent on disk, but an operator must be able to find it all the same.
+_DOUBT = (
+    "UPDATE async_tools_outcomes SET started_at = :now, idempotency_key = :key, "
+    f"idempotent = :idempotent, arguments = :arguments WHERE {THIS_CALL} AND started_at IS NULL"
+)
+_FOR_OPERATORS = (
+    "UPDATE async_tools_outcomes SET error = coalesce(:error, error), "
+    f"operator = coalesce(:operator, operator) WHERE {THIS_CALL}"
 )
 _IN_DOUBT = object()
 
@@ -52,22 +68,58 @@ Committed = Callable[[], None]
 """To be called once the transaction has committed."""
 
 
+@dataclass
+class _Tidings:
+    """What one commit has to tell others."""
+
+    facts: list[_notices.Fact] = field(default_factory=list)
+    news: list[tuple[Json, Json]] = field(default_factory=list)
+    """The place of each call that there is news of, and the letter."""
+    state: Json | None = None
+    """A letter with what a late write has changed, after its run had ended."""
+    follows: list[Json] = field(default_factory=list)
+    unfollows: list[Json] = field(default_factory=list)
+
+
 class Writer:
     """Stores a whole family of ledgers."""
 
-    def __init__(self, names: Json, ledger: Ledger, tips: dict[Ledger, Tips] | None = None) -> None:
+    def __init__(
+        self,
+        names: Json,
+        ledger: Ledger,
+        tips: dict[Ledger, Tips] | None = None,
+        approval_timeout: float = 0,
+        on_notice: Callable[[], None] = lambda: None,
+    ) -> None:
         """`tips` are given for a run that was read from the journal."""
         self._names = names
         self._family = ledger.family
+        self._approval_timeout = approval_timeout
+        self._on_notice = on_notice
+        self._seed = uuid4().hex
         self._writers = {each: _LedgerWriter(names, each, at) for each, at in (tips or {}).items()}
 
-    async def write(self, sql: Sql, approval_timeout: float = 0) -> Committed:
-        afterwards = []
+    def begin_after(self, last_item: str | None, count: int) -> None:
+        """The first items of this new run are stored already, as the list that ends here."""
+        self._writer_of(self._family.ledgers[0]).begin_after(last_item, count)
+
+    def _writer_of(self, ledger: Ledger) -> "_LedgerWriter":
+        if ledger not in self._writers:
+            self._writers[ledger] = _LedgerWriter(self._names, ledger, None)
+        return self._writers[ledger]
+
+    async def write(self, sql: Sql) -> Committed:
+        afterwards, tidings = [], _Tidings()
         for ledger in list(self._family.ledgers):
-            if ledger not in self._writers:
-                self._writers[ledger] = _LedgerWriter(self._names, ledger, None)
-            if not self._writers[ledger].is_finished:
-                afterwards.append(await self._writers[ledger].write(sql, approval_timeout))
+            writer = self._writer_of(ledger)
+            if not writer.is_finished:
+                afterwards.append(await writer.write(sql, self._approval_timeout, tidings))
+        await self._tell_chats(sql, tidings)
+        if tidings.facts:
+            tidings.facts.sort(key=lambda fact: fact[0] == "run_ended")
+            await _notices.store(sql, self._names, self._family.chat, tidings.facts, self._seed)
+            afterwards.append(self._on_notice)
 
         def committed() -> None:
             for note in afterwards:
@@ -75,12 +127,27 @@ class Writer:
 
         return committed
 
+    async def _tell_chats(self, sql: Sql, tidings: _Tidings) -> None:
+        chat = self._family.chat
+        if tidings.news or tidings.state:
+            own = {chat} if chat else set()
+            followers = defaultdict(set)
+            for follower, *place in await _mail.followers(sql, self._names):
+                followers[tuple(place)].add(follower)
+            letters = [
+                (each, letter)
+                for at, letter in tidings.news
+                for each in own | followers[at["path"], at["round"], at["place"]]
+            ]
+            if tidings.state:
+                letters += [(each, tidings.state) for each in own.union(*followers.values())]
+            await _mail.post(sql, self._names["user"], letters)
+        await _mail.follow(sql, [row | {"chat": chat} for row in tidings.follows if chat])
+        await _mail.unfollow(sql, tidings.unfollows)
+
     async def write_intent(self, sql: Sql, ledger: Ledger, record: CallRecord) -> None:
-        intent = record.intent
-        assert intent is not None
-        values = {"key": intent.idempotency_key, "idempotent": int(intent.idempotent)}
-        row = self._writers[ledger].row(record, [])
-        await sql.run_each(_INTENT, [row | values | {"arguments": dump(intent.arguments)}])
+        row = self._writers[ledger].row(record, []) | {"marks": _mail.dump_marks(record)}
+        await sql.run_each(_INTENT, [row | _intent_of(record)])
 
 
 class _Saved(NamedTuple):
@@ -93,7 +160,8 @@ class _Saved(NamedTuple):
     responses: int = 0
     setup: list[Json] | None = None
     row: Json | None = None
-    has_ended: bool = False
+    final_state: Json | None = None
+    """The state, if the ledger has its ending."""
 
 
 class _LedgerWriter:
@@ -101,19 +169,22 @@ class _LedgerWriter:
         self._names = names | {"path": path_of(ledger)}
         self._ledger = ledger
         self._saved = self._whole(tips) if tips else _Saved(dict.fromkeys(_parts(ledger)))
-        self._verdicts = {
-            record.request.id: record.verdict
-            for record in (*ledger.late, *ledger.open)
-            if record.request and tips
-        }
+        stored = (*ledger.records, *ledger.open) if tips else ()
+        self._verdicts = {each.request.id: each.verdict for each in stored if each.request}
         """The requests that are stored, each with the verdict that is."""
+        self._awaited = {each.place for each in stored if each.request or each.phase == "unknown"}
+        """The calls that others may be waiting to hear of."""
+
+    def begin_after(self, last_item: str | None, count: int) -> None:
+        self._saved = self._saved._replace(tips=Tips(last_item, None), items=count)
 
     @property
     def is_finished(self) -> bool:
         """A sub-agent that has ended need not be looked at in every commit of its caller."""
-        return bool(self._ledger.caller) and self._saved.has_ended and not self._ledger.changes
+        has_ended = self._saved.final_state is not None
+        return bool(self._ledger.caller) and has_ended and not self._ledger.changes
 
-    async def write(self, sql: Sql, approval_timeout: float) -> Committed:
+    async def write(self, sql: Sql, approval_timeout: float, tidings: _Tidings) -> Committed:
         ledger, saved, names = self._ledger, self._saved, self._names
         if any(not each.ending for each in ledger.inner.values()):
             with suppress(RunError):  # A sub-agent's commit stores its caller's state too.
@@ -125,11 +196,17 @@ class _LedgerWriter:
         now = self._whole(Tips(_last(items, saved.tips.last_item), _last(setups, saved.tips.setup)))
         row = {**now.tips._asdict(), "body": dump_ledger(ledger)}
         parts = self._changed_parts(now.parts)
-        changes = ledger.changes or []
-        change_count = len(changes)
-        records = {each.place: each for each in (*changes, *ledger.records[saved.records :])}
-        outcomes = self._outcomes(list(records.values()))
-        requests = [each for each in changes if self._has_news_of_request(each)]
+        changes = list(ledger.changes or ())
+        changed = [each.record for each in changes]
+        records = {each.place: each for each in (*changed, *ledger.records[saved.records :])}
+        statements = self._calls(list(records.values()))
+        waits = [
+            self._place(each.record) | _answers.wait_row(each.record, approval_timeout)
+            for each in changes
+            if each.move == "wait" and each.record.awaits_answer
+        ]
+        requests = [each for each in changed if self._has_news_of_request(each)]
+        awaited = self._gather(tidings, changes, now)
         self._saved = saved._replace(
             parts={k: _IN_DOUBT if (k, 0) in parts else v for k, v in saved.parts.items()}, row=None
         )
@@ -141,21 +218,25 @@ class _LedgerWriter:
         rows = [names | {"name": k, "place": n, "body": body} for (k, n), body in parts.items()]
         await sql.run_each(_PART, [each for each in rows if each["body"]])
         await sql.run_each(_NO_PART, [each for each in rows if not each["body"]])
-        await sql.run_each(_OUTCOME, outcomes)
+        for statement, values in statements.items():
+            await sql.run_each(statement, values)
+        await _answers.begin_waits(sql, waits)
         await _requests.record(sql, names, requests, approval_timeout)
 
         def committed() -> None:
             self._saved = now._replace(row=row)
             self._verdicts |= {each.request.id: each.verdict for each in requests if each.request}
-            del changes[:change_count]
+            self._awaited |= awaited
+            if ledger.changes:
+                del ledger.changes[: len(changes)]
 
         return committed
 
     def _whole(self, tips: Tips) -> _Saved:
         ledger = self._ledger
         counts = len(ledger.items), len(ledger.records), len(ledger.responses)
-        setup = [ledger.tools, ledger.request]
-        return _Saved(_parts(ledger), tips, *counts, setup, has_ended=ledger.ending is not None)
+        setup, final_state = [ledger.tools, ledger.request], ledger.ending and ledger.state.kept
+        return _Saved(_parts(ledger), tips, *counts, setup, final_state=final_state)
 
     def _changed_parts(self, now: Json) -> dict[tuple[str, int], str | None]:
         saved, changed = self._saved, {}
@@ -169,33 +250,77 @@ class _LedgerWriter:
 
     def _has_news_of_request(self, record: CallRecord) -> bool:
         """It is new, it has been decided, or its call has ended without a decision."""
-        if record.request is None:
+        if record.request is None or record.request.kind != "approval":
             return False
         is_withdrawn = record.has_outcome and record.verdict is None
         return is_withdrawn or self._verdicts.get(record.request.id, _IN_DOUBT) != record.verdict
 
-    def _outcomes(self, records: list[CallRecord]) -> list[Json]:
+    def _calls(self, records: list[CallRecord]) -> dict[str, list[Json]]:
+        """The statements that store these calls, in order, each with its rows."""
         items, positions = self._ledger.items, defaultdict(list)
         for position in range(self._saved.items, len(items)) if records else ():
             positions[str(items[position].get("call_id"))].append(position)
-        rows = []
+        rows: dict[str, list[Json]] = {_OUTCOME: [], _DOUBT: [], _FOR_OPERATORS: []}
         for record in records:
-            is_late = not (record.pauses or record.has_outcome)
-            status = record.call.status if record.has_outcome else "pending"
             # Some servers give all calls one id, and then the nearest items will do.
             row = self.row(record, positions[record.call.call_id][-4:])
-            row["status"] = "awaiting_approval" if is_late else status
-            row["marks"] = dump(record.marks) if is_late else None
-            rows.append(row)
+            needs_marks = record.is_followed or record.awaits_answer
+            row["marks"] = _mail.dump_marks(record) if needs_marks else None
+            rows[_OUTCOME].append(row | {"status": _status(record), "late": int(not record.pauses)})
+            if record.phase == "unknown" and record.intent:
+                rows[_DOUBT].append(row | _intent_of(record))
+            if record.error or record.operator:
+                rows[_FOR_OPERATORS].append(
+                    row | {"error": record.error, "operator": record.operator}
+                )
         return rows
+
+    def _gather(
+        self, tidings: _Tidings, changes: list[Change], now: _Saved
+    ) -> set[tuple[int, int]]:
+        """Add what others must hear of. Returns the calls that they are now waiting for."""
+        ledger, awaited = self._ledger, set()
+        for change in changes:
+            record, place = change.record, self._place(change.record)
+            has_waited = record.place in awaited or record.place in self._awaited
+            tidings.facts += _notices.facts_of_call(ledger, change, has_waited=has_waited)
+            if change.move in ("wait", "doubt"):
+                awaited.add(record.place)
+            if change.is_news:
+                tidings.news.append((place, _mail.news_letter(place, record)))
+            if record.is_followed:
+                tidings.follows.append(place | {"marks": _mail.dump_marks(record)})
+            elif record.phase == "settled" and has_waited:
+                tidings.unfollows.append(place)
+        before, after = self._saved.final_state, now.final_state
+        if after is not None and not ledger.caller:
+            if before is None:
+                tidings.facts.append(_notices.fact_of_ending(ledger))
+            elif before != after:
+                tidings.state = _mail.letter("state", changes_between(before, after))
+        return awaited
+
+    def _place(self, record: CallRecord) -> Json:
+        return place_names(self._names, self._ledger, record)
 
     def row(self, record: CallRecord, positions: list[int]) -> Json:
         text = dump_call(record.call, self._ledger.items, positions)
-        return self._names | {
-            "round": record.call.round,
-            "place": record.call.index,
-            "record": text,
-        }
+        return self._place(record) | {"record": text}
+
+
+def _status(record: CallRecord) -> str:
+    if record.has_outcome:
+        return record.call.status
+    if record.awaits_answer:
+        return "awaiting_answer"
+    return "pending" if record.pauses else "awaiting_approval"
+
+
+def _intent_of(record: CallRecord) -> Json:
+    intent = record.intent
+    assert intent is not None
+    values = {"key": intent.idempotency_key, "idempotent": int(intent.idempotent)}
+    return values | {"arguments": dump(intent.arguments), "ticket": intent.ticket}
 
 
 def _parts(ledger: Ledger) -> dict[str, Any]:

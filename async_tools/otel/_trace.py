@@ -35,7 +35,7 @@ from ._attributes import (
 )
 from ._operation import Instruments, Operation
 
-_NO_ERROR = ("ok", "cancelled", "pending", "awaiting_approval")
+_NO_ERROR = ("ok", "cancelled", "pending", "awaiting_approval", "answer_later")
 
 
 class RunTrace(Observer):

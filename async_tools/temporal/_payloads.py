@@ -18,6 +18,7 @@ from .._seams import Tool
 from .._types.errors import Abort
 from .._types.json import Json, clip, scrub
 from .._types.outcomes import Outcome, failure, too_large
+from .._types.waiting import Later
 
 ACTIVITY = "async_tools.call.v1"
 UNAVAILABLE = "unavailable"
@@ -38,6 +39,8 @@ class Request:
     """Unix time. Temporal's timeouts count from when the server gets a call, which may be late."""
     max_output_bytes: int
     max_payload_bytes: int
+    ticket: str | None = None
+    """A worker that is older than this field ignores it, and has no tool that needs it."""
 
 
 REQUEST = TypeAdapter(Request)
@@ -90,13 +93,18 @@ def unpack(payload: bytes) -> list[Outcome]:
     if payload.startswith(_ABORT):
         raise Abort(from_json(payload.removeprefix(_ABORT)))
     pairs = (line.split(b" ", 1) for line in payload.splitlines())
-    return [
-        Outcome(status.decode(), from_json(output) if output[:1] == b"[" else output.decode())
-        for status, output in pairs
-    ]
+    return [_outcome(status.decode(), output) for status, output in pairs]
+
+
+def _outcome(status: str, output: bytes) -> Outcome:
+    if status == "answer_later":
+        return Outcome(status, "", value=Later(**from_json(output)))
+    return Outcome(status, from_json(output) if output[:1] == b"[" else output.decode())
 
 
 def _line(outcome: Outcome) -> bytes:
     output = outcome.output
+    if isinstance(outcome.value, Later):
+        output = to_json({"pause": outcome.value.pause, "timeout": outcome.value.timeout}).decode()
     encoded = output.encode() if isinstance(output, str) else to_json(output)
     return b"%s %s\n" % (outcome.status.encode(), encoded)

@@ -98,7 +98,7 @@ async def _outcomes(tool: Tool | None, request: Request, deps: Any) -> list[Outc
 
 async def _run(tool: Tool, request: Request, deps: Any) -> list[Outcome]:
     context = SharedContext if tool.shared else RemoteContext
-    ctx = context(deps, request.user, request.idempotency_key)
+    ctx = context(deps, request.user, request.idempotency_key, ticket=request.ticket)
     limits = Limits(timeout=request.timeout, max_output_bytes=request.max_output_bytes)
     return await run_here(tool, ctx, request.calls, limits)
 

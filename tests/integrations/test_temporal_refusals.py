@@ -103,7 +103,7 @@ async def test_a_refusal_says_nothing_of_an_attempt_before_a_resume(
             with pytest.raises(JournalError):
                 await runner.run("hi", user="ada", run_id="r")
             connection.execute("DROP TRIGGER no_outcome")
-            connection.execute("UPDATE async_tools_runs SET lease_until = 0")
+            connection.execute("UPDATE async_tools_runs SET held_until = 0")
         script(client, monkeypatch, RPCStatusCode.PERMISSION_DENIED)
         assert statuses(await runner.resume("r", user="ada")) == ["outcome_unknown"]
 

@@ -336,7 +336,7 @@ async def test_a_locked_row_costs_no_other_run_its_lease(postgres):
 async def test_a_row_that_was_locked_is_tried_again_before_the_next_round(postgres, monkeypatch):
     async with PostgresJournal(postgres, lease=math.inf) as journal:
         await payment_runner(journal, None).run("hi", user="ada", run_id="r1")
-        execute(postgres, "UPDATE async_tools_runs SET holder = 'h', lease_until = 'infinity'")
+        execute(postgres, "UPDATE async_tools_runs SET holder = 'h', held_until = 'infinity'")
         tries = []
 
         def held():
@@ -351,7 +351,7 @@ async def test_a_row_that_was_locked_is_tried_again_before_the_next_round(postgr
         with database(postgres) as other:
             other.execute("BEGIN; SELECT 1 FROM async_tools_runs FOR UPDATE")
             renewing = asyncio.create_task(renew_for_ever(journal._queue.store, 4000, held))
-            renewed = "SELECT 1 FROM async_tools_runs WHERE lease_until < 'infinity'"
+            renewed = "SELECT 1 FROM async_tools_runs WHERE held_until < 'infinity'"
             await until(lambda: execute(postgres, renewed))
             renewing.cancel()
     assert tries[2] - tries[0] < 2000  # two rounds of a quarter of the lease

@@ -225,7 +225,7 @@ async def test_a_read_sees_one_moment(address, journal):
 async def test_a_burst_may_queue_for_longer_than_the_timeout_and_the_lease(address):
     async def slow_transaction():
         async with journal._queue.transaction() as sql:  # it takes 100 s, by either clock
-            await sql.run("UPDATE async_tools_runs SET lease_until = lease_until - 100", {})
+            await sql.run("UPDATE async_tools_runs SET held_until = held_until - 100", {})
             await pass_time(100)
 
     async def burst():

@@ -135,7 +135,7 @@ async def when_free(attempt):
 def expire_leases(address):
     """In place of waiting for the leases of a process that is dead or stalled."""
     with database(address) as connection:
-        connection.execute("UPDATE async_tools_runs SET lease_until = 0")
+        connection.execute("UPDATE async_tools_runs SET held_until = 0")
 
 
 async def outlast_the_lease(address, run_id, lease):
@@ -144,16 +144,16 @@ async def outlast_the_lease(address, run_id, lease):
     The database has a clock of its own, so for it the lease is made older instead.
     """
 
-    def lease_until(statement):
+    def held_until(statement):
         with database(address) as connection:
             return connection.execute(statement).fetchall()
 
     row = f"WHERE run_id = '{run_id}'"
-    age = f"UPDATE async_tools_runs SET lease_until = lease_until - {lease * 0.6} {row}"
-    look = f"SELECT lease_until FROM async_tools_runs {row}"
+    age = f"UPDATE async_tools_runs SET held_until = held_until - {lease * 0.6} {row}"
+    look = f"SELECT held_until FROM async_tools_runs {row}"
     for _ in range(2):
-        aged = await anyio.to_thread.run_sync(lease_until, f"{age} RETURNING lease_until")
-        while await anyio.to_thread.run_sync(lease_until, look) == aged:
+        aged = await anyio.to_thread.run_sync(held_until, f"{age} RETURNING held_until")
+        while await anyio.to_thread.run_sync(held_until, look) == aged:
             await pass_time(lease / 4)
 
 

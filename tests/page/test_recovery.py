@@ -129,7 +129,7 @@ async def test_after_a_crash_it_says_how_long_to_wait_and_goes_on(visit, club):
     await club.open()
     await expect(page.locator(".note")).to_contain_text(re.compile(r"by itself within [1-3]?\d s"))
     with closing(sqlite3.connect(club.journal_path)) as journal, journal:
-        journal.execute("UPDATE async_tools_runs SET lease_until = 1")  # those seconds pass
+        journal.execute("UPDATE async_tools_runs SET held_until = 1")  # those seconds pass
     await answers_are(page, "read")
 
 

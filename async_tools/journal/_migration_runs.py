@@ -1,12 +1,15 @@
-"""Move the runs of format 1, which kept each as one JSON text, into format 2's tables."""
+"""Bring the runs of older formats into today's tables. Format 1 kept each as one JSON text."""
 
-from .._seams import CallRecord, Ending, Ledger
+from uuid import uuid4
+
+from .._seams import CallRecord, Change, Ending, Ledger, calls_of
 from .._types.json import Json
 from .._types.records import Call
 from .._types.reply import Reply
 from . import _requests
-from ._format import dump_title, load
-from ._store import THIS_RUN, Sql
+from ._format import dump, dump_title, load
+from ._reader import place_names, read
+from ._store import THIS_CALL, THIS_RUN, Sql
 from ._writer import Writer
 
 _UNRECORDED = "unrecorded: it stopped under a release that kept no reason"
@@ -35,20 +38,39 @@ async def move_runs_of_format_1(sql: Sql) -> None:
             await _move(sql, names, status, load(progress), load(result))
 
 
+async def list_unknown_sub_agents(sql: Sql) -> None:
+    """Format 2 gave a sub-agent that ended unfinished no key, so no operator could find it."""
+    for user, run_id in await sql.run(
+        "SELECT DISTINCT user_id, run_id FROM async_tools_outcomes "
+        "WHERE status = 'outcome_unknown' AND started_at IS NULL",
+        {},
+    ):
+        names = {"user": user, "run_id": run_id}
+        await sql.run_each(
+            "UPDATE async_tools_outcomes SET started_at = coalesce(:started_at, :now), "
+            f"idempotency_key = :key, idempotent = 0, arguments = :arguments WHERE {THIS_CALL}",
+            [
+                place_names(names, ledger, record)
+                | {"started_at": record.call.started_at, "key": uuid4().hex}
+                | {"arguments": dump(record.call.arguments)}
+                for ledger, record in calls_of((await read(sql, names)).ledger)
+                if record.phase == "unknown" and not record.intent
+            ],
+        )
+
+
 async def _move(sql: Sql, names: Json, status: str, under_way: Json | None, result: Json) -> None:
     ledger = _unfinished(under_way) if under_way else _finished(result)
     ledger.keep_changes()
     ledger.family.unknown_writes.update(under_way["unknown_writes"] if under_way else ())
-    changes = ledger.changes or []
-    ledger.changes = changes
     rows = await sql.run(
         "SELECT round, place, status, record, started_at, idempotency_key, idempotent, arguments "
         f"FROM async_tools_calls WHERE {THIS_RUN}",
         names,
     )
-    if status == "paused":
-        changes += map(_record, result["calls"][len(ledger.records) :])
-    changes += [_record(load(row[3])) for row in rows if row[0] > ledger.rounds]
+    calls = result["calls"][len(ledger.records) :] if status == "paused" else []
+    calls += [load(row[3]) for row in rows if row[0] > ledger.rounds]
+    ledger.changes = [Change(_record(call), None, False) for call in calls]
     await Writer(names, ledger).write(sql)
     await sql.run_each(
         "UPDATE async_tools_outcomes SET status = :status, started_at = :started_at, "

@@ -1,0 +1,135 @@
+"""Calls that wait for a value: client tools, and writes that have returned `Later`.
+
+Such a call is `waiting`, as one that needs approval is, and the schedule treats both alike. The
+answer comes from the `answer` callback, or else through the journal, where anyone may record it at
+any time: even before a job's tool has returned, or while another process holds the run.
+
+An answer is input like any other. It is validated before it is recorded, and on its way to the
+model it passes the `around_call` hooks and the limit on outputs, as a tool's own value does.
+"""
+
+import inspect
+from typing import Any
+from uuid import uuid4
+
+import anyio
+import anyio.lowlevel
+
+from .._observe.callbacks import call_back
+from .._tools.tidy import Invalid
+from .._tools.tool import Tool
+from .._types.errors import ToolError
+from .._types.outcomes import failure, internal_error, outcome_unknown
+from .._types.records import Pending
+from .._types.values import as_plain
+from .approval import authorized
+from .call import Answered, CallRecord, Checked, lapse_of
+from .hooks import after_write, run_hooks, unwrap
+from .invoke import Captured, Raised, Returned, timeout_of
+from .ledger import Halt
+from .perform import settle_with
+from .plan import Step
+from .run import Run, call_copy
+
+
+async def put_to_client(run: Run, step: Step) -> None:
+    """Have these calls of client tools wait, if they are permitted."""
+    for record in await authorized(run, [each for each in step if each.phase == "checked"]):
+        request = Pending(uuid4().hex, record.call.name, record.checked.snapshot or {}, "client")
+        run.ledger.wait(record, request, timeout=record.tool.timeout)
+
+
+async def collect_answers(run: Run, step: Step) -> None:
+    """Settle each waiting call of a step that can have its answer. Raises `Halt` to pause."""
+    waiting = [record for record in step if record.awaits_answer]
+    for record in waiting:
+        if record.answer or record.has_lapsed:
+            await take_answer(run, record)
+        elif run.caller.answer:
+            await _ask_callback(run, record)
+        elif run.lease is None:
+            nobody = "There is nobody to give its answer."
+            unavailable = failure("unavailable", f"Not run: {nobody}")
+            run.ledger.settle(record, outcome_unknown(nobody) if record.is_write else unavailable)
+    if any(record.awaits_answer and record.pauses for record in waiting):
+        raise Halt("paused")
+
+
+def vetted(tool: Tool, value: object) -> Answered:
+    """An answer as it is stored. Raises `Invalid` if it does not fit the tool's return type."""
+    if isinstance(value, ToolError):
+        return Answered(error=str(value))
+    try:
+        plain = as_plain(value)
+        if tool.answer_validator:
+            plain = as_plain(tool.answer_validator.validate({"answer": plain})["answer"])
+    except (ToolError, TypeError, ValueError) as error:
+        raise error if isinstance(error, Invalid) else Invalid(str(error)) from None
+    return Answered(plain)
+
+
+async def take_answer(run: Run, record: CallRecord) -> None:
+    """Settle a call with the answer that it has, or because its time has run out."""
+    answer = record.answer
+    if answer is None:
+        run.ledger.settle(record, lapse_of(record))
+    else:
+        result: Captured = Returned(answer.value)
+        if answer.error is not None:
+            result = Raised(ToolError(answer.error))
+        if run.toolset.around_call:
+            async with anyio.create_task_group() as group:  # Context variables stay the hooks' own.
+                group.start_soon(_settle_through_hooks, run, record, result)
+            await anyio.lowlevel.checkpoint_if_cancelled()
+        else:
+            settle_with(run, record, result, is_answer=True)
+    await run.commit()
+
+
+async def _settle_through_hooks(run: Run, record: CallRecord, result: Captured) -> None:
+    async def proceed() -> Any:
+        return unwrap(result)
+
+    # A client tool's own timeout is the time that its user has, and not its hooks.
+    seconds = timeout_of(record.tool, run.limits) if record.is_write else run.limits.timeout
+    said = await run_hooks(run, record, proceed, anyio.move_on_after(seconds))
+    said = after_write(run, record, result, said) if record.is_write else said
+    settle_with(run, record, said, is_answer=True)
+
+
+async def _ask_callback(run: Run, record: CallRecord) -> None:
+    answers: list[object] = []  # It stays empty if the callback fails.
+
+    async def ask() -> None:
+        assert run.caller.answer is not None
+        try:
+            call = call_copy(record.call, record.checked.arguments)
+            said = run.caller.answer(run.context(record), call)
+            answers.append(await said if inspect.isawaitable(said) else said)
+        except ToolError as error:
+            answers.append(error)
+
+    if record.is_write:
+        await run.commit()  # From now on a crash must not run the write again.
+    await run.flush()
+    with run.clock.stopped(), anyio.move_on_after(record.timeout) as waiting:
+        await call_back(run.log, "answer", ask)
+    if not waiting.cancelled_caught:
+        try:
+            run.ledger.answer(record, vetted(record.tool, *answers) if answers else None)
+        except Invalid as error:
+            run.log.failure("answer_failed", error)
+        if record.answer is None:
+            failed = outcome_unknown("Its answer could not be had.")
+            run.ledger.settle(record, failed if record.is_write else internal_error())
+            await run.commit()
+            return
+    await take_answer(run, record)
+
+
+def check_for_answer(record: CallRecord, checked: Checked) -> Checked:
+    """The call was valid when it began to wait, so newer code cannot refuse its answer."""
+    if checked.refusal and checked.tool:
+        shown = record.request.arguments if record.request else record.call.arguments
+        return Checked(checked.tool, shown, snapshot=shown)
+    return checked
