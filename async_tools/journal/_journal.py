@@ -69,7 +69,7 @@ class BaseJournal:
             leases = self._leases
             for chore in (
                 renew_for_ever(self._queue.store, leases.seconds, leases.held),
-                watch_for_stops(self._queue, leases.held),
+                watch_for_stops(self._queue.store, leases.held),
             ):
                 # Not in a task group, so that another task may close the journal, as lifespans do.
                 closing.push_async_callback(_end, asyncio.create_task(chore))

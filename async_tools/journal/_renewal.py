@@ -8,7 +8,6 @@ from contextlib import suppress
 from .._seams import Log
 from .._types.json import Json
 from ._lease import Lease
-from ._queue import Queue
 from ._store import THIS_RUN, JournalError, Store
 
 _WATCH_SECONDS = 0.5
@@ -39,14 +38,14 @@ async def renew_for_ever(store: Store, seconds: float, held: Callable[[], list[L
             behind = await _renew(store, seconds, again)
 
 
-async def watch_for_stops(queue: Queue, held: Callable[[], list[Lease]]) -> None:
+async def watch_for_stops(store: Store, held: Callable[[], list[Lease]]) -> None:
     """One small query serves all of a process's runs, and none is made while it has none."""
     while True:
         await asyncio.sleep(_WATCH_SECONDS)
         if not held():
             continue
         with suppress(JournalError):  # The runs' own commits will report it.
-            async with queue.transaction(write=False) as sql:
+            async with store.transaction(write=False) as sql:  # ahead of the queue
                 rows = await sql.run(
                     "SELECT holder, stop_by FROM async_tools_runs WHERE stop_by IS NOT NULL", {}
                 )

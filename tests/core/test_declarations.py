@@ -25,8 +25,8 @@ def test_the_public_names():
     extras = {"asgi", "cli", "journal", "mcp", "otel", "shop", "temporal", "testing"}
     assert public - extras == set(at.__all__)
     assert " ".join(at.__all__) == (
-        "Abort Call Content Context Edit Executor Limits NextRound Pending Result Round RunError "
-        "Runner ToolError batch_tool events read_tool wires write_tool"
+        "Abort Answer Call Content Context Edit Executor Later Limits NextRound Pending Result "
+        "Round RunError Runner ToolError batch_tool client_tool events read_tool wires write_tool"
     )
 
 

@@ -85,4 +85,9 @@ async def test_ending_a_sub_agent_withdraws_its_requests_and_owns_up_to_its_writ
         assert statuses(result) == ["ok", "outcome_unknown" if has_written else never_began]
         assert await bank.resume(runner, approve_all(paused)) == result
         assert (len(bank.paid), (await journal.approvals())[-1].withdrawn) == (has_written, True)
+        unknown = await journal.unknown_outcomes()
+        assert bool(unknown) == has_written
+        for each in unknown:  # The sub-agents did a part of their task.
+            assert each.arguments.keys() == {"input"} and await journal.prune(0) == 0
+            await journal.resolve(each.id, happened=True, by="olga")
         assert (await journal.unknown_outcomes(), await journal.prune(0)) == ([], 1)

@@ -99,6 +99,9 @@ async def test_no_write_doubles_and_none_runs_once_withdrawn(
         assert result == await journal.result(run_id, user="ada")
 
         unknown = [u for u in await journal.unknown_outcomes() if u.run_id == run_id]
+        agents = [each for each in unknown if "input" in each.arguments]
+        assert bool(agents) == (statuses(result)[2:] == ["outcome_unknown"])
+        unknown = [each for each in unknown if each not in agents]
         assert all(each.arguments["amount"] == 20 for each in unknown)
         in_doubt = {each.arguments["order"] for each in unknown}
         if afterwards == "cancel":

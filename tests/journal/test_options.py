@@ -31,6 +31,9 @@ def test_the_format_has_a_place_for_every_field():
     assert fields(Ledger) == {
         *(
             *_format.PROGRESS,
+            *_format.TURN,
+            "rejection",
+            "usage_by_model",
             "prefetches",
             "run_id",
             "request",

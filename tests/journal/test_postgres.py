@@ -343,7 +343,7 @@ async def test_a_row_that_was_locked_is_tried_again_before_the_next_round(postgr
             tries.append(anyio.current_time())
             if len(tries) == 3:
                 other.execute("ROLLBACK")
-            return [{"user": "ada", "run_id": "r1", "holder": "h"}]
+            return [SimpleNamespace(names={"user": "ada", "run_id": "r1", "holder": "h"})]
 
         monkeypatch.setattr(
             "async_tools.journal._renewal.asyncio", SimpleNamespace(sleep=pass_time)

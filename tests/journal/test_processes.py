@@ -69,7 +69,8 @@ async def test_processes_that_start_together_migrate_once(address):
     for process in [spawn(open_with_the_others, address, start) for _ in range(6)]:
         assert await exit_code(process) == 0
     with database(address) as connection:
-        assert connection.execute("SELECT * FROM async_tools_journal").fetchall() == [(1,), (2,)]
+        formats = connection.execute("SELECT * FROM async_tools_journal").fetchall()
+    assert formats == [(1,), (2,), (3,)]
 
 
 async def to_the_end(runner, run_id, **options):
