@@ -70,6 +70,8 @@ def vetted(tool: Tool, value: object) -> Answered:
 
 async def take_answer(run: Run, record: CallRecord) -> None:
     """Settle a call with the answer that it has, or because its time has run out."""
+    if record.is_write:  # The job may have changed what was read while it ran.
+        await run.prefetcher.drop_all()
     answer = record.answer
     if answer is None:
         run.ledger.settle(record, lapse_of(record))

@@ -73,7 +73,10 @@ async def _take_rounds(run: Run, fetcher: Fetcher, answer_type: AnswerType | Non
         if ledger.ending:
             return
         if ledger.reply is None:
-            ledger.hear(await _mail(run))
+            mail = await _mail(run)
+            if mail:  # It may tell of a write that a prefetch has missed.
+                await run.prefetcher.drop_all()
+            ledger.hear(mail)
             await fetcher.prepare()
         await _answer_a_response(run, fetcher)
         ending = _ending_of(run)

@@ -115,7 +115,7 @@ class Schedule:
         for record in records[:most]:
             if record.checked.refusal:
                 self._ledger.settle(record, record.checked.refusal)
-        await self._take_steps([records], records)
+        await self._take_steps([records] if records else [], records)
         await self._run.flush()
 
     async def _take_steps(self, steps: list[Step], records: list[CallRecord]) -> None:

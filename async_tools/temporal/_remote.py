@@ -107,7 +107,7 @@ class _Sender:
             calls=[],
             user=None if tool.shared else ctx.user,
             idempotency_key=ctx.idempotency_key,
-            ticket=ctx.ticket,
+            ticket=None if tool.shared else ctx.ticket,
             timeout=timeout,
             deadline=time.time() + timeout,
             max_output_bytes=limits.max_output_bytes,

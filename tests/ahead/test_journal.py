@@ -8,6 +8,7 @@ import async_tools as at
 from async_tools.testing import call, error
 from tests.ahead.support import Store, guessing, including, prefetched
 from tests.ahead.test_include import PAIR, kinds, told
+from tests.clock import until
 from tests.journal.world import database, open_journal
 from tests.support import data
 
@@ -78,3 +79,42 @@ async def test_nor_does_a_retry_of_a_run_whose_request_failed(stage, journal):
     assert (result.text, sorted(store.log)) == ("a 0 and b 0", ["a", "b"])
     assert stage.turns[0].request == stage.turns[1].request
     assert data(result) == ["a 0", "b 0"]
+
+
+async def test_a_chat_keeps_included_reads_and_each_turn_includes_afresh(stage, journal):
+    store = Store()
+    runner = stage.runner(store.tools(), [told], before_round=including("a"), journal=journal)
+    first = await runner.run("hi", user="ada", chat="c")
+    store.writes += 1
+    second = await runner.run("and now?", user="ada", chat="c")
+    assert (first.text, second.text) == ("a 0", "a 1")
+    assert kinds(stage.turns[-1].items) == ["user", *PAIR, "assistant", "user", *PAIR]
+
+
+@pytest.mark.parametrize("in_this_turn", [True, False])
+async def test_news_of_a_job_drops_what_was_prefetched_while_it_ran(stage, journal, in_this_turn):
+    store, tickets = Store(), []
+
+    @at.write_tool(approval=False)
+    async def job(ctx: at.Context) -> at.Later[str]:
+        tickets.append(ctx.ticket)
+        return at.Later(pause=False)
+
+    @at.read_tool
+    async def meanwhile(ctx: at.Context):
+        ctx.prefetch("read", key="a")
+        await until(lambda: store.log)
+        store.writes += 1
+        await runner.answer(tickets[0], "finished")
+
+    def script(turn):
+        made = [item["name"] for item in turn.items if item.get("type") == "function_call"]
+        if turn.question == "start" and made:
+            return "started"
+        return [call("job"), call("meanwhile"), call("read", key="a"), "done"][len(made)]
+
+    runner = stage.runner([store.tools()[0], job, meanwhile], script, journal=journal)
+    if not in_this_turn:
+        await runner.run("start", user="ada", chat="c")
+    result = await runner.run("go", user="ada", chat="c")
+    assert data(result)[-1] == "a 1"

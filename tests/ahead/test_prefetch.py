@@ -181,6 +181,7 @@ async def test_a_sub_agent_has_prefetches_of_its_own(stage):
         ("write", "'write' is a write tool"),
         ("agent", "'agent' is a sub-agent"),
         ("last", "'last' is a final tool"),
+        ("pick", "'pick' is a client tool"),
     ],
 )
 async def test_only_a_plain_read_can_be_prefetched_or_included(name, cause):
@@ -193,8 +194,11 @@ async def test_only_a_plain_read_can_be_prefetched_or_included(name, cause):
         with pytest.raises(ValueError, match=cause):
             await round.include(("read", {"key": "a"}), (name, {}))
 
+    @at.client_tool
+    def pick() -> str: ...
+
     last = at.read_tool(store.read, name="last", final=True)
-    result = await run([*store.tools(), agent, last], hook=hook)
+    result = await run([*store.tools(), agent, last, pick], hook=hook)
     assert (result.status, store.log) == ("completed", [])
 
 

@@ -32,7 +32,7 @@ async def look_first(ctx, round):
         if "BOOK-001" in question:
             await round.include(("get_stock", {"sku": "BOOK-001"}))
             # As the docs advise. Without this, SmolLM2 asks for the stock again and again.
-            round.input.sort(key=lambda item: "output" in item)
+            round.input[-4:] = sorted(round.input[-4:], key=lambda item: "output" in item)
 
 
 @pytest.mark.skipif(not URL, reason="set ASYNC_TOOLS_TEST_MODEL_URL to a real model's server")

@@ -167,7 +167,7 @@ async def test_the_tool_sees_nothing_of_any_run(in_a_thread):
     variable = ContextVar("request", default="unset")
 
     def look(ctx: at.Context):
-        for name in ("user", "run_id", "call", "state", "emit", "prefetch"):
+        for name in ("user", "run_id", "chat", "call", "state", "emit", "prefetch"):
             with pytest.raises(RuntimeError, match=f"ctx.{name} does not work in a shared tool"):
                 getattr(ctx, name)
         return [ctx.deps, variable.get(), "ada" in repr(ctx)]
