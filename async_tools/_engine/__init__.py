@@ -31,6 +31,7 @@ The conversation:
     request    the body of each request
     models     retries and fallbacks
     steering   `before_round` (`include` makes the reads that it adds)
+    output     show a typed answer as it is written, and send back one that does not fit
     fetch      get one response
     loop       from the first round to the result
     decisions  check what a `resume` brings

@@ -11,6 +11,7 @@ from contextlib import ExitStack
 
 import anyio
 
+from .._tools.answer_type import AnswerType
 from .._types.calls import portable
 from .._types.errors import RunError
 from .._types.events import ResponseEnded
@@ -21,6 +22,7 @@ from .._types.secrets import restored, revealed, secrets_in
 from .._wires.wire import Ask, Request, Wire, WireError
 from .ledger import Halt
 from .models import Models
+from .output import Previews
 from .request import body_of, next_fields
 from .run import Run
 from .steering import BeforeRound, steer
@@ -32,7 +34,13 @@ class Fetcher(ExitStack):
     """One run's requests. Within its `with`, the run may hold on to its wires."""
 
     def __init__(
-        self, run: Run, models: Models, hooks: list[BeforeRound], stream: bool, given: Json
+        self,
+        run: Run,
+        models: Models,
+        hooks: list[BeforeRound],
+        stream: bool,
+        given: Json,
+        answer_type: AnswerType | None,
     ) -> None:
         """`given` is the application's `request`, which has the secrets that a ledger lacks."""
         super().__init__()
@@ -41,6 +49,7 @@ class Fetcher(ExitStack):
         self._hooks = hooks
         self._stream = stream
         self._request = given
+        self._answer_type = answer_type
         self._asks: dict[Wire, Ask] = {}
         self._fields: Json = {}
         self._input: list[Json] = []
@@ -106,6 +115,7 @@ class Fetcher(ExitStack):
         fields = self._fields | {"model": name} if name else self._fields
         body = body_of(revealed(fields), self._input, ledger, must_answer=run.must_answer)
         custom, round = ledger.custom_tools(), ledger.round
+        previews = Previews.of(run, self._answer_type)
         request = Request(
             body=body,
             stream=self._stream,
@@ -117,6 +127,7 @@ class Fetcher(ExitStack):
             on_reasoning=lambda text: run.observer.reasoning(round, text) if text else None,
             flush=run.outbox.flush if run.outbox else None,
             hand_on=run.outbox.hand_on if run.outbox else lambda: True,
+            on_piece=previews.add if previews else None,
         )
         if wire not in self._asks:
             self._asks[wire] = self.enter_context(wire._for_run())
@@ -135,6 +146,8 @@ class Fetcher(ExitStack):
             raise
         ended = time.perf_counter()
         reply.custom, reply.foreign = custom, self._models.is_foreign
+        if previews:
+            previews.finish(reply)
         run.observer.request_ended(reply, reply.usage)
         self._models.succeeded()
         times = (_milliseconds(at - began) for at in (reply.first_token_at or ended, ended))

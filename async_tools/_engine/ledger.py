@@ -119,6 +119,8 @@ class Ledger:
 
     # The closed rounds.
     rounds: int = 0
+    sent_back: int = 0
+    """How many of them held an answer that did not fit. Those are not held to `max_rounds`."""
     records: list[CallRecord] = field(default_factory=list)
     late: list[CallRecord] = field(default_factory=list)
     """The calls that the run has gone on without, and that have no outcome yet."""
@@ -289,6 +291,12 @@ class Ledger:
         self.last_text = self.reply.text() if self.reply else self.last_text
         self.rounds += 1
         self.reply, self.offered, self.open, self.ending = None, None, [], ending
+
+    def send_back(self, note: str) -> None:
+        """Close a round whose answer does not fit the run's `output`, and tell the model why."""
+        self.close_round(None)
+        self.items.append({"role": "developer", "content": note})
+        self.sent_back += 1
 
     @contextmanager
     def includes(self, records: list[CallRecord]) -> Iterator[None]:

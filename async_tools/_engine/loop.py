@@ -13,7 +13,6 @@ from typing import Any
 import anyio.lowlevel
 
 from .._observe.observer import Observer
-from .._tools.answer_type import AnswerType
 from .._types.errors import RunError, first_leaf
 from .._types.outcomes import Outcome, value_of
 from .._types.records import Result
@@ -23,19 +22,20 @@ from .call import CallRecord
 from .chat import Mail
 from .fetch import Fetcher
 from .ledger import Ending, Halt, Ledger
+from .output import TypedAnswer
 from .prefetch import Prefetches
 from .run import Run
 from .schedule import Schedule
 
 
-async def converse(run: Run, fetcher: Fetcher, answer_type: AnswerType | None) -> Result[Any]:
+async def converse(run: Run, fetcher: Fetcher, typed: TypedAnswer) -> Result[Any]:
     """Raises `RunError` if the run fails. Call it in a task of its own, so that shields hold."""
     ledger = run.ledger
     run.observer.run_started(ledger.run_id, ledger.request)
     async with run.delivering_events():
         try:
             with fetcher:
-                while not await _attempt(run, fetcher, answer_type):
+                while not await _attempt(run, fetcher, typed):
                     run.clock.restart()
         finally:
             result, error = conclude(ledger)
@@ -46,24 +46,24 @@ async def converse(run: Run, fetcher: Fetcher, answer_type: AnswerType | None) -
     return result
 
 
-async def _attempt(run: Run, fetcher: Fetcher, answer_type: AnswerType | None) -> bool:
+async def _attempt(run: Run, fetcher: Fetcher, typed: TypedAnswer) -> bool:
     """Go as far as the run can. Returns False if an answer has come just as it stopped."""
     if run.lease and not run.outer:
         run.lease.on_stop = run.clock.scope.cancel
     try:
         with under_clock(run, partial(_wind_up, run)):
             async with Prefetches(run):
-                await _take_rounds(run, fetcher, answer_type)
+                await _take_rounds(run, fetcher, typed)
     finally:
         is_released = await _release(run)
     return is_released
 
 
-async def _take_rounds(run: Run, fetcher: Fetcher, answer_type: AnswerType | None) -> None:
+async def _take_rounds(run: Run, fetcher: Fetcher, typed: TypedAnswer) -> None:
     ledger = run.ledger
     ledger.go_on()
     if ledger.ending:
-        ledger.end(_typed(ledger.ending, answer_type))
+        ledger.end(typed.read(ledger.ending))
     else:
         fetcher.check()
     while True:
@@ -83,7 +83,7 @@ async def _take_rounds(run: Run, fetcher: Fetcher, answer_type: AnswerType | Non
         if ending and await _was_told_more(run, ending):
             ending = None
         fetcher.keep_round()
-        ledger.close_round(ending and _typed(ending, answer_type))
+        await typed.close_round(run, ending)
 
 
 async def _answer_late_calls(run: Run) -> None:
@@ -107,7 +107,7 @@ async def _was_told_more(run: Run, ending: Ending) -> bool:
         run.keep_to_budget()
     except Halt:
         return False
-    has_rounds_left = ledger.round < run.limits.max_rounds
+    has_rounds_left = ledger.round - ledger.sent_back < run.limits.max_rounds
     return has_rounds_left and any(each.kind == "messages" for each in await _mail(run))
 
 
@@ -162,15 +162,6 @@ def _final_ending(record: CallRecord) -> Ending:
     sent = value_of(Outcome(record.call.status, record.call.output))
     value = sent if record.value is None else record.value  # A resume has only what was sent.
     return Ending("completed", None, as_text(sent if isinstance(value, Iterator) else value), value)
-
-
-def _typed(ending: Ending, answer_type: AnswerType | None) -> Ending:
-    """The ending with its answer read as the run's `output` type."""
-    if answer_type is None:
-        return ending
-    result: Result[Any] = Result(**ending._asdict())
-    answer_type.read(result)
-    return Ending(result.status, result.reason, result.text, result.output)
 
 
 # ---- However the loop is left

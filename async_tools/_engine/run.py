@@ -171,7 +171,7 @@ class Run:
     @property
     def must_answer(self) -> bool:
         """The model has used all its rounds of calls."""
-        return self.ledger.rounds >= self.limits.max_rounds
+        return self.ledger.rounds - self.ledger.sent_back >= self.limits.max_rounds
 
     def may_go_on_without(self, pause: bool) -> bool:
         """Whether the run can leave a call waiting, given what its tool or its `Later` says."""

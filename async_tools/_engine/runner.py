@@ -31,6 +31,7 @@ from .lease import Journal, Revise
 from .ledger import Ledger
 from .loop import converse
 from .models import Model, Models, fallbacks, wire_of
+from .output import TypedAnswer
 from .request import SERVER_STATE, body_fields, without_nulls
 from .run import Approver, Caller, Run
 from .state import State, json_copy
@@ -78,6 +79,7 @@ class Runner:
         before_round: BeforeRound | Sequence[BeforeRound] | None = None,
         retries: int | None = None,
         fallback: Sequence[str | tuple[AsyncOpenAI | Wire, str]] | None = None,
+        output_retries: int = 0,
     ) -> None:
         wire = wire_of(client)
         if not isinstance(executor, Executor):
@@ -86,8 +88,11 @@ class Runner:
             raise TypeError("journal must be an open SQLiteJournal or PostgresJournal")
         if retries is not None and not (type(retries) is int and retries >= 0):
             raise ValueError(f"retries must be a whole number, 0 or more, not {retries!r}")
+        if not (type(output_retries) is int and output_retries >= 0):
+            why = f"must be a whole number, 0 or more, not {output_retries!r}"
+            raise ValueError(f"output_retries {why}")
         self._models = [Model(wire), *fallbacks(() if fallback is None else fallback, wire)]
-        self._retries = retries
+        self._retries, self._output_retries = retries, output_retries
         self._before_round = hook_list("before_round", before_round, "ctx", "round")
         self._executor, self._toolset = executor, executor._toolset
         self._stream = stream
@@ -270,8 +275,9 @@ class Runner:
 
     async def _converse(self, run: Run, fields: Json, answer: AnswerType | None) -> Result[Any]:
         models = Models(self._models, self._retries, run.ledger.request)
-        fetcher = Fetcher(run, models, self._before_round, self._stream, self._request | fields)
-        return await converse(run, fetcher, answer)
+        request = self._request | fields
+        fetcher = Fetcher(run, models, self._before_round, self._stream, request, answer)
+        return await converse(run, fetcher, TypedAnswer(answer, self._output_retries))
 
     def _new_ledger(
         self, items: list[Json], run_id: str = "", state: State | None = None

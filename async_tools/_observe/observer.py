@@ -28,6 +28,9 @@ class Observer:
 
     def reasoning(self, round: int, text: str) -> None: ...
 
+    def output(self, round: int, value: object, tool: str | None) -> None:
+        """Only a run with a listener is told of this."""
+
     def request_ended(self, ending: Reply | BaseException, usage: Json) -> None: ...
 
     def response_ended(self, response: ResponseEnded) -> None: ...

@@ -63,6 +63,10 @@ class Outbox(Observer):
     def reasoning(self, round: int, text: str) -> None:
         self._show(events.ReasoningDelta(round, text))
 
+    def output(self, round: int, value: object, tool: str | None) -> None:
+        # Each replaces the one before, so it does not count as shown, and hinders no retry.
+        self._queue.append(events.OutputDelta(round, value, tool))
+
     def response_ended(self, response: events.ResponseEnded) -> None:
         self._queue.append(replace(response, usage=copied(response.usage)))
 

@@ -14,6 +14,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json
 
+from .._types.errors import ToolError
 from .._types.json import Json, snapshot
 from .._types.records import Result
 from .schemas import resolve
@@ -26,8 +27,8 @@ class AnswerType:
     def __init__(self, kind: Any) -> None:
         self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
         self._schema = schema = self._adapter.json_schema(schema_generator=ToolSchema)
-        self._is_wrapped = resolve(schema, schema.get("$ref", "#")).get("type") != "object"
-        if self._is_wrapped:
+        self.is_wrapped = resolve(schema, schema.get("$ref", "#")).get("type") != "object"
+        if self.is_wrapped:
             schema = TypeValidator({"value": kind}).schema
         self._tidier = Tidier(self._schema, closed=True)
         name = re.sub(r"[^a-zA-Z0-9_-]", "_", getattr(kind, "__name__", "answer"))[:64]
@@ -40,10 +41,14 @@ class AnswerType:
             ) from None
         self.format: Json = {"type": "json_schema", "name": name, "schema": schema, "strict": True}
 
-    def read(self, result: Result[Any]) -> None:
-        """Set the result's `output` from its text, or make its status `invalid_output`."""
+    def read(self, result: Result[Any]) -> bool:
+        """Set the result's `output` from its text, or make its status `invalid_output`.
+
+        Returns True if the model may be told the reason. It may not if the type's own code has
+        crashed, since that error's text could hold anything.
+        """
         if result.status not in ("completed", "round_limit"):
-            return
+            return False
         final_value, result.output = result.output, None
         # `text` is JSON, unless a final tool returned a string: then it is that very string.
         is_text = final_value is not None and snapshot(final_value) == result.text
@@ -52,12 +57,15 @@ class AnswerType:
             result.output = self._unwrap(answer)
         except ValidationError as error:
             result.status, result.reason = "invalid_output", describe(error)
+            return True
         except Exception as error:  # It is not JSON, or the type's own code has refused it.
             result.status, result.reason = "invalid_output", f"the answer does not fit: {error}"
+            return isinstance(error, ValueError | Invalid | ToolError)
+        return False
 
     def _unwrap(self, answer: Any) -> Any:
         """Validate an answer. `{"value": ...}` may be our wrapper, or a final tool's own value."""
-        if self._is_wrapped and type(answer) is dict and answer.keys() == {"value"}:
+        if self.is_wrapped and type(answer) is dict and answer.keys() == {"value"}:
             try:
                 return self._validate(answer["value"])
             except (ValidationError, Invalid):

@@ -36,6 +36,15 @@ class ReasoningDelta(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class OutputDelta(Event):
+    """The typed answer so far, or the arguments so far of a `final` tool."""
+
+    round: int
+    value: Any
+    tool: str | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
 class ResponseEnded(Event):
     """The model has finished this round's response. Its calls may still be running."""
 

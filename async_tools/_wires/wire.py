@@ -12,6 +12,8 @@ from .._types.json import Json
 from .._types.limits import Limits
 from .._types.reply import Reply
 
+OnPiece = Callable[[object, str | None, str], None]
+
 
 @dataclass(slots=True, kw_only=True)
 class Request:
@@ -31,6 +33,9 @@ class Request:
     """Waits for the run's listener, if it has one."""
     hand_on: Callable[[], bool] = lambda: True
     """Call it after each chunk, and await `flush` if it returns False."""
+    on_piece: OnPiece | None = None
+    """Takes each streamed piece of the answer's text or of a call's arguments. Before it come an
+    object that stands for that text or call, and the name of the call's tool, or None."""
 
 
 class WireError(Exception):

@@ -63,6 +63,8 @@ def public_event(event: events.Event, show_reasoning: bool) -> tuple[str, Json] 
         return "text_delta", {"round": event.round, "text": event.text}
     if isinstance(event, events.ReasoningDelta) and show_reasoning:
         return "reasoning_delta", {"round": event.round, "text": event.text}
+    if isinstance(event, events.OutputDelta) and event.tool is None:
+        return "output_delta", {"round": event.round, "value": event.value}
     if type(event) not in _EVENTS:
         return None
     name, fields = _EVENTS[type(event)]

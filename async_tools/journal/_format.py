@@ -50,6 +50,8 @@ def dump_ledger(ledger: Ledger) -> str:
         stored["usage_by_model"] = ledger.usage_by_model
     if ledger.family.chat and not ledger.caller:
         stored |= _fields(ledger, TURN) | {"agents_pause": ledger.family.agents_pause}
+    if ledger.sent_back:
+        stored["sent_back"] = ledger.sent_back
     if ledger.rejection:
         stored["rejection"] = ledger.rejection
     if ledger.limits:
@@ -70,6 +72,7 @@ def load_ledger(
     stored = load(text)
     ledger = Ledger(run_id, request, tools, items, **{name: stored[name] for name in PROGRESS})
     ledger.prefetches = stored.get("prefetches", ledger.prefetches)
+    ledger.sent_back = stored.get("sent_back", 0)
     # Older formats did not count by model.
     by_model = {str(request.get("model") or ""): copied(ledger.usage)} if ledger.usage else {}
     ledger.usage_by_model = stored.get("usage_by_model", by_model)

@@ -3,6 +3,7 @@
 A request does not say which round it is, so `read_turn` counts. A user's message begins round 1,
 and each group of outputs begins the next. So does a response that held only commentary. In a
 history that looks just like commentary before a call, so `play` marks it with a special id.
+An answer that was sent back for not fitting `output` is a round as well.
 The reads of `round.include` begin no round: they count among the calls of the round before.
 """
 
@@ -13,6 +14,7 @@ from typing import Any
 
 from .._types.calls import is_included
 from .._types.json import Json
+from .._types.reply import MISFIT_NOTE
 from ._steps import BROKEN, ERROR, USAGE, message, new_id
 
 Said = str | Json | Sequence[str | Json]
@@ -70,6 +72,8 @@ def read_turn(request: Json, history: list[Json]) -> Turn:
             outputs.append(_parsed(item["output"]))
         elif str(item.get("id")).startswith(_LONE_COMMENTARY_ID):
             round += 1
+        elif item.get("role") == "developer" and _text(item["content"]).startswith(MISFIT_NOTE):
+            round += not answering
         answering = kind in OUTPUTS
     return Turn(question, round, calls, outputs, request, model=request["model"], items=history)
 

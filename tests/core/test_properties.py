@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import async_tools as at
-from async_tools.events import CallEnded
+from async_tools.events import CallEnded, OutputDelta, RoundStarted
 from async_tools.testing import call
-from tests.support import running_tasks, scripted_runner
+from tests.support import of_kind, running_tasks, scripted_runner
 
 WRITES = ("write", "keyed")
 FAULTS = {"tool_error": at.ToolError, "crash": ValueError, "own_cancel": asyncio.CancelledError}
@@ -33,6 +33,8 @@ scenarios = st.fixed_dictionaries(
         "stream": st.booleans(),
         "concurrency": st.integers(1, 4),
         "cancel_after": st.none() | st.integers(0, 60),
+        "misfits": st.none() | st.integers(0, 3),  # None: the run has no `output`
+        "output_retries": st.integers(0, 2),
     }
 )
 
@@ -83,7 +85,10 @@ async def play(scenario, world, events):
     ]
     limits = at.Limits(max_concurrency=scenario["concurrency"])
     options = {"limits": limits, "stream": scenario["stream"], "pace": {"per_call": 1e-9}}
-    runner, _ = scripted_runner(world.tools(), [items, "done"], **options)
+    answers = ['{"value": ["no", 2]}'] * (scenario["misfits"] or 0) + ['{"value": [1, 2]}']
+    output = None if scenario["misfits"] is None else list[int]
+    options["output_retries"] = scenario["output_retries"]
+    runner, _ = scripted_runner(world.tools(), [items, *answers], **options)
 
     async def listen(event):
         events.append(event)
@@ -94,7 +99,7 @@ async def play(scenario, world, events):
             return world.calls[call.index]["fault"] != "denied"
 
         try:
-            await runner.run("hi", approve=approve, on_event=listen)
+            await runner.run("hi", approve=approve, on_event=listen, output=output)
         except at.RunError as error:
             assert error.code == "aborted"
 
@@ -127,8 +132,17 @@ def test_any_mix(backend, scenario):
         assert json.loads(output["output"]).get("data", n) == n
     ended = sorted(event.index for event in events if isinstance(event, CallEnded))
     assert ended == sorted(each.index for each in result.calls)
+    notes = [item for item in result.items if item.get("role") == "developer"]
+    assert len(notes) <= min(scenario["misfits"] or 0, scenario["output_retries"])
+    assert scenario["misfits"] is not None or not of_kind(events, OutputDelta)
     if scenario["cancel_after"] is None and all(spec["fault"] != "abort" for spec in calls):
-        assert (result.status, len(outputs)) == ("completed", len(calls))
+        misfits, retries = scenario["misfits"] or 0, scenario["output_retries"]
+        status = "completed" if misfits <= retries else "invalid_output"
+        assert (result.status, len(outputs)) == (status, len(calls))
+        assert len(of_kind(events, RoundStarted)) == 2 + min(misfits, retries)
+        if scenario["misfits"] is not None:
+            last = [1, 2] if status == "completed" else ["no", 2]
+            assert of_kind(events, OutputDelta)[-1].value == last
         for spec, each in zip(calls, result.calls, strict=True):
             if spec["tool"] in ("read", "write") and not spec["fault"]:
                 assert each.status == "ok"

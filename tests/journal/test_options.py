@@ -34,6 +34,7 @@ def test_the_format_has_a_place_for_every_field():
             *_format.TURN,
             "rejection",
             "usage_by_model",
+            "sent_back",
             "prefetches",
             "run_id",
             "request",

@@ -123,3 +123,13 @@ async def test_deepseek_is_told_the_schema_and_asked_for_any_json():
     assert (await server.runner().run("?", output=Stock)).output == Stock(left=12)
     assert server.requests[0]["response_format"] == {"type": "json_object"}
     assert '"required":["left"]' in server.messages[0]["content"]
+
+
+async def test_an_answer_is_sent_back_in_an_order_that_strict_templates_accept():
+    calls = [tool_call("a", "look", '{"what": 12}')]
+    answers = completion(content='{"left": "some"}'), completion(content=ANSWER)
+    server = ChatServer(completion(tool_calls=calls), *answers)  # It checks each request's order.
+    result = await server.runner(look, output_retries=1).run("?", output=Stock)
+    assert (result.output, offers(server)) == (Stock(left=12), [["tools"]] * 3)
+    assert [each["role"] for each in server.messages[-3:]] == ["tool", "assistant", "user"]
+    assert server.messages[-1]["content"].startswith("<system>\nYour last answer does not fit")

@@ -70,6 +70,8 @@ class ChatCalls:
         if call.closed == "{}" and text[0] == "{":  # Others begin with `{}` for "none yet".
             call.arguments, call.closed = StreamedArguments(), None
         call.arguments.pieces.append(text)
+        if self._request.on_piece and (text != "{}" or len(call.arguments.pieces) > 1):
+            self._request.on_piece(call, call.name, text)
         if "}" in text and call.closed is None:
             call.closed = call.arguments.text_if_closed()
             if call.closed and call.position < self.start_early_below and not call.has_started:

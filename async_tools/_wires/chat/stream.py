@@ -142,6 +142,8 @@ class ChatReader:
         if content:
             self._texts["content"].append(content)
             self._request.on_text(content)
+            if self._request.on_piece:
+                self._request.on_piece(self, None, content)
         for fragment in fragments or ():
             self._calls.add(fragment)
 

@@ -14,7 +14,7 @@ from ..._types.json import Json
 from ..._types.limits import Limits
 from ..._types.reply import Reply, text_of
 from ..failures import BrokenStream, ResponseFailed
-from ..wire import Request
+from ..wire import OnPiece, Request
 from .items import TEXT_FIELD, Draft, Drafts, require_item
 
 TERMINAL = ("response.completed", "response.incomplete", "response.failed")
@@ -41,6 +41,7 @@ class StreamReader:
         on_reasoning: Callable[[str], None] = lambda text: None,
         custom: Container[str] = (),
         is_streaming: bool = True,
+        on_piece: OnPiece | None = None,
     ) -> None:
         self.ended = False
         self.is_verbatim = True
@@ -51,6 +52,7 @@ class StreamReader:
         self._on_call = on_call
         self._on_text = on_text
         self._on_reasoning = on_reasoning
+        self._on_piece = on_piece if is_streaming else None
         self._is_streaming = is_streaming
         """A socket sends events even for `stream=False`. Then nothing is reported until the end."""
         self._drafts = Drafts()
@@ -64,7 +66,8 @@ class StreamReader:
     @classmethod
     def of(cls, request: Request) -> "StreamReader":
         callbacks = request.on_call, request.on_text, request.on_reasoning
-        return cls(request.limits, request.writes, *callbacks, request.custom, request.stream)
+        options = request.custom, request.stream, request.on_piece
+        return cls(request.limits, request.writes, *callbacks, *options)
 
     def read_all(self, events: list[Json]) -> None:
         """Read events that arrived together. Any after the response's last are ignored."""
@@ -90,6 +93,8 @@ class StreamReader:
             if self._is_streaming and delta and isinstance(delta, str):
                 self._has_sent_text = True
                 self._on_text(delta)
+                if self._on_piece and self._is_of_the_answer(event):
+                    self._on_piece(self, None, delta)
         elif kind == "response.output_item.added":
             self._find_or_add(event, is_done=False)
         elif kind == "response.output_item.done":
@@ -152,6 +157,11 @@ class StreamReader:
             return str(item.get("name")) in self._custom
         return bool(item["type"] == "function_call")
 
+    def _is_of_the_answer(self, event: Json) -> bool:
+        draft = self._draft_of(event)
+        is_commentary = draft is not None and draft.added.get("phase") == "commentary"
+        return event["type"] == "response.output_text.delta" and not is_commentary
+
     def _draft_of(self, event: Json) -> Draft | None:
         key = event.get("output_index")
         if type(key) is not int:
@@ -180,6 +190,8 @@ class StreamReader:
             return
         draft.deltas.pieces.append(delta)
         draft.length += len(delta)
+        if self._on_piece:
+            self._on_piece(draft, str(draft.added.get("name")), delta)
         if (
             "}" in delta
             and draft.early_index is not None
