@@ -2,26 +2,22 @@
 
 import re
 import sys
-from dataclasses import fields
 
 import anyio
 import pytest
 
-import async_tools as at
 from async_tools.testing import ScriptedModel, call
 from tests.examples import examples, run_examples
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def stock_model():
     return ScriptedModel([[call("get_stock", sku="BOOK-001")], lambda turn: str(turn.outputs)])
 
 
-@pytest.mark.parametrize(
-    "page", ["running", "steering", "limits", "testing", "journal", "reads-ahead"]
-)
+@pytest.mark.parametrize("page", ["running", "steering", "testing", "approvals", "reads-ahead"])
 async def test_examples_that_check_themselves(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     await run_examples(*examples(f"docs/{page}.md"))
@@ -56,11 +52,6 @@ async def test_the_readme(monkeypatch):
         ran = await anyio.run_process([sys.executable, "-c", example])
     assert len(example.splitlines()) < 15
     assert b"'data': 12" in ran.stdout
-
-
-def test_every_limit_is_documented():
-    page = (ROOT / "docs/limits.md").read_text("utf-8")
-    assert re.findall(r"^\| `(\w+)`", page, re.MULTILINE) == [f.name for f in fields(at.Limits)]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

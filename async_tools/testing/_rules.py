@@ -3,7 +3,7 @@
 A model that accepted anything would let a test pass with a request that fails in production. Each
 function here yields a message for each fault that it finds, and the server refuses with the first.
 The rules share no code with the parts of the library that build requests, so that one mistake
-cannot be made on both sides. docs/testing.md lists them.
+cannot be made on both sides. docs/testing.md sums them up.
 """
 
 import json
