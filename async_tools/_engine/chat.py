@@ -74,9 +74,10 @@ def read_mail(mail: list[Mail], state: Json) -> list[Json]:
 def without_rejected(items: list[Json], first_new: int, rejection: Rejection) -> list[Json]:
     """The history, without what was new in a request that was stopped.
 
-    Otherwise the next turn would send it after all, or be refused for it again. News stays, and so
-    do the outputs of earlier calls. If the server refused, they may be the cause, so they become
-    short texts.
+    Otherwise the next turn would send it after all, or be refused for it again. All that the model
+    has not responded to is new, since the cause may be in an earlier turn that was interrupted.
+    News stays, and so do the outputs of earlier calls. If the server refused, they may be the
+    cause, so they become short texts.
     """
     kept = items[:first_new]
     made = {item.get("call_id") for item in kept if item.get("type") in CALL_TYPES}

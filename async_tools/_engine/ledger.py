@@ -222,16 +222,14 @@ class Ledger:
 
     def history(self) -> tuple[list[Json], int]:
         """The items that the chat's next turn begins with, and how many the model has had."""
-        sent, start = self.sent, self.start
-        if start is None:  # It was given a whole history, which ends with what was new.
-            start = len(self.items)
-            while start and self.items[start - 1].get("role") == "user":
-                start -= 1
-            sent = sent if self.rounds else start
+        sent = self.sent
+        if self.start is None and not sent:  # It was given a history that ends with what was new.
+            sent = len(self.items)
+            while sent and self.items[sent - 1].get("role") == "user":
+                sent -= 1
         if self.rejection is None:
             return list(self.items), sent
-        first_new = sent if self.rejection == "server" else max(sent, start)
-        return without_rejected(self.items, first_new, self.rejection), sent
+        return without_rejected(self.items, sent, self.rejection), sent
 
     def reject(self, by: Rejection | None) -> None:
         self.rejection = by

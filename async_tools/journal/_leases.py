@@ -234,15 +234,19 @@ class Leases:
 
     async def _tidy(self, user: str, untidy: _turns.NeedsTidying, *, may_end: bool) -> None:
         """Let a chat go on: end its last run, and make a fact of each lapse."""
-        if untidy.unended:
-            await self._end_last_run({"user": user, "run_id": untidy.unended}, may_end)
-        for run_id in untidy.lapsed:
-            with suppress(Busy):  # Its holder will see to it.
-                async with (
-                    self._queue.transaction() as sql,
-                    self.amending(sql, {"user": user, "run_id": run_id}),
-                ):
-                    pass
+        try:
+            if untidy.unended:
+                await self._end_last_run({"user": user, "run_id": untidy.unended}, may_end)
+            for run_id in untidy.lapsed:
+                with suppress(Busy):  # Its holder will see to it.
+                    async with (
+                        self._queue.transaction() as sql,
+                        self.amending(sql, {"user": user, "run_id": run_id}),
+                    ):
+                        pass
+        except RunError as error:
+            if error.code != "unknown_run":  # The chat has been deleted meanwhile.
+                raise
 
     async def _end_last_run(self, names: Json, may_end: bool) -> None:
         """One who names the run to go on from is told that it is unfinished, and can resume it."""

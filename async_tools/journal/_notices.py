@@ -14,7 +14,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import anyio
 
@@ -37,12 +37,14 @@ _CLOSING_SECONDS = 5
 
 Fact = tuple[str, Json]
 """A notice's kind and body."""
+Awaited = Literal["wait", "doubt"]
+"""What others have last heard of a call: that it waits, or that its outcome is unknown."""
 
 
 # ---- Storing them
 
 
-def facts_of_call(ledger: Ledger, change: Change, *, has_waited: bool) -> list[Fact]:
+def facts_of_call(ledger: Ledger, change: Change, awaited: Awaited | None) -> list[Fact]:
     record = change.record
 
     def fact(kind: str, request: Pending | None) -> Fact:
@@ -53,7 +55,8 @@ def facts_of_call(ledger: Ledger, change: Change, *, has_waited: bool) -> list[F
 
     if change.move == "wait":
         return [fact("requested", record.request)]
-    facts = [fact("settled", record.request)] if change.move and has_waited else []
+    request = record.request if awaited == "wait" else None
+    facts = [fact("settled", request)] if change.move and awaited else []
     return [*facts, fact("outcome_unknown", None)] if change.move == "doubt" else facts
 
 

@@ -8,6 +8,8 @@ has lapsed, the transaction is given up with `NeedsTidying`. The caller then see
 each in a transaction of its own so as to keep the order of locks, and tries again.
 """
 
+from uuid import uuid4
+
 from .._seams import Ledger, State, Turn, calls_of, read_mail
 from .._types.errors import Unfinished
 from .._types.json import Json
@@ -125,11 +127,14 @@ async def _chat_after(sql: Sql, values: Json, after: str, *, is_alone: bool) -> 
         return str(chat)
     if not is_alone:
         raise NeedsUsersLock
+    new = values | {"chat": after if chat is None else values["run_id"], "title": title}
+    if await sql.run(f"SELECT 1 FROM async_tools_chats WHERE {THIS_CHAT}", new):
+        new["chat"] = uuid4().hex  # It would be named after its first run, but that name is taken.
     if chat is None:
-        await adopt(sql, values | {"chat": after, "title": title}, [(after, None)], set())
-        return after
-    await _fork(sql, values | {"chat": values["run_id"], "title": title}, chat, after)
-    return str(values["run_id"])
+        await adopt(sql, new, [(after, None)], set())
+    else:
+        await _fork(sql, new, chat, after)
+    return str(new["chat"])
 
 
 async def _fork(sql: Sql, values: Json, source: str, after: str) -> None:
@@ -191,7 +196,8 @@ async def catch_up(sql: Sql, names: Json, ledger: Ledger) -> None:
         return
     heard = ledger.heard if ledger.reply else None  # That response was made without later news.
     ledger.family.chat_marks = await _mail.marks(sql, names, chat, heard)
-    if ledger.ending and ledger.has_late_calls:  # Those see the state that the chat has now.
+    # A write that is run late, or retried, sees the state that the chat has now.
+    if ledger.ending and (ledger.has_late_calls or ledger.family.unknown_writes):
         [(last,)] = await sql.run(
             f"SELECT last_run_id FROM async_tools_chats WHERE {THIS_CHAT}", names | {"chat": chat}
         )

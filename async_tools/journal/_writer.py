@@ -15,10 +15,12 @@ from typing import Any, NamedTuple
 from uuid import uuid4
 
 from .._seams import CallRecord, Change, Ledger, changes_between
+from .._types.calls import Place
 from .._types.errors import RunError
 from .._types.json import Json
 from . import _answers, _items, _mail, _notices, _requests
 from ._format import dump, dump_call, dump_ledger, dump_reply, dump_responses
+from ._notices import Awaited
 from ._reader import Tips, path_of, place_names
 from ._store import THIS_CALL, THIS_RUN, Sql
 
@@ -172,7 +174,7 @@ class _LedgerWriter:
         stored = (*ledger.records, *ledger.open) if tips else ()
         self._verdicts = {each.request.id: each.verdict for each in stored if each.request}
         """The requests that are stored, each with the verdict that is."""
-        self._awaited = {each.place for each in stored if each.request or each.phase == "unknown"}
+        self._awaited = {each.place: _awaited_as(ledger, each) for each in stored}
         """The calls that others may be waiting to hear of."""
 
     def begin_after(self, last_item: str | None, count: int) -> None:
@@ -277,20 +279,21 @@ class _LedgerWriter:
 
     def _gather(
         self, tidings: _Tidings, changes: list[Change], now: _Saved
-    ) -> set[tuple[int, int]]:
+    ) -> dict[Place, Awaited]:
         """Add what others must hear of. Returns the calls that they are now waiting for."""
-        ledger, awaited = self._ledger, set()
+        ledger = self._ledger
+        awaited: dict[Place, Awaited] = {}
         for change in changes:
             record, place = change.record, self._place(change.record)
-            has_waited = record.place in awaited or record.place in self._awaited
-            tidings.facts += _notices.facts_of_call(ledger, change, has_waited=has_waited)
-            if change.move in ("wait", "doubt"):
-                awaited.add(record.place)
+            was_awaited = awaited.get(record.place) or self._awaited.get(record.place)
+            tidings.facts += _notices.facts_of_call(ledger, change, was_awaited)
+            if change.move == "wait" or change.move == "doubt":
+                awaited[record.place] = change.move
             if change.is_news:
                 tidings.news.append((place, _mail.news_letter(place, record)))
             if record.is_followed:
                 tidings.follows.append(place | {"marks": _mail.dump_marks(record)})
-            elif record.phase == "settled" and has_waited:
+            elif record.phase == "settled" and was_awaited:
                 tidings.unfollows.append(place)
         before, after = self._saved.final_state, now.final_state
         if after is not None and not ledger.caller:
@@ -306,6 +309,13 @@ class _LedgerWriter:
     def row(self, record: CallRecord, positions: list[int]) -> Json:
         text = dump_call(record.call, self._ledger.items, positions)
         return self._place(record) | {"record": text}
+
+
+def _awaited_as(ledger: Ledger, record: CallRecord) -> Awaited | None:
+    """A call that is late though it pauses is one whose retry was cut off."""
+    if record.phase == "unknown" or (record.pauses and record in ledger.late):
+        return "doubt"
+    return "wait" if record.request else None
 
 
 def _status(record: CallRecord) -> str:

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 import sqlite3
+import subprocess
 from contextlib import asynccontextmanager, closing, contextmanager
 
 import anyio
@@ -196,3 +197,12 @@ def tables_of(address):
 
 def everything_in(address):
     return str(tables_of(address))
+
+
+def traces_in(address):
+    """Every byte of SQLite's files, or every row of PostgreSQL's tables."""
+    if address.startswith("postgres"):
+        return everything_in(address).encode()
+    # In another process: closing a file here would drop this process's locks on it.
+    files = [path for path in (address, f"{address}-wal") if os.path.exists(path)]
+    return subprocess.run(["cat", *files], capture_output=True, check=True).stdout
