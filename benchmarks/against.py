@@ -27,7 +27,7 @@ from typing import Any
 from benchmarks.contenders import CONTENDERS
 from benchmarks.model import ROOT, ScriptedModel, scripted_model
 from benchmarks.race import line_up, percentile, take_turn
-from benchmarks.tables import CLOCKS, number, table, verdict
+from benchmarks.tables import CLOCKS, number, table
 from benchmarks.workloads import WORKLOADS
 
 AT_MOST = 1.05
@@ -113,7 +113,7 @@ def compare(
     options: argparse.Namespace,
 ) -> list[str]:
     # A paced workload is about waiting. In the others, elapsed time would count both sides' work.
-    clock = "wall" if WORKLOADS[workload].limit_ms else "cpu"
+    clock = "wall" if WORKLOADS[workload].script.first_token_seconds else "cpu"
     on_both(sides, "enter", model, workload, name)
     earlier, now, ratios, began = [], [], [], time.monotonic()
     while not is_enough(ratios, time.monotonic() - began, options):
@@ -128,7 +128,7 @@ def compare(
         *(workload, name, CLOCKS[clock]),
         *(number(statistics.median(each)) for each in (earlier, now)),
         *(f"{ratio:.3f}", f"{margin(ratios):.3f}", str(len(ratios))),
-        verdict(ratio, AT_MOST),
+        "met" if ratio <= AT_MOST else "**missed**",
     ]
 
 

@@ -11,18 +11,20 @@ from typing import Any
 import psutil
 
 PACKAGES = {
-    "aiosqlite",
+    "aiohttp",
     "anyio",
     "async-tools",
+    "httptools",
     "httpx2",
     "langchain",
-    "langchain-openai",
-    "langgraph",
     "openai",
     "openai-agents",
     "pydantic",
     "pydantic-ai-slim",
-    "structlog",
+    "starlette",
+    "uvicorn",
+    "uvloop",
+    "websockets",
 }
 
 

@@ -25,10 +25,7 @@ def render(script: Script, wire: Wire, round_number: int, lane: str | None) -> R
     texts = [(due, server_sent(event)) for due, event in events]
     if wire == "chat":
         texts.append((end, b"data: [DONE]\n\n"))
-    parts = {
-        due: chunk(b"".join(together)) if script.coalesced else b"".join(map(chunk, together))
-        for due, together in by_time(texts).items()
-    }
+    parts = {due: b"".join(map(chunk, together)) for due, together in by_time(texts).items()}
     parts[0] = STREAM_HEAD + parts[0]
     parts[max(parts)] += chunk(b"")
     return list(parts.items())

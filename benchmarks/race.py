@@ -5,7 +5,7 @@ import gc
 import random
 import statistics
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -62,9 +62,7 @@ async def line_up(model: ScriptedModel, workload: Workload) -> AsyncIterator[dic
                 raise WrongAnswer(f"{name} went over another wire: {', '.join(others)}")
 
 
-async def race(
-    model: ScriptedModel, workload: Workload, on_turn: Callable[[], None] = lambda: None
-) -> dict[str, Any]:
+async def race(model: ScriptedModel, workload: Workload) -> dict[str, Any]:
     """Milliseconds a run, on both clocks, and the bytes that it sends, for each contender."""
     turns: dict[str, list[tuple[float, float]]] = {name: [] for name in workload.contenders}
     async with line_up(model, workload) as runs:
@@ -77,7 +75,6 @@ async def race(
                 for name in order:
                     gc.collect()  # nobody pays for another's garbage
                     turns[name].append(await take_turn(runs[name], workload.runs_per_turn))
-                    on_turn()
                 shuffler.shuffle(order)  # nobody always inherits the same contender's CPU caches
         sent = {name: traffic(run.base_url)["bytes"] - warm[name] for name, run in runs.items()}
     return {
@@ -109,11 +106,10 @@ def frozen_heap() -> Iterator[None]:
 
 
 def summary(samples: list[float]) -> dict[str, float]:
-    return {
-        "median": round(statistics.median(samples), 3),
-        "q1": round(percentile(samples, 25), 3),
-        "q3": round(percentile(samples, 75), 3),
-    }
+    q1, median, q3 = (
+        statistics.quantiles(samples, method="inclusive") if samples[1:] else samples * 3
+    )
+    return {"median": round(median, 3), "q1": round(q1, 3), "q3": round(q3, 3)}
 
 
 def percentile(samples: list[float], percent: int) -> float:

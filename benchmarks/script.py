@@ -29,7 +29,6 @@ class Script:
     first_token_seconds: float = 0
     seconds_per_call: float = 0
     done_last: bool = False
-    coalesced: bool = False  # events due together share an HTTP chunk, as behind a buffering proxy
 
     def seconds_for(self, round_number: int) -> float:
         calls = len(self.rounds[round_number]) if round_number < len(self.rounds) else 0

@@ -1,61 +1,74 @@
-"""Runs the chosen workloads and growth measures, with a progress bar, and gathers the results."""
+"""The parts of the suite. Each takes its rows and `quick`, and gives its share of the results."""
 
 import importlib
 import resource
+import sys
 from collections.abc import Sequence
-from dataclasses import asdict
-from typing import Any
 
-from rich.console import Console
-from rich.progress import Progress
-
-from benchmarks import environment
+from benchmarks import ahead as reads_ahead
 from benchmarks.contenders import CONTENDERS, best_peer
 from benchmarks.model import scripted_model
 from benchmarks.race import race
+from benchmarks.script import Json
+from benchmarks.served import measure
 from benchmarks.workloads import Workload
 
 OPEN_FILES = 4096  # a thousand conversations pass the usual limit of 1,024
 
 
-async def run_suite(
-    workloads: Sequence[Workload], measures: Sequence[str], quick: bool
-) -> dict[str, Any]:
+def allow_many_connections() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(OPEN_FILES, hard)), hard))
-    results: dict[str, Any] = {
-        "model": "scripted",
-        "quick": quick,
-        "environment": environment.describe(),
-        "workloads": {},
-        "growth": {},
-    }
-    # Drawn between turns only: a refresh thread would spend CPU time on the clock.
-    progress = Progress(console=Console(stderr=True), auto_refresh=False, transient=True)
-    with scripted_model() as model, progress:
-        bar = progress.add_task("")
-
-        def begin(name: str, steps: int | None) -> None:
-            progress.console.print(f"Running {name}", highlight=False)
-            progress.reset(bar, description=name, total=steps)
-
-        # Growth comes first, so that the peers' modules are no part of its memory figures.
-        for name in measures:
-            begin(f"growth: {name}", 1)
-            findings = await importlib.import_module(f"benchmarks.growth.{name}").measure(
-                model, quick
-            )
-            results["growth"][name] = asdict(findings)
-        for workload in workloads:
-            begin(workload.name, workload.turns * len(workload.contenders))
-            times = await race(
-                model, workload, lambda: progress.update(bar, advance=1, refresh=True)
-            )
-            results["workloads"][workload.name] = record(workload, times)
-    return results
 
 
-def record(workload: Workload, times: dict[str, Any]) -> dict[str, Any]:
+def announce(row: str) -> None:
+    print(f"Running {row}", file=sys.stderr)
+
+
+async def served(names: Sequence[str], quick: bool) -> Json:
+    return await measure.turn_costs(names, quick, announce)
+
+
+async def capacity(names: Sequence[str], quick: bool) -> Json:
+    found = {}
+    for name in names:
+        announce(f"capacity: {name}")
+        found[name] = await measure.capacity(name, quick)
+    return found
+
+
+async def ahead(rows: Sequence[str], quick: bool) -> Json:
+    found = {}
+    for row in rows:
+        announce(f"ahead: {row}")
+        found[row] = {
+            contender: {what: round(value, 3) for what, value in figures.items()}
+            for contender, figures in (await reads_ahead.measure(row, quick)).items()
+        }
+    return found
+
+
+async def workloads(chosen: Sequence[Workload], quick: bool) -> Json:
+    found = {}
+    with scripted_model() as model:
+        for workload in chosen:
+            announce(workload.name)
+            found[workload.name] = record(workload, await race(model, workload))
+    return found
+
+
+async def growth(names: Sequence[str], quick: bool) -> Json:
+    found = {}
+    with scripted_model() as model:
+        for name in names:
+            announce(f"growth: {name}")
+            module = importlib.import_module(f"benchmarks.growth.{name}")
+            findings = await module.measure(model, quick)
+            found |= {what: round(value, 3) for what, value in findings.items()}
+    return found
+
+
+def record(workload: Workload, times: Json) -> Json:
     medians = {name: clocks[workload.clock]["median"] for name, clocks in times.items()}
     return {
         "title": workload.title,
@@ -63,27 +76,18 @@ def record(workload: Workload, times: dict[str, Any]) -> dict[str, Any]:
         "turns": workload.turns,
         "runs_per_turn": workload.runs_per_turn,
         "milliseconds": times,
-        "ratios": {
-            name: ratios(workload, medians, name)
-            for name in medians
-            if CONTENDERS[name].kind == "ours"
+        "yardsticks": {
+            name: yardsticks(medians, name) for name in medians if CONTENDERS[name].kind == "ours"
         },
     }
 
 
-def ratios(workload: Workload, medians: dict[str, float], name: str = "ours") -> dict[str, Any]:
-    """One of our contenders against each yardstick that ran, with the target where there is one."""
-    wire, peer = CONTENDERS[name].wire, best_peer(medians, CONTENDERS[name].wire)
-    yardsticks = {
-        "best peer": medians.get(peer or ""),
-        "gather": medians.get("gather") if wire == "http" else None,
-        "floor": medians.get("floor" if wire == "http" else f"floor-{wire}"),
-        "limit": workload.limit_ms,
-        "default": medians.get(CONTENDERS[name].varies or ""),
+def yardsticks(medians: dict[str, float], name: str) -> dict[str, str]:
+    """Of the contenders that ran, those with which one of ours is compared."""
+    wire = CONTENDERS[name].wire
+    names = {
+        "best peer": best_peer(medians, wire),
+        "floor": "floor" if wire == "http" else f"floor-{wire}",
+        "default": CONTENDERS[name].varies,
     }
-    targets = workload.targets.get(name, {})
-    return {
-        what: {"value": round(medians[name] / yardstick, 3), "at_most": targets.get(what)}
-        for what, yardstick in yardsticks.items()
-        if yardstick
-    }
+    return {what: other for what, other in names.items() if other in medians}

@@ -4,37 +4,40 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from benchmarks.contenders import CONTENDERS, EVERY_WIRE, WIRES, best_peer
-from benchmarks.script import Wire
+from benchmarks.contenders import CONTENDERS, EVERY_WIRE, WIRES
+from benchmarks.script import Json
+from benchmarks.served.cases import CASES, SIDE_BY_SIDE
 
 Results = dict[str, Any]
 
-YARDSTICKS = ("best peer", "gather", "floor", "limit")
-GAINS = ("streamed-8", "streamed-rounds-10", "streamed-rounds-50")
 CLOCKS = {"cpu": "CPU", "wall": "wall"}
 
 
 def sections(results: Results) -> dict[str, str]:
-    """Every table by the name of its marker. One with nothing to show is empty."""
-    growth = results["growth"]
-    return {
+    """Every table that these results have figures for, by the name of its marker."""
+    costs, workloads = results.get("served", {}), results.get("workloads", {})
+    growth = results.get("growth", {})
+    found = {
         "environment": environment(results),
-        "gains": gains(results),
-        **{f"ratios-{wire}": ratios(results, wire) for wire in WIRES},
-        **{f"times-{wire}": times(results, wire) for wire in WIRES},
-        "variants": variants(results),
-        "journal": journal(results),
-        "growth": growth_checks(results),
-        **{f"growth-{name}": growth_charts(found["charts"]) for name, found in growth.items()},
+        "served": served(costs),
+        "served-variations": served_variations(costs),
+        "capacity": capacity(results.get("capacity", {})),
+        **{f"ahead-{row}": by_contender(each) for row, each in results.get("ahead", {}).items()},
+        "loop": loop(workloads),
+        "variants": variants(workloads),
+        "journal": journal(workloads),
+        "growth": table(["", "measured"], [[what, number(growth[what])] for what in growth]),
     }
+    return {name: text for name, text in found.items() if text}
 
 
 def report(results: Results) -> str:
     """For the terminal, where no page gives the tables their headings."""
-    parts = [f"## {name}\n\n{text}" for name, text in sections(results).items() if text]
+    everything = sections(results) | {"times": times(results.get("workloads", {}))}
+    parts = [f"## {name}\n\n{text}" for name, text in everything.items() if text]
     parts.append('"Best peer" is the fastest of those that ran.')
     if results["quick"]:
-        parts.append("A quick run has few samples and small sizes: it settles no target.")
+        parts.append("A quick run has few samples and small sizes, so its figures are rough.")
     return "\n\n".join(parts)
 
 
@@ -57,126 +60,127 @@ def environment(results: Results) -> str:
     )
 
 
-def gains(results: Results) -> str:
+def by_setup(figures: Json) -> tuple[list[str], dict[str, Json]]:
+    """The services' labels, and for each wire and stack, their figures by label."""
+    setups: dict[str, Json] = {}
+    for name, case in SIDE_BY_SIDE.items():
+        if name in figures:
+            setups.setdefault(case.setup, {})[case.label] = figures[name]
+    return list(dict.fromkeys(label for each in setups.values() for label in each)), setups
+
+
+def served(costs: Json) -> str:
+    labels, setups = by_setup(costs)
     rows = []
-    for each in filter(None, map(results["workloads"].get, GAINS)):
-        cpu = {name: ms["cpu"]["median"] for name, ms in each["milliseconds"].items()}
-        ours = [name for name in cpu if name in EVERY_WIRE and CONTENDERS[name].kind == "ours"]
-        peers = [
-            best_peer({name: cpu[name] for name in cpu if CONTENDERS[name].wire == wire}, wire)
-            for wire in WIRES
+    for setup, found in setups.items():
+        ours, peers = (
+            [found[label]["median"] for label in found if label in labels_of(kind)]
+            for kind in ("ours", "peer")
+        )
+        share = f"**{ours[0] / min(peers):.2f}**" if ours and peers else ""
+        rows.append([setup, *(spread(found.get(label)) for label in labels), share])
+    return table(["CPU ms a turn", *labels, "÷ best peer"], rows)
+
+
+def labels_of(kind: str) -> set[str]:
+    return {case.label for case in SIDE_BY_SIDE.values() if case.kind == kind}
+
+
+def served_variations(costs: Json) -> str:
+    rows = []
+    for name, case in CASES.items():
+        if name in costs and name not in SIDE_BY_SIDE:
+            usual = costs.get(case.varies)
+            ratio = f"{costs[name]['median'] / usual['median']:.2f} × {case.of}" if usual else ""
+            rows.append([case.label, spread(costs[name]), ratio])
+    return table(["async-tools on WebSocket", "CPU ms a turn", "which is"], rows)
+
+
+def capacity(found: Json) -> str:
+    def chats(figure: Json | None) -> str:
+        return f"{'≥ ' * figure['is_lower_bound']}{figure['chats']}" if figure else ""
+
+    labels, setups = by_setup(found)
+    rows = [[setup, *(chats(each.get(name)) for name in labels)] for setup, each in setups.items()]
+    return table(["chats at once", *labels], rows)
+
+
+def by_contender(found: Json) -> str:
+    rows = [[name, *map(number, figures.values())] for name, figures in found.items()]
+    return table(["", *next(iter(found.values()), ())], rows)
+
+
+def median(workload: Json, name: str) -> float:
+    return float(workload["milliseconds"][name][workload["clock"]]["median"])
+
+
+def timing(workload: Json, name: str) -> str:
+    return spread(workload["milliseconds"][name][workload["clock"]])
+
+
+def ratio(workload: Json, name: str, yardstick: str) -> str:
+    other = workload["yardsticks"][name].get(yardstick)
+    return f"{median(workload, name) / median(workload, other):.2f}" if other else ""
+
+
+def spread(samples: dict[str, float] | None) -> str:
+    """The median, and half the range between the quartiles."""
+    if not samples:
+        return ""
+    half_range = (samples["q3"] - samples["q1"]) / 2 / samples["median"]
+    return number(samples["median"]) + (f" ±{half_range:.0%}" if half_range >= 0.005 else "")
+
+
+def loop(workloads: Json) -> str:
+    rows = [
+        [
+            *(each["title"], WIRES[CONTENDERS[name].wire], CLOCKS[each["clock"]]),
+            *(timing(each, name), CONTENDERS[of["best peer"]].label),
+            *(ratio(each, name, "best peer"), ratio(each, name, "floor")),
         ]
-        for name in sorted([*ours, *filter(None, peers)], key=cpu.__getitem__):
-            sent = each["milliseconds"][name]["bytes_sent"] / 1000
-            figures = map(number, (1000 / cpu[name], sent))
-            rows.append([each["title"], CONTENDERS[name].title, *figures])
-    return table(["conversation", "contender", "a second, on one core", "kB sent"], rows)
-
-
-def ratios(results: Results, wire: Wire) -> str:
-    name = "ours" if wire == "http" else f"ours-{wire}"
-    found = [(each, each["ratios"].get(name)) for each in comparisons(results)]
-    used = [what for what in YARDSTICKS if any(what in (of or ()) for _, of in found)]
-    rows = [
-        [each["title"], CLOCKS[each["clock"]], *(ratio(of.get(what)) for what in used)]
-        for each, of in found
-        if of
+        for each in workloads.values()
+        for name, of in each["yardsticks"].items()
+        if name in EVERY_WIRE and "best peer" in of
     ]
-    return table(["workload", "clock", *(f"÷ {what}" for what in used)], rows)
-
-
-def ratio(entry: dict[str, Any] | None) -> str:
-    if entry is None:
-        return ""
-    value, at_most = entry["value"], entry["at_most"]
-    if at_most is None:
-        return f"{value:.2f}"
-    digits = 3 if round(value, 2) == at_most else 2  # or a near miss would look like a tie
-    return f"{value:.{digits}f} (≤ {at_most:.2f}: {verdict(value, at_most)})"
-
-
-def verdict(value: float, at_most: float) -> str:
-    return "met" if value <= at_most else "**missed**"
-
-
-def comparisons(results: Results) -> list[dict[str, Any]]:
-    """The workloads that set contenders side by side, and not just our own variants."""
-    own = ("journal", "hooks")
-    return [each for name, each in results["workloads"].items() if not name.startswith(own)]
-
-
-def times(results: Results, wire: Wire) -> str:
-    on_wire = [name for name in EVERY_WIRE if CONTENDERS[name].wire == wire]
-    workloads = [each for each in comparisons(results) if each["milliseconds"].keys() & on_wire]
-    names = [name for name in on_wire if any(name in each["milliseconds"] for each in workloads)]
-    rows = [
-        [each["title"], CLOCKS[each["clock"]], *(spread(each, name) for name in names)]
-        for each in workloads
-    ]
-    return table(["median ms", "clock", *(CONTENDERS[name].label for name in names)], rows)
-
-
-def spread(workload: dict[str, Any], name: str) -> str:
-    if name not in workload["milliseconds"]:
-        return ""
-    timing = workload["milliseconds"][name][workload["clock"]]
-    if workload["turns"] == 1:
-        return number(timing["median"])
-    half_range = (timing["q3"] - timing["q1"]) / 2 / timing["median"]
-    return f"{number(timing['median'])} ±{half_range:.0%}"
-
-
-def variants(results: Results) -> str:
-    used = ("default", "best peer", "floor")
-    rows = [
-        [each["title"], CONTENDERS[name].title, spread(each, name), spread(each, default)]
-        + [ratio(of.get(what)) for what in used]
-        for each in results["workloads"].values()
-        for name, of in each["ratios"].items()
-        if (default := CONTENDERS[name].varies) and name != "ours-journal"
-    ]
-    head = ["workload", "variant", "median ms", "default, ms", *(f"÷ {what}" for what in used)]
+    head = ["bare loop", "wire", "clock", "async-tools, ms", "best peer", "÷ best peer", "÷ floor"]
     return table(head, rows)
 
 
-def journal(results: Results) -> str:
+def times(workloads: Json) -> str:
+    rows = [
+        [each["title"], CONTENDERS[name].title, CLOCKS[each["clock"]], timing(each, name)]
+        for each in workloads.values()
+        for name in each["milliseconds"]
+    ]
+    return table(["bare loop", "contender", "clock", "median ms"], rows)
+
+
+def variants(workloads: Json) -> str:
+    rows = [
+        [
+            *(each["title"], CONTENDERS[name].title.removeprefix("async-tools, ")),
+            *(timing(each, name), ratio(each, name, "default"), ratio(each, name, "best peer")),
+        ]
+        for each in workloads.values()
+        for name, of in each["yardsticks"].items()
+        if "default" in of and name != "ours-journal"
+    ]
+    return table(["bare loop", "with", "CPU ms", "÷ without", "÷ best peer"], rows)
+
+
+def journal(workloads: Json) -> str:
     rows = []
     added = {}
-    for name, each in results["workloads"].items():
+    for name, each in workloads.items():
         if "ours-journal" in each["milliseconds"] and "ours" in each["milliseconds"]:
             plain, journalled = each["milliseconds"]["ours"], each["milliseconds"]["ours-journal"]
             added[name] = [journalled[c]["median"] - plain[c]["median"] for c in ("wall", "cpu")]
-            both = [spread(each, "ours"), spread(each, "ours-journal")]
+            both = [timing(each, "ours"), timing(each, "ours-journal")]
             rows.append([f"a run of {each['title']}", *both, *map(number, added[name])])
     if "journal-writes-1" in added and "journal-writes-8" in added:
         pairs = zip(added["journal-writes-1"], added["journal-writes-8"], strict=True)
         rows.append(["each further write", "", "", *(number((b - a) / 7) for a, b in pairs)])
     return table(["median ms", "no journal", "journal", "added, wall", "added, CPU"], rows)
-
-
-def growth_checks(results: Results) -> str:
-    rows = [
-        [
-            each["what"],
-            number(each["value"]),
-            f"≤ {each['at_most']:g}",
-            verdict(each["value"], each["at_most"]),
-        ]
-        for findings in results["growth"].values()
-        for each in findings["checks"]
-    ]
-    return table(["growth", "measured", "target", ""], rows)
-
-
-def growth_charts(charts: list[dict[str, Any]]) -> str:
-    """Charts over the same sizes share a table."""
-    rows: dict[tuple[str, ...], list[list[str]]] = {}
-    for chart in charts:
-        head = (chart["x_label"], *(x if isinstance(x, str) else f"{x:,}" for x in chart["x"]))
-        for label, values in chart["series"].items():
-            title = f"{chart['title']} ({label})" if len(chart["series"]) > 1 else chart["title"]
-            rows.setdefault(head, []).append([title, *map(number, values)])
-    return "\n\n".join(table(head, body) for head, body in rows.items())
 
 
 def number(value: float) -> str:

@@ -5,30 +5,32 @@ import json
 import re
 import shlex
 from argparse import Namespace
-from contextlib import closing
+from contextlib import asynccontextmanager, closing, nullcontext
 from dataclasses import replace
+from types import SimpleNamespace
 
 import openai
 import pytest
 
-from benchmarks.tools import count_characters, double
-
-pytest.importorskip("matplotlib", reason="the benchmarks need the `bench` extra")
-
+from async_tools.testing import ScriptedModel
 from benchmarks import __main__ as command
-from benchmarks import against, hotspots, plots, tables
+from benchmarks import against, suite, tables
 from benchmarks.contenders import CONTENDERS
+from benchmarks.examiner import WrongRequest
 from benchmarks.growth import MEASURES
-from benchmarks.growth.shop import reads_everything
 from benchmarks.model import ROOT, connect, scripted_model
 from benchmarks.race import WrongAnswer, line_up, run_checked
 from benchmarks.script import ANSWER, MODEL, Script, call_id
-from benchmarks.suite import ratios, run_suite
-from benchmarks.tools import Tools
+from benchmarks.served import measure
+from benchmarks.served.cases import CASES
+from benchmarks.served.model import Examiner
+from benchmarks.served.turn import ANY_CHAT, Shape
+from benchmarks.tools import Tools, count_characters, double
 from benchmarks.workloads import WORKLOADS, doublings, given
-from tests.examples import examples
+from tests.examples import examples, run_examples
 
 PAGE = command.PAGE.read_text("utf-8")
+PUBLISHED = command.read_published()
 OPTIONAL_PEERS = [name for name, contender in CONTENDERS.items() if contender.needs]
 
 
@@ -40,8 +42,7 @@ def model():
 
 async def run_once(model, workload):
     """Raises if the server gets a wrong output, or the harness a wrong answer."""
-    shortened = replace(workload, conversations=min(workload.conversations, 3))
-    async with line_up(model, shortened) as runs:
+    async with line_up(model, workload) as runs:
         await asyncio.gather(*(run() for run in runs.values()))
     return list(runs)
 
@@ -115,28 +116,107 @@ async def test_done_events_come_where_the_script_says(model, done_last):
     assert steps == (["added", "added", "done", "done"] if done_last else ["added", "done"] * 2)
 
 
-def test_ratios_use_the_fastest_peer_and_carry_their_targets():
-    medians = {"ours": 3, "sdk-runner": 8, "langchain": 6, "floor": 2}
-    assert ratios(WORKLOADS["calls-8"], medians) == {
-        "best peer": {"value": 0.5, "at_most": 0.85},
-        "floor": {"value": 1.5, "at_most": 1.1},
-    }
-    assert "missed" in tables.ratio({"value": 1.5, "at_most": 1.1})
-
-
 def test_each_wire_has_its_own_floor_and_its_own_rivals():
-    medians = {"ours-websocket": 2, "ours-chat": 6, "floor-websocket": 1, "floor-chat": 5}
-    medians |= {"sdk-runner": 10, "openai-agents-websocket": 16, "langchain-chat": 20}
-    found = {
-        name: [each["value"] for each in ratios(WORKLOADS["streamed-8"], medians, name).values()]
-        for name in ("ours-websocket", "ours-chat")
-    }
-    assert found == {"ours-websocket": [0.2, 2], "ours-chat": [0.3, 1.2]}
+    medians = {"ours": 3, "ours-websocket": 2, "ours-chat": 6, "floor-websocket": 1, "floor": 2}
+    medians |= {"sdk-runner": 10, "langchain": 9, "openai-agents-websocket": 16}
+    medians |= {"langchain-chat": 20}
+    assert [
+        suite.yardsticks(medians, name) for name in ("ours", "ours-websocket", "ours-chat")
+    ] == [
+        {"best peer": "langchain", "floor": "floor"},
+        {"best peer": "langchain", "floor": "floor-websocket"},
+        {"best peer": "langchain-chat"},
+    ]
+
+
+def test_a_served_turn_is_divided_by_the_best_peer_of_the_same_setup():
+    medians = {"ours-http": 30, "openai-agents-http": 90, "pydantic-ai-http": 60, "floor-http": 10}
+    medians |= {"ours-http-tuned": 10, "openai-agents-http-tuned": 40}
+    costs = {name: dict.fromkeys(["median", "q1", "q3"], ms) for name, ms in medians.items()}
+    assert tables.served(costs).splitlines()[2:] == [
+        "| HTTP | 30 | 90 | 60 | 10 | **0.50** |",
+        "| HTTP, tuned | 10 | 40 |  |  | **0.25** |",
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("ours-websocket-tuned", "ours-http-tuned", "ai-sdk", "ag-ui", "on-event", "stream"),
+        *("openai-agents-websocket", "pydantic-ai-http", "floor-websocket"),
+    ],
+)
+async def test_each_service_and_route_answers(name):
+    if missing := CASES[name].missing_modules:
+        pytest.skip(f"{', '.join(missing)} is absent: install the `bench` and `peers` extras")
+    assert (await suite.served([name], quick=True))[name]["median"] > 0
+
+
+@pytest.mark.slow
+async def test_a_served_answer_that_is_wrong_or_on_another_wire_fails_the_run():
+    shape = Shape(earlier_turns=1, tokens=5)
+    async with measure.serving("floor-http", shape) as service:
+        [chat] = await service.new_chats(1)
+        await chat.ask()
+        chat._shape = replace(shape, tokens=6)
+        with pytest.raises(WrongAnswer, match="wrong answer"):
+            service.lateness([chat])
+        service.case = CASES["floor-websocket"]
+        with pytest.raises(WrongAnswer, match="another wire: http"):
+            service.lateness([])
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        (lambda request: request["input"].pop(1), "not sent whole"),
+        (lambda request: request["input"][1].update(content="Less."), "expected"),
+        (lambda request: request["tools"].pop(), "20 tools"),
+        (lambda request: request.update(previous_response_id="resp_1"), "only a socket"),
+    ],
+)
+async def test_the_served_chats_model_refuses_a_short_cut(change, complaint):
+    shape = Shape(earlier_turns=1)
+    said = [shape.question(0), *shape.answer(0), shape.question(1)]
+    items = [
+        {"role": role, "content": text.replace(ANY_CHAT, "chat-000001")}
+        for role, text in zip(["user", "assistant", "user"], said, strict=True)
+    ]
+    request, examiner = {"input": items, "tools": [{}] * 20}, Examiner(shape)
+    assert examiner.reply_to("http", request)
+    change(request)
+    with pytest.raises(WrongRequest, match=complaint):
+        examiner.reply_to("http", request)
+
+
+@pytest.mark.parametrize("most", [0, 1, 20, 48, 70, 500])
+async def test_capacity_is_never_overstated(most, monkeypatch):
+    async def stream_at_once(service, count):
+        return (0.01 if count <= most else 0.1), 0.5
+
+    monkeypatch.setattr(measure, "serving", lambda name, shape: nullcontext())
+    monkeypatch.setattr(measure, "_warm_up", lambda service: asyncio.sleep(0))
+    monkeypatch.setattr(measure, "_enough_for_a_core", lambda service: asyncio.sleep(0, 48))
+    monkeypatch.setattr(measure, "_stream_at_once", stream_at_once)
+    found = await measure.capacity("ours-websocket", quick=False)
+    assert most / 1.15 <= found["chats"] <= most and not found["is_lower_bound"]
+
+
+async def test_the_example_of_deploying_for_speed(monkeypatch):
+    pytest.importorskip("aiohttp", reason="it needs the `bench` extra")
+    app = SimpleNamespace(state=SimpleNamespace())
+    lifespan = (await run_examples(examples("docs/performance.md")[0]))["lifespan"]
+    async with ScriptedModel(["Hello."]).serve() as url:
+        monkeypatch.setenv("OPENAI_BASE_URL", url)
+        monkeypatch.setenv("OPENAI_API_KEY", "scripted")
+        async with asynccontextmanager(lifespan)(app):
+            assert (await app.state.runner.run("Hi")).text == "Hello."
 
 
 @pytest.mark.parametrize("name", ["ours-websocket", "floor-websocket", "ours-chat", "floor-chat"])
 async def test_a_contender_on_the_wrong_wire_fails_the_run(model, name):
-    workload = replace(WORKLOADS["streamed-2"], contenders=(name,))
+    workload = replace(WORKLOADS["streamed-8"], contenders=(name,))
     with pytest.raises(WrongAnswer, match="another wire: http"):
         async with line_up(model, workload) as runs, connect(runs[name].base_url) as client:
             tools = [{"name": "double"}]
@@ -147,8 +227,8 @@ async def test_a_contender_on_the_wrong_wire_fails_the_run(model, name):
 def test_this_tree_can_be_raced_against_a_revision(capsys):
     if not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")
-    against.main(["HEAD", "--workloads", "calls-2", "--contenders", "ours", "--turns", "2"])
-    assert re.search(r"calls-2 \| ours \| CPU( \| [\d.]+){3}", capsys.readouterr().out)
+    against.main(["HEAD", "--workloads", "calls-8", "--contenders", "ours", "--turns", "2"])
+    assert re.search(r"calls-8 \| ours \| CPU( \| [\d.]+){3}", capsys.readouterr().out)
 
 
 @pytest.mark.parametrize(
@@ -172,57 +252,46 @@ def test_even_an_instant_tool_suspends(tool, arguments):
         assert running.send(None) is None  # one that ran to its end would raise StopIteration
 
 
-async def test_the_profile_is_in_percent_of_the_floor(model):
-    floor, ours = await hotspots.profile(model, "calls-8", turns=1)
-    assert floor.pop("total") == pytest.approx(100) == sum(floor.values())
-    assert ours.pop("total") == pytest.approx(sum(ours.values()))
-    assert max(floor, key=floor.get) == hotspots.SDK
-
-
-@pytest.mark.parametrize(
-    ("stack", "place"),
-    [
-        (["/json/encoder.py", "/openai/_client.py", "/async_tools/_model/http.py"], hotspots.SDK),
-        (["/anyio/_core/_tasks.py", "/async_tools/_round/invoke.py"], hotspots.TASKS),
-        (["/async_tools/_round/check.py", "/asyncio/events.py"], hotspots.DATA),
-        (["/contextlib.py", "/async_tools/_run/loop.py", "/asyncio/events.py"], hotspots.REST),
-    ],
-)
-def test_a_sample_falls_under_the_sdk_or_in_its_innermost_known_place(stack, place):
-    assert hotspots.place_of(stack) == place
-
-
-def test_a_table_scan_counts_as_unindexed():
-    assert reads_everything("SCAN orders USING COVERING INDEX orders_by_customer")
-    assert not reads_everything("SEARCH orders USING INDEX orders_by_status (customer_id=?)")
+def test_the_pages_tables_are_those_of_the_published_results():
+    assert set(tables.sections(PUBLISHED)) == set(re.findall(r"<!-- (\w\S*) -->", PAGE))
+    assert tables.fill(PAGE, PUBLISHED) == PAGE
 
 
 @pytest.mark.slow
-async def test_every_growth_measure_runs_and_the_page_is_filled(tmp_path):
-    names = ["calls-8", "streamed-8", "journal-reads", "journal-writes-1", "journal-writes-8"]
-    ours = [name for name in CONTENDERS if name not in OPTIONAL_PEERS]
-    workloads = [replace(command.narrowed(WORKLOADS[n], ours, True), turns=1) for n in names]
-    results = json.loads(json.dumps(await run_suite(workloads, MEASURES, quick=True)))
+async def test_growth_and_capacity_are_measured():
+    findings = await suite.growth(MEASURES, quick=True)
+    assert len(findings) == len(PUBLISHED["growth"])
+    assert (await suite.capacity(["ours-websocket"], quick=True))["ours-websocket"][
+        "is_lower_bound"
+    ]
 
-    checks = {c["what"]: c["value"] for each in results["growth"].values() for c in each["checks"]}
-    assert checks["Shop statements that scan or sort a table"] == 0
 
-    sections = tables.sections(results)
-    assert set(sections) == set(re.findall(r"<!-- (\w\S*) -->", PAGE))
-    filled = tables.fill(PAGE, results)
-    assert all(text and text in filled for text in sections.values())
-    assert "each further write" in filled
-    assert tables.fill(filled, results) == filled
+def test_publishing_one_part_keeps_the_others(tmp_path, monkeypatch, capsys):
+    async def growth(rows, quick):
+        return {"Anything": 7}
 
-    plots.draw(results, tmp_path)
-    shown = set(re.findall(r"\(images/(.+?)\)", PAGE))
-    assert shown and shown <= {path.name for path in tmp_path.iterdir()}
+    page, results = tmp_path / "page.md", tmp_path / "results.json"
+    page.write_text(PAGE, "utf-8")
+    results.write_text(json.dumps(PUBLISHED), "utf-8")
+    monkeypatch.setattr(command, "PAGE", page)
+    monkeypatch.setattr(command, "PUBLISHED_RESULTS", results)
+    monkeypatch.setattr(suite, "growth", growth)
+    monkeypatch.setattr("benchmarks.environment.describe", lambda: PUBLISHED["environment"])
+    command.main(["--publish", "--growth"])
+    expected = PUBLISHED | {"growth": {"Anything": 7}}
+    assert json.loads(results.read_text("utf-8")) == expected
+    assert page.read_text("utf-8") == tables.fill(PAGE, expected) != PAGE
+
+    monkeypatch.setattr("benchmarks.environment.describe", dict)
+    with pytest.raises(SystemExit):
+        command.main(["--publish", "--growth"])
+    assert "another machine" in capsys.readouterr().err
 
 
 @pytest.mark.slow
 def test_the_documented_tools_file_is_measured(tmp_path, capsys):
     tools = tmp_path / "my_tools.py"
-    tools.write_text(examples("docs/performance.md")[0], "utf-8")
+    tools.write_text(examples("docs/performance.md")[-1], "utf-8")
     contenders = ["ours", "sdk-runner", "floor"]
     everyone = [*contenders, "ours-websocket", "ours-chat"]
     command.main(
@@ -236,7 +305,7 @@ def test_the_documented_tools_file_is_measured(tmp_path, capsys):
     }
     assert str(tmp_path) not in written
     printed = capsys.readouterr().out
-    assert re.search(r"## ratios-websocket\n\n.*\n.*\n\| your tools, streamed", printed)
+    assert "| your tools, streamed | WebSocket | wall |" in printed
     assert "A quick run" in printed and "±" not in printed
 
 
@@ -249,11 +318,12 @@ def test_a_contender_that_would_not_run_is_named(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("line", re.findall(r"^python -m benchmarks (.*)", PAGE, re.MULTILINE))
-def test_the_documented_commands_are_accepted(line):
-    if "--publish" in line and any(CONTENDERS[peer].missing_modules for peer in OPTIONAL_PEERS):
-        pytest.skip("--publish needs the `peers` extra")
+def test_the_documented_commands_are_accepted(line, monkeypatch):
+    if any(each.missing_modules for each in (*CONTENDERS.values(), *CASES.values())):
+        pytest.skip("some need the `bench` and `peers` extras")
+    monkeypatch.setattr("benchmarks.environment.describe", lambda: PUBLISHED["environment"])
     options = command.parse(shlex.split(line))
-    assert options.workloads or options.growth or options.tools
+    assert options.rows
 
 
 @pytest.mark.parametrize(
@@ -276,7 +346,8 @@ def test_a_bad_tools_file_is_explained(tmp_path, source, complaint):
         command.main(["--tools", str(tools), "--out", str(tmp_path)])
 
 
-def test_a_partial_run_cannot_be_published(capsys):
+@pytest.mark.parametrize("flags", [["--quick"], ["--served", "ours-http"]])
+def test_a_partial_run_cannot_be_published(flags, capsys):
     with pytest.raises(SystemExit):
-        command.parse(["--publish", "--quick"])
-    assert "runs everything in full" in capsys.readouterr().err
+        command.parse(["--publish", *flags])
+    assert "whole parts in full" in capsys.readouterr().err

@@ -102,10 +102,8 @@ CONTENDERS |= {
         ("ours", "logging", "JSON logs on", "with_json_logs"),
         ("ours", "journal", "journal", "with_journal"),
         ("ours", "hooks", "empty hooks", "with_hooks"),
-        ("ours-websocket", "hooks", "empty hooks", "with_hooks"),
         ("ours", "events", "events read", "with_events"),
         ("ours-websocket", "events", "events read", "with_events"),
-        ("ours-chat", "events", "events read", "with_events"),
     ]
 }
 

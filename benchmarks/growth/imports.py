@@ -7,11 +7,9 @@ import time
 
 import anyio
 
-from benchmarks.growth import Chart, Check, Findings
+from benchmarks.growth import Findings
 from benchmarks.model import ROOT, ScriptedModel
 
-ADDED_LIMIT_MS = 50
-HELP_LIMIT_MS = 200
 HELP = [sys.executable, "-c", "from async_tools.cli import main; main()", "--help"]
 PROGRAM = """
 from time import perf_counter
@@ -26,16 +24,15 @@ print(middle - start, perf_counter() - middle)
 async def measure(model: ScriptedModel, quick: bool) -> Findings:
     compileall.compile_dir(ROOT / "async_tools", quiet=1)  # as pip does, and did for openai
     samples = []
-    for _ in range(1 if quick else 11):
+    for _ in range(1 if quick else 3):
         process = await anyio.run_process([sys.executable, "-c", PROGRAM])
         started = time.perf_counter()
         await anyio.run_process(HELP)
         seconds = [*map(float, process.stdout.split()), time.perf_counter() - started]
         samples.append([each * 1000 for each in seconds])
     medians = list(map(statistics.median, zip(*samples, strict=True)))
-    names = ["import openai", "then async_tools", "async-tools --help"]
-    checks = [
-        Check("`import async_tools` after `import openai` (ms)", medians[1], ADDED_LIMIT_MS),
-        Check("`async-tools --help` (ms)", medians[2], HELP_LIMIT_MS),
-    ]
-    return Findings([Chart("Start-up time, ms", "start", names, {"ms": medians})], checks)
+    return {
+        "`import openai`, ms": medians[0],
+        "`import async_tools` after that, ms": medians[1],
+        "`async-tools --help`, ms": medians[2],
+    }

@@ -2,23 +2,18 @@
 
 import gc
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import AsyncExitStack
-from itertools import pairwise
 
 from benchmarks.contenders import CONTENDERS, WIRES
-from benchmarks.growth import Chart, Check, Findings
+from benchmarks.growth import Findings
 from benchmarks.model import ScriptedModel
 from benchmarks.race import Run, frozen_heap, line_up, take_turn
 from benchmarks.script import Call, Script
 from benchmarks.tools import Tools, count_characters, double
 from benchmarks.workloads import Workload, doublings, given
 
-TENFOLD_LIMIT = 12
-
-
-def whole_calls(count: int) -> Script:
-    return Script([doublings(count)])
+NAMES = ("ours", "ours-websocket")
 
 
 def streamed_calls(count: int) -> Script:
@@ -34,19 +29,15 @@ def streamed_argument(size: int) -> Script:
 
 
 async def measure(model: ScriptedModel, quick: bool) -> Findings:
-    counts = [1, 10, 100] if quick else [1, 10, 100, 1_000, 10_000]
-    streamed = [5, 50] if quick else [5, 50, 500, 5_000]
-    sizes = [1_000, 10_000] if quick else [1_000, 10_000, 100_000, 1_000_000]
-    turns = 1 if quick else 7
-    charts = [
-        Chart(f"{title}: CPU ms", unit, x, await sweep(model, script, x, turns), logarithmic=True)
-        for title, unit, x, script in [
-            ("Calls in a response", "calls", counts, whole_calls),
-            ("Calls in a stream", "calls", streamed, streamed_calls),
-            ("One streamed argument", "bytes", sizes, streamed_argument),
-        ]
-    ]
-    return Findings(charts, [check for chart in charts for check in steepest_steps(chart)])
+    findings = {}
+    for unit, script, large in [
+        ("calls in a stream", streamed_calls, 50 if quick else 5_000),
+        ("bytes in a streamed argument", streamed_argument, 10_000 if quick else 1_000_000),
+    ]:
+        times = await sweep(model, script, [large // 10, large], 1 if quick else 3)
+        for wire, (tenth, whole) in times.items():
+            findings[f"{large:,} {unit} ÷ a tenth as many, CPU time, {wire}"] = whole / tenth
+    return findings
 
 
 async def sweep(
@@ -57,8 +48,7 @@ async def sweep(
     runs: list[Run] = []
     async with AsyncExitStack() as stack:
         for written in map(script, sizes):
-            names = ("ours", "floor", *(("ours-websocket", "floor-websocket") * written.stream))
-            workload = Workload("size", "", written, tools, contenders=names)
+            workload = Workload("size", "", written, tools, contenders=NAMES)
             runs += (await stack.enter_async_context(line_up(model, workload))).values()
         for run in runs:
             await run()  # warm-up
@@ -70,14 +60,5 @@ async def sweep(
                 samples[run].append(cpu)
     series: dict[str, list[float]] = {}
     for run, times in samples.items():
-        series.setdefault(CONTENDERS[run.name].title, []).append(statistics.median(times))
+        series.setdefault(WIRES[CONTENDERS[run.name].wire], []).append(statistics.median(times))
     return series
-
-
-def steepest_steps(chart: Chart) -> Iterator[Check]:
-    subject = chart.title.partition(":")[0]
-    for ours in (CONTENDERS["ours"], CONTENDERS["ours-websocket"]):
-        if times := chart.series.get(ours.title):
-            steepest = max(larger / smaller for smaller, larger in pairwise(times))
-            what = f"{subject}, {WIRES[ours.wire]}: steepest rise for ten times the size (×)"
-            yield Check(what, steepest, TENFOLD_LIMIT)
