@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from benchmarks import ahead
+from benchmarks import __main__ as command
 from benchmarks.ahead import chats, peers, rules
 from tests.support import needs_shared
 
@@ -22,10 +22,15 @@ def test_the_rules_more_than_halve_the_wait_in_real_chats(on_virtual_clock):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
-async def test_the_other_rows_run(anyio_backend):
-    included = await ahead.measure("include", quick=True)
-    assert [each["requests to the model"] for each in included.values()] == [1, 2]
+async def test_the_rows_with_peers_run(anyio_backend):
     chain = await peers.chain(["sdk-runner"], 0.001, turns=1)
     assert chain["SDK runner"]["÷ best peer"] == 1
     crowd = await peers.crowd(["sdk-runner"], 10, 0.01)
     assert crowd["async-tools, shared"]["queries"] < crowd["SDK runner"]["queries"] == 40
+
+
+@pytest.mark.slow
+def test_the_command_prints_a_row(tmp_path, capsys):
+    command.main(["--ahead", "include", "--quick", "--out", str(tmp_path)])
+    printed = capsys.readouterr().out
+    assert "| with `include` | 1 |" in printed and "| without | 2 |" in printed
