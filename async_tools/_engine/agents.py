@@ -43,7 +43,8 @@ class Agent:
         """Run the sub-agent from wherever its ledger stands. Raises `RunError` if it fails."""
         listener = CallOrigin(outer, record).emit if outer.outbox else None
         caller = replace(outer.caller, on_event=listener)
-        run = Run(ledger, self.toolset, caller, outer.lease if self.can_write else None, outer)
+        lease = None if ledger.changes is None else outer.lease
+        run = Run(ledger, self.toolset, caller, lease, outer)
         return await in_own_task(lambda: self.converse(run))
 
 

@@ -21,7 +21,7 @@ from .._tools.tool import Tool
 from .._types.errors import ToolError
 from .._types.outcomes import failure, internal_error, outcome_unknown
 from .._types.records import Pending
-from .._types.values import as_plain
+from .._types.values import Content, as_plain
 from .approval import authorized
 from .call import Answered, CallRecord, Checked, lapse_of
 from .hooks import after_write, run_hooks, unwrap
@@ -41,7 +41,8 @@ async def put_to_client(run: Run, step: Step) -> None:
 
 async def collect_answers(run: Run, step: Step) -> None:
     """Settle each waiting call of a step that can have its answer. Raises `Halt` to pause."""
-    waiting = [record for record in step if record.awaits_answer]
+    # A job can answer, and its tool then fail.
+    waiting = [r for r in step if r.awaits_answer or (r.answer and r.phase == "unknown")]
     for record in waiting:
         if record.answer or record.has_lapsed:
             await take_answer(run, record)
@@ -61,15 +62,19 @@ def vetted(tool: Tool, value: object) -> Answered:
         return Answered(error=str(value))
     try:
         plain = as_plain(value)
-        if tool.answer_validator:
-            plain = as_plain(tool.answer_validator.validate({"answer": plain})["answer"])
-    except (ToolError, TypeError, ValueError) as error:
-        raise error if isinstance(error, Invalid) else Invalid(str(error)) from None
-    return Answered(plain)
+    except (TypeError, ValueError):
+        raise Invalid("it has no JSON form") from None
+    if isinstance(value, Content):
+        raise Invalid("an answer is JSON, and cannot be Content")
+    try:
+        validate = tool.answer_validator.validate if tool.answer_validator else dict
+        return Answered(as_plain(validate({"answer": plain})["answer"]))
+    except ToolError as error:
+        raise Invalid(str(error)) from None
 
 
 async def take_answer(run: Run, record: CallRecord) -> None:
-    """Settle a call with the answer that it has, or because its time has run out."""
+    """Settle a call with the answer that it has, or else, if it still waits, as out of time."""
     if record.is_write:  # The job may have changed what was read while it ran.
         await run.prefetcher.drop_all()
     answer = record.answer
@@ -92,40 +97,30 @@ async def _settle_through_hooks(run: Run, record: CallRecord, result: Captured) 
     async def proceed() -> Any:
         return unwrap(result)
 
-    # A client tool's own timeout is the time that its user has, and not its hooks.
-    seconds = timeout_of(record.tool, run.limits) if record.is_write else run.limits.timeout
-    said = await run_hooks(run, record, proceed, anyio.move_on_after(seconds))
+    scope = anyio.move_on_after(timeout_of(record.tool, run.limits))
+    said = await run_hooks(run, record, proceed, scope)
     said = after_write(run, record, result, said) if record.is_write else said
     settle_with(run, record, said, is_answer=True)
 
 
 async def _ask_callback(run: Run, record: CallRecord) -> None:
-    answers: list[object] = []  # It stays empty if the callback fails.
-
     async def ask() -> None:
         assert run.caller.answer is not None
         try:
             call = call_copy(record.call, record.checked.arguments)
             said = run.caller.answer(run.context(record), call)
-            answers.append(await said if inspect.isawaitable(said) else said)
+            while inspect.isawaitable(said):
+                said = await said
         except ToolError as error:
-            answers.append(error)
+            said = error
+        run.ledger.answer(record, vetted(record.tool, said))
 
-    if record.is_write:
-        await run.commit()  # From now on a crash must not run the write again.
     await run.flush()
     with run.clock.stopped(), anyio.move_on_after(record.timeout) as waiting:
         await call_back(run.log, "answer", ask)
-    if not waiting.cancelled_caught:
-        try:
-            run.ledger.answer(record, vetted(record.tool, *answers) if answers else None)
-        except Invalid as error:
-            run.log.failure("answer_failed", error)
-        if record.answer is None:
-            failed = outcome_unknown("Its answer could not be had.")
-            run.ledger.settle(record, failed if record.is_write else internal_error())
-            await run.commit()
-            return
+    if not (record.answer or waiting.cancelled_caught):
+        failed = outcome_unknown("Its answer could not be had.")
+        run.ledger.settle(record, failed if record.is_write else internal_error())
     await take_answer(run, record)
 
 

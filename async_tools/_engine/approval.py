@@ -22,6 +22,7 @@ from .._types.records import Pending
 from .._types.waiting import Edit
 from .call import CallRecord, Edited, new_intent
 from .check import check_edit
+from .invoke import timeout_of
 from .ledger import Halt
 from .plan import Step
 from .run import Run, call_copy
@@ -80,7 +81,7 @@ class Approvals:
         return await _those_that(self._run, partial(self._needs_verdict, is_final=False), later)
 
     async def _needs_verdict(self, record: CallRecord, *, is_final: bool = True) -> bool:
-        if record.has_outcome or self._skip(record) or record.phase == "begun":
+        if record.has_outcome or record.phase == "begun" or self._skip(record):
             return False
         approval = record.verdict is None if record.request else record.tool.approval
         if approval is False or not await authorize(self._run, record, is_final=is_final):
@@ -93,8 +94,6 @@ class Approvals:
     def _skip(self, record: CallRecord) -> bool:
         """Settle a write that must not follow what came before it."""
         previous, family = self._previous.get(record), self._ledger.family
-        if record.is_retry:
-            return False
         if self._ledger.is_held(record):
             why = "an earlier write to the same thing is still waiting for approval or an answer"
         elif family.chat_marks and family.chat_marks.intersection(record.current_marks()):
@@ -181,7 +180,7 @@ async def _ask_tool(run: Run, record: CallRecord, role: str, rule: Check) -> obj
     def ask() -> object:
         return rule(run.context(record), copied(record.checked.arguments))
 
-    with anyio.move_on_after(record.tool.timeout or run.limits.timeout):
+    with anyio.move_on_after(timeout_of(record.tool, run.limits)):
         return await call_back(run.log, role, ask)
     return "the check took too long"
 

@@ -195,6 +195,10 @@ class CallRecord:
     def has_yes(self) -> bool:
         return self.verdict is True or isinstance(self.verdict, Edited)
 
+    def job_request(self) -> Pending:
+        assert self.intent is not None
+        return Pending(self.intent.ticket, self.call.name, self.intent.arguments, "later")
+
     def has_arguments_of(self, other: "CallRecord") -> bool:
         """A stored call has not been validated, so it is compared as it was sent."""
         is_sent_alike = self.call.arguments == other.call.arguments

@@ -57,7 +57,7 @@ def check_again(call: Call, arguments: Json, tools: Mapping[str, Tool], limits: 
 
 
 def check_as_shown(record: CallRecord, tools: Mapping[str, Tool], limits: Limits) -> Checked:
-    """Check a stored write. It is refused unless it has the values that its approver was shown.
+    """Check a stored call. It is refused unless it has the values that were shown or begun with.
 
     New code, or a default such as the time, can validate the same text differently. Any value that
     has come out differently is passed as it was shown. A parameter that is new takes its default.
@@ -70,7 +70,8 @@ def check_as_shown(record: CallRecord, tools: Mapping[str, Tool], limits: Limits
     checked = check_again(call, sent, tools, limits)
     if checked.tool and not _covers(checked.snapshot, shown):
         checked = check_again(call, _pinned(sent, shown, checked.snapshot), tools, limits)
-    if checked.refusal or _covers(checked.snapshot, shown):
+    is_same_kind = checked.tool and call.kind in ("", checked.tool.kind)
+    if checked.refusal or (is_same_kind and _covers(checked.snapshot, shown)):
         return checked
     return Checked(checked.tool, refusal=declined(_CHANGED))
 
@@ -92,16 +93,22 @@ def _pinned(sent: Any, shown: Any, now: Any) -> Any:
     return sent | {name: _pinned(sent.get(name), shown[name], now.get(name)) for name in changed}
 
 
+def sent_as_shown(call: Call, checked: Checked, limits: Limits) -> Json:
+    """A call's arguments as they were sent, with any value that would now come out differently."""
+    if checked.tool is None or checked.snapshot is None:
+        return call.arguments
+    now = check_again(call, call.arguments, {call.name: checked.tool}, limits).snapshot
+    pinned: Json = _pinned(call.arguments, checked.snapshot, now)
+    return pinned
+
+
 def check_edit(call: Call, before: Checked, fields: Json, limits: Limits) -> Checked:
     """Check a call with an approver's changes."""
     tool = before.tool
     if tool is None or before.refusal:
         return before
-    tools = {tool.name: tool}
-    now = check_again(call, call.arguments, tools, limits).snapshot
-    edited = check_again(
-        call, _pinned(call.arguments, before.snapshot, now) | fields, tools, limits
-    )
+    arguments = sent_as_shown(call, before, limits) | fields
+    edited = check_again(call, arguments, {tool.name: tool}, limits)
     if not edited.refusal and edited.key != before.key:
         why = f"{tool.key}: an edit cannot change what the write is about"
         return Checked(tool, refusal=failure("invalid_arguments", why))

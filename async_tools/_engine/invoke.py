@@ -22,6 +22,7 @@ from .._types.limits import Limits
 from .._types.outcomes import Outcome, failure, internal_error, outcome_unknown, success, timed_out
 from .._types.waiting import Later
 from .call import CallRecord
+from .check import sent_as_shown
 from .ledger import Halt
 from .run import Run
 from .slots import Slot
@@ -61,7 +62,9 @@ class Attempt:
     ) -> Awaitable[list[Captured]]:
         """Call the tool for these of the attempt's calls, with what is left of their time."""
         run, tool = self.run, self.tool
-        calls = [each.call.arguments if tool.remote else each.checked.arguments for each in records]
+        calls = [each.checked.arguments for each in records]
+        if tool.remote:  # It validates them again, which must give a write the same values.
+            calls = [sent_as_shown(each.call, each.checked, run.limits) for each in records]
         if run.toolset.around_call:  # A hook may repeat a call whose tool changed its arguments.
             calls = copied(calls)
         wants_context = tool.context_parameter or tool.remote
@@ -129,7 +132,9 @@ async def invoke(
 
 
 def timeout_of(tool: Tool, limits: Limits) -> float:
-    """A sub-agent has its own run's clock, which stops for approvals."""
+    """The seconds that a call's code has. A sub-agent has its own run's clock instead."""
+    if tool.kind == "client":  # Its own `timeout` is the time that its user has.
+        return limits.timeout
     return math.inf if tool.is_agent else tool.timeout or limits.timeout
 
 

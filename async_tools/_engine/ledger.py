@@ -320,8 +320,11 @@ class Ledger:
 
     def recheck(self, record: CallRecord, call: Call, checked: Checked) -> None:
         """Give a stored call what this process's tools make of it."""
-        record.checked, record.call.kind = checked, call.kind or record.call.kind
-        record.call.arguments = call.arguments
+        record.checked, record.call.arguments = checked, call.arguments
+        if record.place in self.inner:  # New code may have left its sub-agent with no write.
+            record.call.kind = "write"
+        elif not (record.request and record.call.kind):  # It still waits as what it was then.
+            record.call.kind = call.kind or record.call.kind
 
     def rename(self, record: CallRecord, call_id: str) -> None:
         """Some servers change a call's id between its first event and its last."""
@@ -384,7 +387,6 @@ class Ledger:
         if record.phase == "unknown":
             record.move("retry")
         record.is_retry = record.in_doubt = True
-        self.family.unknown_writes -= record.identities()
 
     def _reopen(self, record: CallRecord) -> None:
         if record.phase == "unknown" and record not in self.late:
@@ -448,7 +450,6 @@ class Ledger:
         """Settle a call by its answer or an operator's word, which ends any doubt about it."""
         if record.phase != "settled":
             record.in_doubt, record.operator = False, by or record.operator
-            self.family.unknown_writes -= record.identities()
             self._give_outcome(record, outcome)
 
     def _give_outcome(self, record: CallRecord, outcome: Outcome) -> None:
@@ -458,6 +459,8 @@ class Ledger:
         if move == "doubt":
             record.intent = record.intent or new_intent(record.call.arguments, idempotent=False)
             self.family.unknown_writes |= record.identities()
+        elif record.intent and self.family.unknown_writes:
+            self.family.unknown_writes -= record.identities()
         if outcome.status == "ok" and record.checked.tool and record.checked.tool.final:
             record.value = outcome.value
         if outcome.error and self.changes is not None:
@@ -656,7 +659,8 @@ class Ledger:
         """The requests that hold the run up, and then those of its late calls."""
         if not (is_paused or self.late or self.inner):
             return []
-        undecided = [record for record in self.waiting() if record.is_open]
+        # A sub-agent's result is passed on among events, where a job's ticket must not be.
+        undecided = [r for r in self.waiting() if r.is_open and not (self.caller and r.intent)]
         pausing = [record for record in undecided if record.pauses and is_paused]
         late = [record for record in undecided if not record.pauses]
         requests = (record.request for record in pausing + late)

@@ -2,7 +2,6 @@
 
 from .._types.errors import Abort, RunError
 from .._types.outcomes import outcome_unknown
-from .._types.records import Pending
 from .._types.waiting import Later
 from .approval import authorized
 from .call import CallRecord
@@ -63,10 +62,8 @@ async def _attempt(attempt: Attempt) -> None:
 
 
 def _wait_for_job(run: Run, record: CallRecord, later: Later) -> None:
-    assert record.intent is not None
-    request = Pending(record.intent.ticket, record.call.name, record.intent.arguments, "later")
     goes_on = run.may_go_on_without(later.pause) and not (run.caller.answer or record.answer)
-    run.ledger.wait(record, request, pauses=not goes_on, timeout=later.timeout)
+    run.ledger.wait(record, record.job_request(), pauses=not goes_on, timeout=later.timeout)
 
 
 def settle_with(run: Run, record: CallRecord, result: Captured, *, is_answer: bool = False) -> None:

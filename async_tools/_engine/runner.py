@@ -9,11 +9,13 @@ from uuid import uuid4
 from openai import AsyncOpenAI
 from typing_extensions import TypeVar
 
+from .._observe.callbacks import call_back
+from .._observe.log import Log
 from .._observe.outbox import Listener
 from .._tools.answer_type import AnswerType, answer_type
 from .._types.callbacks import hook_list
 from .._types.errors import RunError
-from .._types.events import Event
+from .._types.events import Event, RunEnded
 from .._types.json import Json, plain_items
 from .._types.limits import Limits, require_limits
 from .._types.names import require_name
@@ -246,7 +248,10 @@ class Runner:
                 caller.user, run_id, vetted.verdicts, vetted.answers, by, take_over
             )
             if lease.is_anothers:
-                return lease.ledger.result()
+                result = lease.ledger.result()
+                if caller.on_event:
+                    await call_back(Log(run_id), "listener", caller.on_event, RunEnded(result))
+                return result
             return await self._converse(
                 Run(lease.ledger, self._toolset, caller, lease), fields, typed
             )

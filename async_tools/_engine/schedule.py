@@ -23,14 +23,13 @@ from .._tools.tool import Tool
 from .._types.calls import read_call
 from .._types.json import Json
 from .._types.outcomes import failure, outcome_unknown
-from .._types.records import Pending
 from .._types.reply import Reply
 from .agents import AgentTool, answer_late_calls_in
 from .answers import check_for_answer, collect_answers, put_to_client, take_answer
 from .approval import Approvals
 from .batcher import Batcher
 from .call import CallRecord, Checked, Edited, lapse_of
-from .check import check, check_again, check_as_shown
+from .check import check, check_as_shown
 from .ledger import Halt, Ledger
 from .perform import perform
 from .plan import Step, plan
@@ -88,8 +87,9 @@ class Schedule:
         for record in list(ledger.late):
             if is_due(run, record):
                 self._take_over(record, run.toolset.tools if record.answer else run.tools)
-                if record.answer and record.checked.tool:
-                    await take_answer(run, record)
+                if record.answer:
+                    if record.checked.tool:  # Otherwise it is left for a process that has the tool.
+                        await take_answer(run, record)
                 elif record.has_lapsed:
                     ledger.settle(record, lapse_of(record))
                 elif record.checked.refusal and self._cannot_wait(record):
@@ -203,7 +203,8 @@ class Schedule:
         most = max(run.limits.max_calls, reached)
         for record, item in zip(ledger.open[:most], reply.calls(), strict=False):
             call, checked = check(item, record.place, self._tools, run.limits)
-            ledger.recheck(record, record.call if record.has_output else call, checked)
+            is_whole = record.has_output or record.intent  # Its stored call holds any edit.
+            ledger.recheck(record, record.call if is_whole else call, checked)
             if not record.has_output and (record.request or record.intent):
                 self._take_over(record, run.toolset.tools if _is_job(record) else self._tools)
         if any(r.pauses and r.checked.refusal and not self._cannot_wait(r) for r in ledger.open):
@@ -212,15 +213,16 @@ class Schedule:
 
     def _take_over(self, record: CallRecord, tools: Mapping[str, Tool]) -> None:
         """Hold a stored call to what an earlier attempt asked about it, or began."""
-        ledger, limits, call = self._ledger, self._run.limits, record.call
+        ledger, call = self._ledger, record.call
+        if record.place in ledger.inner:
+            return
+        checked = check_as_shown(record, tools, self._run.limits)
         if record.answer or record.awaits_answer:
-            checked = check_again(call, call.arguments, tools, limits)
             ledger.recheck(record, call, check_for_answer(record, checked))
             if record.phase == "begun" and record.intent and record.pauses:
                 # Its process died before its tool returned, but the job has been done.
-                ledger.wait(record, Pending(record.intent.ticket, call.name, {}, "later"))
-        elif record.place not in ledger.inner:
-            checked = check_as_shown(record, tools, limits)
+                ledger.wait(record, record.job_request())
+        else:
             ledger.recheck(record, call, checked)
             if isinstance(record.verdict, Edited) and not checked.refusal:
                 ledger.edit(record, record.verdict.fields, checked)

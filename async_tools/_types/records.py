@@ -1,6 +1,6 @@
 """The records that a caller gets back."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Generic
 
 from pydantic_core import to_jsonable_python
@@ -50,6 +50,13 @@ class Pending:
     name: str
     arguments: dict[str, Any]
     kind: str = "approval"
+
+    def __repr__(self) -> str:
+        """Without a job's ticket, so that a result is safe to log."""
+        shown = {each.name: repr(getattr(self, each.name)) for each in fields(self)}
+        if self.kind == "later":
+            shown["id"] = "<secret>"
+        return f"{type(self).__name__}({', '.join(map('='.join, shown.items()))})"
 
 
 @dataclass(kw_only=True)

@@ -291,7 +291,7 @@ async def _require_known(sql: Sql, names: Json, decided: set[str], answered: set
     )
     is_approval = dict(rows)
     for id in decided | answered:
-        shown = clip(str(id), 64)
+        shown = clip(str(id), 64 if id in decided else 8)  # It may be another run's ticket.
         if id not in is_approval:
             message = f"run {names['run_id']!r} has no pending call {shown!r}: use a `pending.id`"
             raise RunError(message, code="unknown_approval")

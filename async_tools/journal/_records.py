@@ -94,7 +94,7 @@ class Approval:
     expires_at: datetime | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False)
 class WaitingCall(Pending):
     """A `Pending`, with the run that it belongs to.
 

@@ -96,6 +96,11 @@ def unpack(payload: bytes) -> list[Outcome]:
     return [_outcome(status.decode(), output) for status, output in pairs]
 
 
+def has_failed(payload: bytes) -> bool:
+    """Whether a write's tool ended in any way but by returning."""
+    return not payload.startswith((b"ok ", b"answer_later "))
+
+
 def _outcome(status: str, output: bytes) -> Outcome:
     if status == "answer_later":
         return Outcome(status, "", value=Later(**from_json(output)))

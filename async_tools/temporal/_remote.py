@@ -1,8 +1,9 @@
 """The executor's side: sends calls as one activity, and makes outcomes of whatever comes back.
 
 A write's activity is named after its idempotency key, which a journal keeps. A write that is sent
-again after a resume thus meets its earlier activity, and joins it or takes its result. The
-functions at the end turn each kind of failure into an outcome; docs/scaling.md has them as a table.
+again after a resume thus meets its earlier activity, and joins it or takes its result. Only
+an idempotent write that failed is run afresh. The functions at the end turn each kind of failure
+into an outcome; docs/scaling.md has them as a table.
 """
 
 import time
@@ -27,6 +28,7 @@ from ._payloads import (
     REQUEST,
     UNAVAILABLE,
     Request,
+    has_failed,
     kind_of,
     overflow,
     unavailable,
@@ -145,9 +147,12 @@ class _Sender:
             raise
         return [_received(tool, outcome, activity_id) for outcome in unpack(payload)]
 
-    async def _execute(self, tool: Tool, request: Request, activity_id: str) -> bytes:
+    async def _execute(
+        self, tool: Tool, request: Request, activity_id: str, *, afresh: bool = False
+    ) -> bytes:
         may_repeat = tool.kind != "write" or tool.idempotent
-        reuse = ActivityIDReusePolicy
+        policy = ActivityIDReusePolicy
+        reuse = policy.ALLOW_DUPLICATE_FAILED_ONLY if may_repeat else policy.REJECT_DUPLICATE
         try:
             handle = await self.client.start_activity(
                 ACTIVITY,
@@ -159,12 +164,13 @@ class _Sender:
                 heartbeat_timeout=timedelta(seconds=self.heartbeat_timeout),
                 retry_policy=_RETRY if may_repeat else _ONCE,
                 id_conflict_policy=ActivityIDConflictPolicy.USE_EXISTING,
-                id_reuse_policy=(
-                    reuse.ALLOW_DUPLICATE_FAILED_ONLY if may_repeat else reuse.REJECT_DUPLICATE
-                ),
+                id_reuse_policy=policy.ALLOW_DUPLICATE if afresh else reuse,
             )
         except exceptions.ActivityAlreadyStartedError as earlier:
             handle = self.client.get_activity_handle(activity_id, run_id=earlier.run_id)
+            # An activity succeeds even if its tool failed, and then a retry has to run the tool.
+            if may_repeat and has_failed(await handle.result()):
+                return await self._execute(tool, request, activity_id, afresh=True)
         except RPCError as error:
             if is_refusal(error):
                 raise Refused(error.message) from error

@@ -14,7 +14,7 @@ from async_tools.events import CallStarted, RunEnded
 from async_tools.testing import call
 from tests.clock import NO_TIME_LIMITS
 from tests.journal.world import approve_all, code_of, open_journal, outlast_the_lease
-from tests.support import bodies, scripted_runner, statuses, yes
+from tests.support import bodies, data, scripted_runner, statuses, yes
 
 
 def till(journal, script=None, limits=None, **write_options):
@@ -195,13 +195,14 @@ async def test_an_approval_covers_only_the_arguments_that_were_shown(journal):
     amounts = itertools.count()
 
     @at.write_tool
-    async def pay(amount: int = Field(default_factory=lambda: next(amounts))): ...
+    async def pay(amount: int = Field(default_factory=lambda: next(amounts))):
+        return amount
 
     runner, _ = scripted_runner([pay], [[call("pay")], "done"], journal=journal)
     paused = await runner.run("hi", user="ada")
-    assert statuses(await runner.resume(paused.run_id, approve_all(paused), user="ada")) == [
-        "denied"
-    ]
+    result = await runner.resume(paused.run_id, approve_all(paused), user="ada")
+    assert (paused.pending[0].arguments, data(result)) == ({"amount": 0}, [0])
+    assert next(amounts) > 1  # The default would have been another by then.
 
 
 async def test_a_request_left_too_long_is_denied(address):
@@ -309,12 +310,14 @@ async def test_a_right_that_an_earlier_write_grants_is_honoured(journal):
 async def test_an_approval_covers_the_order_of_a_list_but_a_set_has_none(journal):
     def runner_with(arrange):
         @at.write_tool
-        async def route(stops: Annotated[list[str], AfterValidator(arrange)], tags: set[str]): ...
+        async def route(stops: Annotated[list[str], AfterValidator(arrange)], tags: set[str]):
+            return stops
 
         script = [[call("route", stops=["b", "a"], tags=list("zyxwv"))], "done"]
         return scripted_runner([route], script, journal=journal)[0]
 
     paused = await runner_with(list).run("hi", user="ada")
     assert paused.pending[0].arguments == {"stops": ["b", "a"], "tags": list("vwxyz")}
-    result = await runner_with(sorted).resume(paused.run_id, approve_all(paused), user="ada")
-    assert statuses(result) == ["denied"]
+    decided = paused.run_id, approve_all(paused)
+    assert await code_of(runner_with(sorted).resume(*decided, user="ada")) == "incompatible"
+    assert data(await runner_with(list).resume(*decided, user="ada")) == [["b", "a"]]
