@@ -27,14 +27,20 @@ from .state import json_copy
 
 @dataclass(slots=True)
 class Round:
-    """The answer to one response."""
+    """What `Executor.execute` made of one response.
+
+    Attributes:
+        outputs: One output item for each call, in order. With server-side state, send only these.
+        items: The response's items as they are to be replayed, and then the outputs. Add these to
+            your history.
+        calls: Each call, with its status and output.
+        final: The first call of a `final` tool that succeeded, if any.
+    """
 
     outputs: list[Any]
     items: list[Any]
-    """The response's items as they are to be replayed, then the outputs."""
     calls: list[Call]
     final: Call | None = None
-    """The first call of a `final` tool that succeeded."""
 
     @property
     def messages(self) -> list[Any]:
@@ -43,7 +49,33 @@ class Round:
 
 
 class Executor:
-    """Answers the function calls in a response. One executor serves any number of runs."""
+    """A set of tools, with the limits and hooks that their calls are held to.
+
+    Give it to a `Runner`, or call `execute` from a loop of your own. One executor serves any number
+    of runs at once.
+
+    Args:
+        tools: Functions that were declared with `read_tool`, `batch_tool`, `write_tool` or
+            `client_tool`, and sub-agents from `Runner.as_tool`.
+        limits: The limits of every run that brings none of its own. The default is `Limits()`.
+        around_call: An async function `(ctx, call, proceed)`, or a list of them, outermost first.
+            It wraps every call, after `authorize` and approval and inside the call's timeout.
+            `await proceed()` gives the tool's value, or raises what the tool raised.
+
+            For a read, the hook has the last word: what it returns or raises stands in for the
+            tool's, and a timeout counts as the tool's. The tool runs as often as the hook proceeds,
+            which may be never. Cancelling `proceed` cancels an async tool, and waits for a thread.
+
+            For a write, the status is always the tool's. If that is `ok`, the hook's value is its
+            data, and it has none if the hook raised or timed out. If the hook never proceeds the
+            call is `skipped`, with the message of any `ToolError` that it raised. A second
+            `proceed` raises, unless the write is idempotent and the first one raised. If `proceed`
+            is cancelled, the write goes on and the call waits for it.
+
+    Raises:
+        TypeError: If something in `tools` is not a tool, or a hook cannot take those arguments.
+        ValueError: If two tools have the same name.
+    """
 
     def __init__(
         self,
@@ -83,7 +115,35 @@ class Executor:
         state: dict[str, Any] | None = None,
         limits: Limits | None = None,
     ) -> Round:
-        """Answer each call of a response or its items, or of a Chat completion or its message."""
+        """Answer each call of one response, for a loop of your own.
+
+        It remembers nothing from one response to the next, has no journal, and sends only the
+        events of calls.
+
+        Args:
+            response: A response or a list of its items, or a Chat completion or its message, as SDK
+                objects or dicts. A list counts as complete unless one of its items says otherwise.
+            deps: What tools get as `ctx.deps`.
+            user: What tools get as `ctx.user`.
+            approve: Decides on each write, as in `Runner.run`. Without it, a write that needs a yes
+                is `approval_required`.
+            answer: Gives the value of a client tool or a job, as in `Runner.run`.
+            on_event: A function `(event)`, sync or async, that is given each event.
+            run_id: A label for logs and for `ctx.run_id`. The default is random.
+            tools: The names of the tools that may be called. The default is all.
+            state: The dict that tools get as `ctx.state`. It is not copied, so pass the same one
+                each round.
+            limits: Replaces all of the executor's limits.
+
+        Returns:
+            The outputs, and the items to add to your history.
+
+        Raises:
+            RunError: `aborted` if a tool raised `Abort`, and `state` if `ctx.state` is no longer
+                JSON. A call that fails raises nothing: it has an output that says so.
+            TypeError: If `response` is none of those things.
+            ValueError: If `tools` names a tool that the executor lacks.
+        """
         toolset, schemas = self._toolset, self._toolset.schemas()
         completion = as_completion(response)
         if completion:

@@ -7,7 +7,7 @@ from typing import Any, TypedDict, Unpack
 from uuid import uuid4
 
 from openai import AsyncOpenAI
-from typing_extensions import TypeVar
+from typing_extensions import TypeForm, TypeVar
 
 from .._observe.callbacks import call_back
 from .._observe.log import Log
@@ -41,6 +41,8 @@ from .steering import BeforeRound
 from .stream import Stream
 
 Output = TypeVar("Output", default=Any)
+_UNTYPED: Any = None
+"""The default of `output`. With `| None` in its annotation, mypy misreads `output=A | B`."""
 Events = AbstractAsyncContextManager[AsyncIterator[Event]]
 
 
@@ -67,7 +69,46 @@ class _ResumeOptions(_Options, total=False):
 
 
 class Runner:
-    """The whole loop: ask the model, answer its calls, and repeat until it has an answer."""
+    """The whole loop: ask the model, answer its calls, and repeat until it has an answer.
+
+    One runner serves any number of runs at once, on asyncio or trio.
+
+    Args:
+        client: An `AsyncOpenAI`, an `AsyncAzureOpenAI`, or a wire from `async_tools.wires`. Its
+            authentication, retries and timeouts apply.
+        executor: The tools, with their limits and hooks.
+        model: The model's name.
+        stream: Whether responses are streamed. Only then do reads start while the model is still
+            writing, and text arrive in pieces.
+        request: Body fields for every request, such as `instructions` or `reasoning`, in the
+            Responses API's spelling. Its `tools` are hosted ones, such as web search, which are
+            sent beside yours. A forced `tool_choice` applies to a run's first round only. With
+            `"store": False`, encrypted reasoning is asked for and replayed. A pydantic `SecretStr`,
+            at any depth, is sent as its value and never logged or stored.
+        journal: An open `SQLiteJournal` or `PostgresJournal`. With one, a run can wait for a
+            decision or an answer, survive a crash, and be a turn of a chat.
+        before_round: A function `(ctx, round)`, sync or async, or a list of them to run in order.
+            It gets a `NextRound` before each round's request: after a resume too, but not again
+            when a broken response is asked for again. Only `run_timeout` bounds it.
+        retries: How many times a response that breaks after it has begun is asked for again,
+            whatever the listener has been sent of it. With None it is the client's `max_retries`,
+            and, unless there is a `fallback`, only while the listener has been sent no text,
+            reasoning or call of that response.
+        fallback: Models to try in turn when the retries are used up, an HTTP error outlasts the
+            SDK's own, or a quota is spent. Each is a name or a `(client, name)` pair, and has
+            retries of its own. It takes over in the same run, so no write repeats. Another client
+            is sent the same `request`, secrets included.
+        output_retries: How many times in a run an answer that does not fit `output` is sent back to
+            the model with the reason. These do not count against `Limits.max_rounds`. Nothing is
+            sent back if the value is a `final` tool's, or if a validator of yours has crashed
+            rather than raised `ValueError`.
+
+    Raises:
+        TypeError: If `client`, `executor`, `journal` or a hook is of the wrong kind.
+        ValueError: If a count is not a whole number of 0 or more, or `request` holds what cannot be
+            sent. `previous_response_id` and `conversation` belong in a run's `request`, since every
+            user shares this one.
+    """
 
     def __init__(
         self,
@@ -116,11 +157,57 @@ class Runner:
         chat: str | None = None,
         request: Mapping[str, Any] | None = None,
         tools: Iterable[str] | None = None,
-        output: type[Output] | Any = None,
+        output: TypeForm[Output] = _UNTYPED,
         state: Mapping[str, Any] | None = None,
         limits: Limits | None = None,
     ) -> Result[Output]:
-        """Answer a text or a list of items. With a journal, a known `run_id` is safe to retry."""
+        """Run the model and its tools until there is an answer, or the run has to wait.
+
+        Args:
+            input: A user's text, or a list of items as dicts or SDK objects. Items are trusted, so
+                never pass on a list that a client sent. With `chat`, give only what is new.
+            deps: What tools get as `ctx.deps`, such as a database pool.
+            user: Who the run is for, which tools get as `ctx.user`. A journalled run needs one, of
+                1 to 255 printable characters, and belongs to that user.
+            approve: A function `(ctx, call)`, sync or async, that is asked about each write, one at
+                a time. `call` has the tool's `name` and a copy of the validated `arguments`. Only
+                True or an `Edit` permits the write, and a string is a refusal with its reason. The
+                wait counts against no timeout. Without it, a journalled run pauses, and in any
+                other the write is `approval_required`.
+            answer: A function `(ctx, call)`, sync or async, that gives the value of a client tool,
+                or of a write that has returned `Later`. It may return or raise `ToolError`. Without
+                it, a journalled run waits for `Runner.answer`. In any other, a client tool is
+                `unavailable` and a job is `outcome_unknown`.
+            on_event: A function `(event)`, sync or async, that is given each event of
+                `async_tools.events`, one at a time. The run waits for it. If it raises, that is
+                logged and ignored.
+            run_id: A label for logs, random by default. With a journal it makes a retry safe: a run
+                that the user already has under this id goes on, or gives its stored result.
+            chat: The name of a chat of this user's, new or known. The journal supplies its history
+                and its state. A chat has one run at a time.
+            request: Body fields for this run, each in place of the runner's field of that name.
+                With `previous_response_id` or `conversation`, each round sends only what is new; a
+                `chat` can have neither.
+            tools: The names of the tools that this run is offered and may call. The default is all.
+            output: A type for the answer, such as a pydantic model. The model is asked for its
+                schema, and `Result.output` is the validated answer. A type that is no single
+                object, such as `list[Quote]`, is asked for as `{"value": ...}` and unwrapped.
+            state: JSON that `ctx.state` begins as a copy of. In a chat it is laid over the chat's
+                state. A retry of a known `run_id` ignores it.
+            limits: Replaces all of the executor's limits for this run.
+
+        Returns:
+            The result. Look at its `status`: a pause, a refusal, a timeout and a limit raise
+            nothing.
+
+        Raises:
+            RunError: If the run could not start or go on. Its `code` says why, and its `result` has
+                the writes that were made. In a chat, `busy` means that another turn is running, and
+                `unfinished` that one is paused.
+            TypeError: If an argument is of the wrong kind, or `output` has no strict schema.
+            ValueError: If `tools` names an unknown tool, `request` holds what cannot be sent, or a
+                journalled run has no `user`.
+        """
         caller, typed = Caller(deps, user, approve, on_event, answer), _answer_type(output)
         fields, names = body_fields(request, shared=False), self._toolset.names(tools)
         if typed:
@@ -151,12 +238,44 @@ class Runner:
         user: str | None = None,
         by: str | None = None,
         on_event: Listener | None = None,
-        output: type[Output] | Any = None,
+        output: TypeForm[Output] = _UNTYPED,
         request: Mapping[str, Any] | None = None,
         tools: Iterable[str] | None = None,
         limits: Limits | None = None,
     ) -> Result[Output]:
-        """Carry on a journalled run. A decision is True, False, a reason to refuse, or an Edit."""
+        """Carry on a journalled run, in any process, with decisions on what it waits for.
+
+        It goes on with the request, tools, limits and state that it had. The first decision on an
+        id stands, so a repeat is harmless, and the run stays paused while others are undecided. A
+        run that has ended gives its stored result, once any of its waiting writes that now has a
+        yes has run.
+
+        Args:
+            run_id: The run's id.
+            decisions: A decision for each `Pending.id`. For a write that is True, False, a string
+                that refuses with a reason for the model, or an `Edit`. For a client tool or a job
+                it is an `Answer`. Give none to carry on an interrupted run.
+            deps: What tools get as `ctx.deps`. A journal cannot store it.
+            user: The run's owner, whoever it is that decides.
+            by: Who decided, for the record. The default is `user`. This checks nothing, so make
+                sure first that they may decide.
+            on_event: A function `(event)`, as in `run`.
+            output: The run's `output` type again, which a journal cannot store.
+            request: Body fields that replace the stored ones for the rest of the run. Give any
+                `SecretStr` again here, unless the runner's `request` has it.
+            tools: Narrows the run's tools for the rest of it, and cannot add to them. A write whose
+                tool is left out is `unknown_tool`, even if it was approved.
+            limits: Replaces the stored limits for the rest of the run.
+
+        Returns:
+            The result of the whole run so far.
+
+        Raises:
+            RunError: `no_journal`, `unknown_run`, `unknown_approval`, `invalid_decision`,
+                `incompatible` or `busy`, and then no decision was recorded. Also `missing_secret`,
+                and any code with which `run` fails.
+            TypeError: If a decision is none of those things.
+        """
         require_decisions(decisions or {})
         caller = Caller(deps, user, None, on_event)
         return await self._go_on(
@@ -171,7 +290,7 @@ class Runner:
         deps: Any = None,
         by: str | None = None,
         on_event: Listener | None = None,
-        output: type[Output] | Any = None,
+        output: TypeForm[Output] = _UNTYPED,
         request: Mapping[str, Any] | None = None,
         tools: Iterable[str] | None = None,
         limits: Limits | None = None,
@@ -185,7 +304,16 @@ class Runner:
             id: The call's `Pending.id`, which for a job is its `ctx.ticket`. Whoever has it may
                 answer, so check that yourself if it comes from a client.
             value: What the call returns, or a `ToolError` if it failed.
-            by: Who answered, for the record. The other arguments are those of `resume`.
+            deps: What tools get as `ctx.deps`. `journal.pending` says whose run it is.
+            by: Who answered, for the record.
+            on_event: A function `(event)`, as in `run`.
+            output: The run's `output` type again.
+            request: Body fields and secrets, as in `resume`.
+            tools: Narrows the run's tools, as in `resume`.
+            limits: Replaces the stored limits, as in `resume`.
+
+        Returns:
+            The result of the run so far.
 
         Raises:
             RunError: `unknown_approval` if there is no such id, and `invalid_decision` if the
@@ -202,7 +330,7 @@ class Runner:
         deps: Any = None,
         by: str | None = None,
         on_event: Listener | None = None,
-        output: type[Output] | Any = None,
+        output: TypeForm[Output] = _UNTYPED,
         request: Mapping[str, Any] | None = None,
     ) -> Result[Output]:
         """Run an idempotent write of unknown outcome again, with the same idempotency key.
@@ -211,7 +339,14 @@ class Runner:
 
         Args:
             id: The write's `UnknownOutcome.id`.
-            by: Who asked, for the record. The other arguments are those of `resume`.
+            deps: What tools get as `ctx.deps`.
+            by: Who asked, for the record.
+            on_event: A function `(event)`, as in `run`.
+            output: The run's `output` type again.
+            request: Body fields and secrets, as in `resume`.
+
+        Returns:
+            The result of its run, whose `calls` have the write's new status.
 
         Raises:
             RunError: `unknown_approval` if there is no such id, `invalid_decision` if the write is
@@ -259,19 +394,68 @@ class Runner:
         return await in_own_task(work)
 
     def stream(self, input: str | Iterable[Any], **options: Unpack[_RunOptions]) -> Events:
-        """`run`, as a block that gives its events. Leaving the block early cancels the run."""
+        """Do as `run` does, in an `async with` block that gives the run's events.
+
+        Write `async with runner.stream(...) as events`, and then `async for event in events`. The
+        last event is `RunEnded`, which has the result. Leaving the block early cancels the run.
+
+        Args:
+            input: A text or a list of items, as in `run`.
+            **options: `deps`, `user`, `approve`, `answer`, `on_event`, `run_id`, `chat`, `request`,
+                `tools`, `output`, `state` and `limits`, as in `run`.
+
+        Returns:
+            An async context manager, which gives an async iterator of events.
+
+        Raises:
+            RunError: As `run` does, after the `RunEnded` event.
+        """
         also = options.pop("on_event", None)
         return Stream(partial(self.run, input, **options), also)
 
     def stream_resume(
         self, run_id: str, decisions: Decisions | None = None, **options: Unpack[_ResumeOptions]
     ) -> Events:
-        """`resume`, as `stream` is `run`."""
+        """Do as `resume` does, in an `async with` block that gives the run's events.
+
+        Args:
+            run_id: The run's id.
+            decisions: A decision for each `Pending.id`, as in `resume`.
+            **options: `deps`, `user`, `by`, `on_event`, `output`, `request`, `tools` and `limits`,
+                as in `resume`.
+
+        Returns:
+            An async context manager, as from `stream`.
+
+        Raises:
+            RunError: As `resume` does, after the `RunEnded` event.
+        """
         also = options.pop("on_event", None)
         return Stream(partial(self.resume, run_id, decisions, **options), also)
 
     def as_tool(self, *, name: str, description: str) -> Callable[..., Any]:
-        """This runner as a sub-agent: a tool that takes `input`, and gives the run's text."""
+        """Make this runner a sub-agent: a tool that takes a task as `input`, and gives its answer.
+
+        It has its caller's `deps`, `user`, `approve`, `answer` and journal. Its model, request,
+        tools, hooks and limits are its own, and its `run_timeout` stands in for the call's timeout.
+        Its `ctx.state` is its own too, and begins empty. Its events reach the caller's listener as
+        `CallEmitted.data`, and its tokens count in the caller's usage and budget.
+
+        With only reads, it is a read. Otherwise it is ordered as a write, but it is its own writes
+        that need approval, and a pause inside it pauses its caller. Outside a chat, that is so even
+        for a tool with `pause=False`. If it ends as anything but `completed`, its call is
+        `tool_error`, or `outcome_unknown` once one of its writes has begun.
+
+        Args:
+            name: What the calling model calls it.
+            description: What the calling model reads about when to use it.
+
+        Returns:
+            The tool. Give it to another `Executor` as it is.
+
+        Raises:
+            ValueError: If the name is not a legal one, or the description is empty.
+        """
         if not (isinstance(description, str) and description.strip()):
             raise ValueError("description must say what the sub-agent is for")
         converse = partial(self._converse, fields={}, answer=None)

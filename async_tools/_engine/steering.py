@@ -48,7 +48,16 @@ _MEMBERS = {
 
 
 class NextRound:
-    """A request that is about to go. Changes to `request`, `tools` and `input` are for it alone."""
+    """The request that is about to go to the model, as a `before_round` hook gets it.
+
+    What the hook changes in `request`, `tools` and `input` holds for this request alone. Changing
+    `tools` or earlier items costs the server's prompt cache.
+
+    Attributes:
+        number: The round, from 1.
+        tools: The names of the tools to send, from among the run's own. A call to any other is
+            `unknown_tool`, after a resume too.
+    """
 
     def __init__(self, run: Run, fields: Json, items: list[Json]) -> None:
         self.number = run.ledger.round
@@ -68,17 +77,25 @@ class NextRound:
 
     @cached_property
     def calls(self) -> list[Call]:
-        """The run's calls so far."""
+        """Copies of the run's calls so far."""
         return [_copy(record.call) for record in self._ledger.records]
 
     @cached_property
     def request(self) -> dict[str, Any]:
-        """The body's fields. Its `tools` are the hosted ones alone."""
+        """The body's fields, such as `model` and `instructions`.
+
+        Its `tools` are the hosted ones alone. `conversation` and `previous_response_id` cannot
+        change.
+        """
         return dict(copied(self._fields))
 
     @cached_property
     def input(self) -> list[Any]:
-        """The items to send."""
+        """The items to send; with server-side state, only the new ones.
+
+        `Result.items` keeps everything, whatever you do to these. No call may be parted from its
+        output. Reading this copies the items, which takes time in a long chat.
+        """
         return list(copied(self._items))
 
     async def include(self, *reads: tuple[str, Mapping[str, Any]]) -> list[Call]:
@@ -113,7 +130,17 @@ class NextRound:
         return anyio.Lock(fast_acquire=True)
 
     def trim(self, *, max_bytes: int) -> None:
-        """Drop the oldest whole turns until the rest fit. Instructions and this turn stay."""
+        """Drop the oldest whole turns from `input` until the rest fit. This copies no item.
+
+        System and developer messages stay, and so does the turn in progress, even if they do not
+        fit.
+
+        Args:
+            max_bytes: The size that the items may have as JSON.
+
+        Raises:
+            ValueError: If `max_bytes` is not a whole number above 0.
+        """
         require_positive("max_bytes", max_bytes, whole=True)
         if "input" in vars(self):
             self.input = _trimmed(plain_items(self.input), max_bytes)
@@ -121,7 +148,11 @@ class NextRound:
             self._items = _trimmed(self._items, max_bytes)
 
     def stop(self, reason: str) -> None:
-        """End the run for good, with the status `stopped`, and send nothing."""
+        """End the run for good once this hook returns, with the status `stopped`. Nothing is sent.
+
+        Args:
+            reason: Becomes `Result.reason`.
+        """
         self._stopped = Halt("stopped", str(reason))
 
 

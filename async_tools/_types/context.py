@@ -2,14 +2,15 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn
 
 from pydantic import PydanticInvalidForJsonSchema
 from pydantic_core import core_schema
+from typing_extensions import TypeVar
 
 from .records import Call
 
-Deps = TypeVar("Deps", covariant=True)
+Deps = TypeVar("Deps", default=Any, covariant=True)
 
 
 class Origin(ABC):
@@ -34,26 +35,50 @@ class Origin(ABC):
 
 @dataclass(frozen=True)
 class Context(Generic[Deps]):
-    """What the application tells a tool. The model can neither see it nor set it."""
+    """What the application tells a tool, a hook or a callback.
+
+    A tool gets it in a parameter that is annotated `Context` or `Context[Deps]`. The model can
+    neither see that parameter nor set it. In a unit test, pass `Context(deps)`: its `state` is
+    empty, and its `emit` and `prefetch` do nothing.
+
+    Attributes:
+        deps: What the run was given as `deps=`, such as a database pool.
+        user: What the run was given as `user=`. Take identity from here, never from an argument.
+        idempotency_key: A random key, one for each write, which stays the same if that write is run
+            again. None in a read.
+        run_id: The run's id.
+        call: A copy of this call's record, with its arguments as they were sent. In a batch it is
+            the first call's, and outside a call it is None.
+        state: One dict of JSON that the run's tools, hooks and callbacks share. It begins as a copy
+            of `run(state=)` and ends as `Result.state`, and a journal and a chat keep it. Neither
+            the model nor an HTTP client sees it. In a remote or shared tool it raises.
+        chat: The chat that the run is a turn of, if any.
+        ticket: In a write, the secret id that `Runner.answer` takes if the tool returns `Later`.
+    """
 
     deps: Deps = field(repr=False)
     user: str | None = None
     idempotency_key: str | None = None
-    """Random, one for each write; None in a read."""
     _: KW_ONLY
     run_id: str = field(default="", compare=False)
     call: Call | None = field(default=None, repr=False, compare=False)
-    """A copy of this call's record; in a batch, of the first. None outside a call."""
     state: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
-    """One dict of JSON for the whole run."""
     chat: str | None = field(default=None, compare=False)
-    """The chat that the run is a turn of."""
     ticket: str | None = field(default=None, repr=False, compare=False)
-    """In a write: the secret id that `Runner.answer` takes if the tool returns `Later`."""
     _origin: Origin | None = field(default=None, repr=False, compare=False)
 
     def emit(self, data: object) -> None:
-        """Send `data` to the run's listener as a `CallEmitted`. Never blocks, in any thread."""
+        """Send progress to the run's listener as a `CallEmitted` event, and never to the model.
+
+        It never blocks, and works in a sync tool's thread too. If 1,000 of a call's events are
+        undelivered, the oldest are dropped.
+
+        Args:
+            data: Anything, such as a percentage or the full table behind a summary.
+
+        Raises:
+            RuntimeError: Outside a call, and in a remote or shared tool.
+        """
         if self._origin:
             self._origin.emit(data)
         elif self.run_id:

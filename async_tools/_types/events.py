@@ -7,21 +7,34 @@ from .records import Result
 
 
 class Event:
-    """The base of all events. Later versions may add kinds: ignore those you don't know."""
+    """The base of all events. Later versions may add kinds, so ignore those that you do not know.
+
+    Events reach `on_event` or a stream one at a time, in order. They hold copies, so changing one
+    changes nothing in the run.
+    """
 
     __slots__ = ()
 
 
 @dataclass(frozen=True, slots=True)
 class RoundStarted(Event):
-    """A request is about to go to the model."""
+    """A request is about to go to the model.
+
+    Attributes:
+        round: The round, from 1.
+    """
 
     round: int
 
 
 @dataclass(frozen=True, slots=True)
 class TextDelta(Event):
-    """More of the model's text; all of it at once when the response is not streamed."""
+    """More of the model's text; all of it at once when the response is not streamed.
+
+    Attributes:
+        round: The round, from 1.
+        text: The new piece, to add to those before it.
+    """
 
     round: int
     text: str
@@ -29,7 +42,12 @@ class TextDelta(Event):
 
 @dataclass(frozen=True, slots=True)
 class ReasoningDelta(Event):
-    """More of the model's reasoning, or of its summary."""
+    """More of the model's reasoning, or of its summary.
+
+    Attributes:
+        round: The round, from 1.
+        text: The new piece, to add to those before it.
+    """
 
     round: int
     text: str
@@ -37,7 +55,19 @@ class ReasoningDelta(Event):
 
 @dataclass(frozen=True, slots=True)
 class OutputDelta(Event):
-    """The typed answer so far, or the arguments so far of a `final` tool."""
+    """The typed answer so far, or the arguments so far of a `final` tool.
+
+    It is sent less often as the answer grows, and the last of a response has the whole answer. If
+    the response is not streamed, that is the only one.
+
+    Attributes:
+        round: The round, from 1. An answer that is sent back starts anew in the next round.
+        value: All that has been written so far, as plain JSON and never None. It replaces the value
+            before. It is not validated: fields may be missing, and the last string may be cut
+            short.
+        tool: The name of the `final` tool, of which only a response's first call is shown. None for
+            the answer to `output=`.
+    """
 
     round: int
     value: Any
@@ -46,7 +76,16 @@ class OutputDelta(Event):
 
 @dataclass(frozen=True, slots=True)
 class ResponseEnded(Event):
-    """The model has finished this round's response. Its calls may still be running."""
+    """The model has finished this round's response. Its calls may still be running.
+
+    Attributes:
+        round: The round, from 1.
+        model: The model that answered.
+        usage: The API's token counts for this response.
+        first_token_ms: The time from the request to the first token. If the response was not
+            streamed, it equals `duration_ms`.
+        duration_ms: The time from the request to the response's end.
+    """
 
     round: int
     model: str = field(default="", compare=False)
@@ -57,7 +96,12 @@ class ResponseEnded(Event):
 
 @dataclass(frozen=True, slots=True)
 class RoundDiscarded(Event):
-    """The response broke and is asked for again. Forget this round's text and calls so far."""
+    """The response broke and is asked for again. Forget this round's text and calls so far.
+
+    Attributes:
+        round: The round, from 1.
+        reason: What went wrong, with secrets masked.
+    """
 
     round: int
     reason: str
@@ -65,7 +109,17 @@ class RoundDiscarded(Event):
 
 @dataclass(frozen=True, slots=True)
 class CallStarted(Event):
-    """A tool is starting. A call that is refused never starts."""
+    """A tool is starting. A call that is refused never starts.
+
+    A read that is dropped and run again has its events twice, and the later pair counts.
+
+    Attributes:
+        round: The round, from 1.
+        index: The call's place in its round, from 0.
+        call_id: The model's id for the call.
+        name: The tool.
+        arguments: The arguments, as `Call.arguments` has them.
+    """
 
     round: int
     index: int
@@ -76,7 +130,15 @@ class CallStarted(Event):
 
 @dataclass(frozen=True, slots=True)
 class CallEmitted(Event):
-    """What a tool gave to `ctx.emit`, or an event of a sub-agent."""
+    """What a tool gave to `ctx.emit`, or an event of a sub-agent.
+
+    Attributes:
+        round: The round, from 1.
+        index: The call's place in its round, from 0.
+        call_id: The model's id for the call.
+        name: The tool.
+        data: What was emitted, or the sub-agent's `Event`.
+    """
 
     round: int
     index: int
@@ -87,7 +149,20 @@ class CallEmitted(Event):
 
 @dataclass(frozen=True, slots=True)
 class CallEnded(Event):
-    """A call has its output, whether or not its tool ran."""
+    """A call has its output, whether or not its tool ran.
+
+    Attributes:
+        round: The round, from 1.
+        index: The call's place in its round, from 0.
+        call_id: The model's id for the call.
+        name: The tool.
+        status: `ok`, or one of the codes that `Call` lists.
+        output: What the model is sent: a text of JSON, or the parts of a `Content`.
+        duration_ms: How long its tool ran.
+        arguments: The arguments, as `Call.arguments` has them.
+        prefetched: Whether `ctx.prefetch` started its tool.
+        ahead_ms: How long before the model's call a prefetched tool started.
+    """
 
     round: int
     index: int
@@ -103,6 +178,13 @@ class CallEnded(Event):
 
 @dataclass(frozen=True, slots=True)
 class RunEnded(Event):
-    """The last event, however the run ended."""
+    """The last event, however the run ended.
+
+    After a cancellation, or once `run_timeout` has passed, the listener has 5 seconds in all for
+    the events that are left.
+
+    Attributes:
+        result: The very `Result` that the run returns, and not a copy.
+    """
 
     result: Result[Any]

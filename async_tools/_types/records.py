@@ -13,7 +13,56 @@ Output = TypeVar("Output", default=Any)
 
 @dataclass(slots=True)
 class Call:
-    """One function call and what became of it."""
+    """One call that the model made, and what became of it.
+
+    The model reads `{"ok": true, "data": ...}` for a call that is `ok`, and otherwise
+    `{"ok": false, "error": "...", "code": "..."}`, where the code is the call's status. Later
+    versions may add codes.
+
+    - `ok`: The tool returned.
+    - `pending`: It has no output yet, as in a paused run. The model never sees this.
+    - `unknown_tool`: There is no such tool, or it was not offered. The error lists those that are.
+    - `invalid_arguments`: The JSON is bad, cut off, too large or too deep, or a field is wrong,
+      missing or extra. The error names the field.
+    - `tool_error`: The tool raised or returned `ToolError`, or that was its answer.
+    - `internal_error`: A read raised any other exception, or returned what has no JSON form. The
+      model gets a fixed sentence, and the log gets the traceback.
+    - `timeout`: A read took too long, a call never got a thread, or a client tool was not answered
+      in time.
+    - `output_too_large`: A read's output is past `max_output_bytes`.
+    - `too_many_calls`: The call is past `Limits.max_calls`.
+    - `forbidden`: The tool's `authorize` or `callers` did not permit it.
+    - `approval_required`: The write needs a yes, and there was nobody to ask.
+    - `denied`: The approver said no, or did not decide in time.
+    - `awaiting_approval`: A write with `pause=False` waits for a yes, and has not run.
+    - `answer_later`: A write has returned `Later(pause=False)`, and its value is still to come.
+    - `outcome_unknown`: **The write may or may not have happened.** It timed out, raised anything
+      but `ToolError`, lost its process, or returned `Later` and got no answer.
+    - `skipped`: The write did not run. An earlier one in the response with the same `key` value did
+      not succeed, or it repeats a write of this run or chat that still waits or whose outcome is
+      unknown, or an `around_call` hook did not let it proceed.
+    - `unavailable`: Nothing ran. A remote tool could not be run, too many threads hang, or there
+      was nobody to answer a client tool.
+    - `cancelled`: The run ended first, or the write was in a response that was cut short.
+
+    Attributes:
+        call_id: The model's id for the call. Some servers repeat ids, so tell calls apart by
+            `round` and `index`.
+        name: The tool that it names.
+        round: The round that it was made in, from 1. A read of `NextRound.include` counts in the
+            round before, which can be 0.
+        index: Its place among that round's calls, from 0.
+        arguments: The arguments as the model sent them, with any edit by an approver. In the copy
+            that `approve`, `answer` and `around_call` get, they are the validated ones.
+        status: One of the codes above.
+        output: What the model is sent: a text of JSON, or the parts of a `Content`.
+        started_at: When its tool started, in Unix time. None if it never did.
+        duration_ms: How long its tool ran.
+        kind: `read`, `batch`, `write` or `client`. It is empty for an unknown tool.
+        prefetched: Whether `ctx.prefetch` started its tool. `started_at` and `duration_ms` are then
+            those of the prefetch.
+        ahead_ms: How long before the model's call a prefetched tool started.
+    """
 
     call_id: str
     name: str
@@ -21,17 +70,12 @@ class Call:
     index: int
     arguments: dict[str, Any] = field(default_factory=dict)
     status: str = "pending"
-    """`ok` or an error code, once the call has ended."""
     output: str | list[dict[str, Any]] = ""
     started_at: float | None = None
-    """Unix time; None if the tool never started."""
     duration_ms: float = 0.0
     kind: str = field(default="", compare=False)
-    """`read`, `batch`, `write` or `client`; empty for an unknown tool."""
     prefetched: bool = field(default=False, compare=False)
-    """Whether `ctx.prefetch` started its tool. `started_at` and `duration_ms` are then of that."""
     ahead_ms: float = field(default=0.0, compare=False)
-    """How long before the model's call a prefetched tool started."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +105,51 @@ class Pending:
 
 @dataclass(kw_only=True)
 class Result(Generic[Output]):
-    """A run, as far as it got."""
+    """A run, as far as it got.
+
+    Look at `status` before you use `text` or `output`. Later versions may add statuses.
+
+    - `completed`: The model answered, or a `final` tool did. A response with no answer, or with
+      only reasoning or commentary, is asked for again and uses up a round.
+    - `paused`: The run is in the journal, and waits for the decisions or answers in `pending`.
+    - `round_limit`: After `Limits.max_rounds` rounds of calls, the model was told to answer. `text`
+      is what it said.
+    - `refused`: The model refused, and `text` is its refusal.
+    - `incomplete`: The response was cut short, or holds an item that is left for you to answer,
+      such as a computer call.
+    - `stopped`: A hook called `NextRound.stop`, and `reason` is its reason.
+    - `token_limit`: `Limits.max_tokens` is used up.
+    - `timeout`: `Limits.run_timeout` has passed.
+    - `invalid_output`: The answer does not fit `output`, even after any retries.
+    - `failed`: An error stopped the run. You see this in a `RunError` or a `RunEnded` event, and in
+      a stored run that a tool aborted.
+    - `cancelled`: Its task was cancelled, or it was ended through the journal.
+    - `running`: It was read from a journal while some process has it.
+    - `interrupted`: It was read from a journal, and waits only to be resumed or cancelled.
+
+    Attributes:
+        status: One of the statuses above.
+        text: The last response's answer, without its commentary. After a `final` tool it is that
+            tool's value, as JSON unless it is a string.
+        items: The input and all that followed, as plain JSON in the Responses API's spelling. Every
+            call has its output, unless the run is paused. Without `chat=`, send these back with the
+            next message to go on chatting.
+        calls: Every call of the run, in order.
+        usage: The API's token counts, summed over the run and its sub-agents.
+        run_id: The run's id.
+        response_id: The id of its last response.
+        pending: The calls that wait for a decision or an answer. A run that has ended can have some
+            too, because of `pause=False`.
+        reason: Why the status is not `completed`, where there is more to say.
+        output: The typed answer, or the value of a `final` tool. Otherwise None. From a journal it
+            comes back as JSON, unless `output=` is given again.
+        state: `ctx.state` at the end.
+        responses: The `ResponseEnded` event of each response, with its model, usage and times.
+        prefetches: How many prefetches were `started`, and how many `used`, with those of
+            sub-agents.
+        chat: The chat that the run is a turn of, if any.
+        usage_by_model: `usage` for each model, with that of sub-agents and of discarded responses.
+    """
 
     status: str
     text: str = ""
@@ -72,20 +160,20 @@ class Result(Generic[Output]):
     response_id: str | None = None
     pending: list[Pending] = field(default_factory=list)
     reason: str | None = None
-    """Why the status is not `completed`, where there is more to say."""
     output: Output | None = None
     state: dict[str, Any] = field(default_factory=dict)
     responses: list[Any] = field(default_factory=list)
-    """The `ResponseEnded` event of each response."""
     prefetches: dict[str, int] = field(default_factory=lambda: {"started": 0, "used": 0})
-    """How many prefetches were started, and how many served a call. Sub-agents' are counted."""
     chat: str | None = None
-    """The chat that the run is a turn of."""
     usage_by_model: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """`usage` for each model, with that of sub-agents and of discarded responses."""
 
     def to_dict(self) -> dict[str, Any]:
-        """The result as plain JSON."""
+        """Give the whole result as plain JSON.
+
+        Returns:
+            A dict of every field. It holds the state and the tickets of jobs, so it is not for
+            clients.
+        """
         rest = replace(self, output=None)
         plain: dict[str, Any] = to_jsonable_python(rest, inf_nan_mode="null")
         plain["output"] = as_plain(self.output)

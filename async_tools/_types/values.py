@@ -10,7 +10,15 @@ from .json import Json, plain_items, scrub
 
 
 class Content:
-    """Return it from a tool to send `input_text`, `input_image` or `input_file` parts."""
+    """Return it from a tool to send the model images or files, in place of JSON.
+
+    Args:
+        parts: Dicts in the Responses API's spelling, each with the `type` `input_text`,
+            `input_image` or `input_file`.
+
+    Raises:
+        ValueError: If a part is not such a dict.
+    """
 
     __slots__ = ("parts",)
 

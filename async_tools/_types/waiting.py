@@ -16,9 +16,17 @@ Value = TypeVar("Value", default=Any, covariant=True)
 class Edit:
     """A decision on a write: yes, with some of its arguments replaced.
 
-    Attributes:
+    Return it from `approve`, or give it to `Runner.resume`. The edited arguments are what runs, and
+    the call's output tells the model of the change. If they fail a check, `resume` raises
+    `invalid_decision` and the request still waits; from `approve`, the call is `invalid_arguments`
+    or `forbidden`.
+
+    Args:
         arguments: The arguments to replace, by name. They are validated and authorised as the
             model's are. The tool's `key` argument cannot change.
+
+    Raises:
+        TypeError: If `arguments` is not a mapping.
     """
 
     arguments: Mapping[str, Any]
@@ -33,7 +41,7 @@ class Edit:
 class Answer:
     """The value for a client tool or a job, among the decisions of `Runner.resume`.
 
-    Attributes:
+    Args:
         value: What the call returns, or a `ToolError` if it failed. It is validated against the
             tool's return annotation.
     """
@@ -52,6 +60,10 @@ class Later(Generic[Value]):
             run goes on, and its chat hears of the value when it comes.
         timeout: The seconds after which the call is `outcome_unknown`, which a late answer still
             resolves. The default is the journal's `approval_timeout`.
+
+    Raises:
+        TypeError: If `pause` is not True or False.
+        ValueError: If `timeout` is not a number above 0.
     """
 
     __slots__ = ("pause", "timeout")

@@ -33,12 +33,20 @@ _HEADERS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Page:
-    """What the page says of the application. Anyone can read it, signed in or not."""
+    """What the chat page says of the application. Anyone can read it, signed in or not.
+
+    Args:
+        title: The page's heading.
+        notice: A line of text to show with it.
+        examples: Questions to offer, as `(label, question)` pairs.
+
+    Raises:
+        TypeError: If one of these is not text, or an example is not such a pair.
+    """
 
     title: str = "Assistant"
     notice: str = ""
     examples: Sequence[tuple[str, str]] = ()
-    """A label and a question each."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.title, str) and isinstance(self.notice, str)):

@@ -88,6 +88,10 @@ class BaseJournal:
     async def result(self, run_id: str, *, user: str) -> Result[Any]:
         """Read a run as it stands.
 
+        Args:
+            run_id: The run's id.
+            user: The run's owner.
+
         Returns:
             Its result. One under way has the status `running`, and one to resume `interrupted`.
         """
@@ -102,6 +106,8 @@ class BaseJournal:
         A job cannot be withdrawn. It becomes `outcome_unknown`, which its answer still resolves.
 
         Args:
+            run_id: The run's id.
+            user: The run's owner.
             by: Who cancelled it, for the record. The default is `user`.
 
         Returns:
@@ -125,6 +131,8 @@ class BaseJournal:
         No write of the run begins after this has returned. One that has begun is left to finish.
 
         Args:
+            run_id: The run's id.
+            user: The run's owner.
             by: Who stopped it, for the record. The default is `user`.
 
         Returns:
@@ -147,8 +155,12 @@ class BaseJournal:
         """List a user's chats, the most recently used first.
 
         Args:
+            user: Whose chats to list.
             limit: The most chats on one page.
             cursor: The `next` of the page before.
+
+        Returns:
+            A page of chats, with the cursor of the next page.
 
         Raises:
             ValueError: If the cursor is not one that a page gave.
@@ -158,6 +170,13 @@ class BaseJournal:
 
     async def chat(self, chat: str, *, user: str) -> Chat:
         """Read one chat: its history, its state, its runs and what waits.
+
+        Args:
+            chat: The chat's name, as it was given to `Runner.run`.
+            user: The chat's owner.
+
+        Returns:
+            The chat as it stands.
 
         Raises:
             RunError: `unknown_chat` if the user has no such chat.
@@ -179,6 +198,7 @@ class BaseJournal:
             chat: The chat, which is begun if the user has none of this name.
             input: A text, which counts as the user's, or a list of messages.
             key: If given, the chat takes only the first input with this key, so a retry is safe.
+            user: The chat's owner.
 
         Raises:
             ValueError: If `input` is empty, or holds an item that is not a message.
@@ -199,6 +219,7 @@ class BaseJournal:
         rewrites the file, so that no copy of the text is left in it.
 
         Args:
+            user: Whose data to delete.
             chat: The chat to delete. With None, every chat and run of the user goes.
             unresolved: Delete it even if a write's outcome is unknown or a job is open. Nobody can
                 then resolve or answer those.
@@ -231,14 +252,22 @@ class BaseJournal:
 
         Args:
             user: Only this user's. The default is everyone's.
+
+        Returns:
+            Each such run, with what it waits for.
         """
         return await self._list(_lists.paused, user=user)
 
     async def interrupted(self, *, user: str | None = None) -> list[InterruptedRun]:
         """List the runs that wait only to be resumed or cancelled, oldest first.
 
+        It reads every run, as `prune` does, so do not call it for each request.
+
         Args:
             user: Only this user's. The default is everyone's.
+
+        Returns:
+            Each such run, with the reason that it stopped.
         """
         return await self._list(_lists.interrupted, user=user)
 
@@ -250,6 +279,9 @@ class BaseJournal:
         Args:
             user: Only this user's. The default is everyone's.
             run_id: Only this run's.
+
+        Returns:
+            Each request, whether it is open, decided, withdrawn or lapsed.
         """
         return await self._list(_lists.approvals, user=user, run_id=run_id)
 
@@ -262,6 +294,10 @@ class BaseJournal:
 
         Args:
             user: Only this user's. The default is everyone's.
+
+        Returns:
+            Each such write. It stays listed until `resolve`, `Runner.retry` or a late answer
+            settles it.
         """
         return await self._list(_lists.unknown_outcomes, user=user)
 
@@ -295,6 +331,9 @@ class BaseJournal:
     async def prune(self, older_than: float | timedelta, *, unresolved: bool = False) -> int:
         """Delete old runs, with their approvals. A chat goes whole, once all its runs may.
 
+        A retry of a `run_id` that has been deleted runs afresh, writes and all, so keep runs for
+        longer than clients retry.
+
         Args:
             older_than: For how long, in seconds or as a `timedelta`, a run has been untouched.
             unresolved: Also delete runs that are paused or interrupted, or have a call that waits
@@ -302,6 +341,9 @@ class BaseJournal:
 
         Returns:
             How many runs were deleted.
+
+        Raises:
+            ValueError: If `older_than` is negative, or is not a time.
         """
         return await prune(self._queue, _seconds(older_than), unresolved)
 

@@ -10,10 +10,13 @@ class PostgresJournal(BaseJournal):
 
     Args:
         dsn: A URL or a libpq connection string.
-        lease: For how many seconds a process that has died keeps its runs.
+        lease: For how many seconds a process that has died keeps its runs. A live one renews its
+            leases.
         approval_timeout: For how many seconds a call waits for a decision or an answer, unless its
-            tool or its `Later` says otherwise.
-        timeout: For how many seconds to wait for the server.
+            tool or its `Later` says otherwise. It is fixed when the wait begins. A request for
+            approval that outlasts it is `denied`.
+        timeout: For how many seconds to wait for the server. Queueing behind this process's own
+            runs does not count.
         connections: The most connections that it opens.
         notify: An async function that is given each `Notice`, outside the run, and again with
             back-off until it returns. Once a journal has been opened with one, every process that

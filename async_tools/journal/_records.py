@@ -12,6 +12,8 @@ class PausedRun:
     """A run that waits for a decision or an answer, or has left a call that does.
 
     Attributes:
+        user: The run's owner, to pass to `Runner.resume`.
+        run_id: The run's id.
         pending: What it waits for. A job's `id` is its ticket, so show it to no client.
         paused_at: When the run was last changed.
     """
@@ -26,7 +28,24 @@ class PausedRun:
 class InterruptedRun:
     """A run that waits for nothing but a `resume` or a `cancel`.
 
+    Its `reason` begins with one of these codes.
+
+    - `process_lost`: Its process died, or stalled past its lease. Resume it.
+    - `cancelled`: The task that ran it was cancelled. Resume it.
+    - `timeout`: `run_timeout` came before a write that had waited and been decided. Resume it.
+    - `lapsed`: It was paused, and what it waited for is overdue. Resume it to tell the model, or
+      cancel it.
+    - `api`: The model's server failed or refused, and its message and code follow. Resume it after
+      a passing fault. After a lasting one, such as `context_length_exceeded`, resume it with
+      another `request`, or cancel it.
+    - `unrecorded`: It stopped under the journal's format 1, which kept no reason. Resume or cancel
+      it.
+    - Any other code is that of a `RunError`. Mend the cause and resume it, or cancel it.
+
     Attributes:
+        user: The run's owner, to pass to `Runner.resume`.
+        run_id: The run's id.
+        updated_at: When the run was last changed.
         reason: A code, a colon and a sentence, with secrets masked.
     """
 
@@ -41,9 +60,12 @@ class UnknownOutcome:
     """A write that began and may or may not have taken effect.
 
     Attributes:
+        user: The run's owner.
+        run_id: The run that made the write.
         name: The tool.
         arguments: The validated arguments that it ran with, as JSON.
         idempotency_key: What the tool had as `ctx.idempotency_key`. Look for it in your back end.
+        started_at: When it began.
     """
 
     user: str
@@ -75,6 +97,10 @@ class Approval:
         withdrawn: Its call ended before a decision, or was cancelled after a yes.
         lapsed: Nobody decided in time.
         expires_at: When it lapses if nobody has decided. None if it never does.
+        user: The run's owner.
+        run_id: The run that asked.
+        requested_at: When it was asked for.
+        decided_at: When it was decided. None if it has not been.
     """
 
     id: str
@@ -101,6 +127,7 @@ class WaitingCall(Pending):
     Attributes:
         user: The run's owner.
         chat: The chat that the run is a turn of, if any.
+        run_id: The run that made the call.
     """
 
     user: str
@@ -118,6 +145,7 @@ class ChatSummary:
         updated_at: When its last turn began, or it was last told something.
         status: That of its last run. None if it has had none.
         waiting: How many of its calls wait for a decision or an answer.
+        created_at: When it was begun.
     """
 
     id: str
@@ -175,6 +203,9 @@ class Notice:
             and its `id` is that of the `UnknownOutcome`. None for `run_ended`.
         call: That call as it stands at delivery, with its `status` and `output`.
         result: For `run_ended`, the run's result.
+        user: The run's owner.
+        run_id: The run that it is about.
+        chat: The chat that the run is a turn of, if any.
     """
 
     id: str

@@ -28,10 +28,13 @@ class SQLiteJournal(BaseJournal):
 
     Args:
         path: The file, which is made if it is not there.
-        lease: For how many seconds a process that has died keeps its runs.
+        lease: For how many seconds a process that has died keeps its runs. A live one renews its
+            leases.
         approval_timeout: For how many seconds a call waits for a decision or an answer, unless its
-            tool or its `Later` says otherwise.
-        timeout: For how many seconds to wait for a locked file.
+            tool or its `Later` says otherwise. It is fixed when the wait begins. A request for
+            approval that outlasts it is `denied`.
+        timeout: For how many seconds to wait for a locked file. Queueing behind this process's own
+            runs does not count.
         notify: An async function that is given each `Notice`, outside the run, and again with
             back-off until it returns. Once a journal has been opened with one, every process that
             uses it stores notices.

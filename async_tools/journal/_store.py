@@ -15,7 +15,14 @@ LONGEST_WAIT = 2_000_000.0  # seconds, 23 days: both databases count millisecond
 
 
 class JournalError(RunError):
-    """The journal cannot be opened, read or written."""
+    """A `RunError` with the code `journal`: the database cannot be opened, read or written.
+
+    It may be locked, full or unreachable, belong to another program, or have a newer format. If a
+    write's intent cannot be stored, the write does not start.
+
+    Args:
+        message: What went wrong.
+    """
 
     def __init__(self, message: str) -> None:
         super().__init__(message, code="journal")

@@ -17,6 +17,9 @@ from ._server import Server
 class ScriptedModel:
     """Says what a script tells it to, and refuses the requests that the real API refuses.
 
+    The round is read from each request, so one model serves many conversations at once, and a list
+    gives the same reply to every attempt at a round. Token counts are estimates from the size.
+
     Args:
         script: A list of replies, one for each round, or a function of a `Turn`. A reply is a text,
             an item such as `call(...)`, a list of those, or a function of a `Turn` that gives one.
@@ -47,7 +50,11 @@ class ScriptedModel:
         return list(self._server.requests)
 
     def client(self) -> AsyncOpenAI:
-        """Make a real client whose requests this model answers, in this process."""
+        """Make a real client whose requests this model answers, in this process.
+
+        Returns:
+            A client for Responses and Chat Completions, with the SDK's own retries turned off.
+        """
         http = httpx2.AsyncClient(transport=httpx2.MockTransport(self._handle))
         url = "http://scripted.invalid/v1"
         return AsyncOpenAI(api_key="none", base_url=url, http_client=http, max_retries=0)

@@ -27,23 +27,29 @@ _LONE_COMMENTARY_ID = "msg_alone"
 
 @dataclass(frozen=True)
 class Turn:
-    """One request, as a script sees it."""
+    """One request, as a script sees it.
+
+    Attributes:
+        question: The last user message.
+        round: Counts the responses to that message, from 1.
+        calls: The call items of the round before, and then any that a hook has included since.
+        outputs: Their outputs, parsed where they are JSON.
+        request: The body as it was sent, in its wire's spelling.
+        attempt: 1, and then one more each time that this round is asked for again after `broken()`,
+            `error()` or a reply with no message or call.
+        model: The model that was asked for.
+        items: The whole conversation as Responses items, as far as its wire carries them, even
+            where the request holds only the new ones.
+    """
 
     question: str
-    """The last user message."""
     round: int
-    """Counts the responses to that message, from 1."""
     calls: list[Json]
-    """The call items of the round before, and then any that a hook has included since."""
     outputs: list[Any]
-    """Their outputs, parsed where they are JSON."""
     request: Json
-    """The body, as it was sent."""
     attempt: int = 1
-    """Counts the requests at this point of the conversation, since the last good response."""
     model: str = ""
     items: list[Json] = field(default_factory=list, compare=False)
-    """The whole conversation as Responses items, as far as its wire carries them."""
 
 
 @dataclass

@@ -26,6 +26,9 @@ class Chat(Wire):
     Requests, items and results keep the Responses spelling, and the wire translates them. A request
     that Chat cannot express is refused by name, before anything is sent.
 
+    Choose it for a server with no Responses API, or a partial one, such as vLLM, Ollama, Gemini,
+    Mistral, Groq or OpenRouter.
+
     Args:
         client: The client to send requests through, with its URL, key, timeouts and retries.
 

@@ -46,6 +46,10 @@ class WebSocket(Wire):
 
     A request goes over HTTP when every lane is taken, or the server refuses the sockets.
 
+    Choose it for a service that runs many tool loops: it costs the least CPU time, and a round
+    sends only its new items. Each socket is opened when a run needs it, if need be in place of an
+    idle one. Azure and xAI allow only one lane on a socket.
+
     Args:
         client: Gives the URL, the key, the headers and the read timeout.
         lanes: The runs that share a socket: by default 16 on OpenAI's own host, and 1 elsewhere.
