@@ -125,7 +125,7 @@ async def read(address):
     return to_jsonable_python(found)
 
 
-def dump(path):
+def dump(path, version=1):
     """Statements that both databases take. `iterdump` would round the times."""
 
     def literal(value):
@@ -134,7 +134,7 @@ def dump(path):
         return "NULL" if value is None else repr(value)
 
     with closing(sqlite3.connect(path)) as connection:
-        assert connection.execute("SELECT * FROM async_tools_journal").fetchall() == [(1,)]
+        assert connection.execute("SELECT * FROM async_tools_journal").fetchall()[-1] == (version,)
         made = connection.execute("SELECT type, name, sql FROM sqlite_master WHERE sql NOT NULL")
         for kind, name, statement in made.fetchall():
             yield f"{statement};\n"
