@@ -69,6 +69,7 @@ async def the_answer_has_the_type_of_output(client: AsyncOpenAI, journal: SQLite
     assert_type(await runner.run("?", output=Quote | Sorry), at.Result[Quote | Sorry])
     assert_type(await runner.run("?", output=Literal["a", "b"]), at.Result[Literal["a", "b"]])
     assert_type(await runner.run("?"), at.Result[Any])
+    assert_type((await runner.run("?")).responses, list[at.events.ResponseEnded])
     decided = await runner.resume("run", {"a": True, "b": at.Answer("4242")}, output=Quote)
     assert_type(decided, at.Result[Quote])
     assert_type(await runner.answer("id", Quote(price=1), output=Quote), at.Result[Quote])

@@ -3,17 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+# These two stand with the records, because a `Result` holds them.
+from .records import Event as Event
+from .records import ResponseEnded as ResponseEnded
 from .records import Result
-
-
-class Event:
-    """The base of all events. Later versions may add kinds, so ignore those that you do not know.
-
-    Events reach `on_event` or a stream one at a time, in order. They hold copies, so changing one
-    changes nothing in the run.
-    """
-
-    __slots__ = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,26 +65,6 @@ class OutputDelta(Event):
     round: int
     value: Any
     tool: str | None = field(default=None, compare=False)
-
-
-@dataclass(frozen=True, slots=True)
-class ResponseEnded(Event):
-    """The model has finished this round's response. Its calls may still be running.
-
-    Attributes:
-        round: The round, from 1.
-        model: The model that answered.
-        usage: The API's token counts for this response.
-        first_token_ms: The time from the request to the first token. If the response was not
-            streamed, it equals `duration_ms`.
-        duration_ms: The time from the request to the response's end.
-    """
-
-    round: int
-    model: str = field(default="", compare=False)
-    usage: dict[str, Any] = field(default_factory=dict, compare=False)
-    first_token_ms: float = field(default=0.0, compare=False)
-    duration_ms: float = field(default=0.0, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -103,6 +103,36 @@ class Pending:
         return f"{type(self).__name__}({', '.join(map('='.join, shown.items()))})"
 
 
+class Event:
+    """The base of all events. Later versions may add kinds, so ignore those that you do not know.
+
+    Events reach `on_event` or a stream one at a time, in order. They hold copies, so changing one
+    changes nothing in the run.
+    """
+
+    __slots__ = ()
+
+
+@dataclass(frozen=True, slots=True)
+class ResponseEnded(Event):
+    """The model has finished this round's response. Its calls may still be running.
+
+    Attributes:
+        round: The round, from 1.
+        model: The model that answered.
+        usage: The API's token counts for this response.
+        first_token_ms: The time from the request to the first token. If the response was not
+            streamed, it equals `duration_ms`.
+        duration_ms: The time from the request to the response's end.
+    """
+
+    round: int
+    model: str = field(default="", compare=False)
+    usage: dict[str, Any] = field(default_factory=dict, compare=False)
+    first_token_ms: float = field(default=0.0, compare=False)
+    duration_ms: float = field(default=0.0, compare=False)
+
+
 @dataclass(kw_only=True)
 class Result(Generic[Output]):
     """A run, as far as it got.
@@ -162,7 +192,7 @@ class Result(Generic[Output]):
     reason: str | None = None
     output: Output | None = None
     state: dict[str, Any] = field(default_factory=dict)
-    responses: list[Any] = field(default_factory=list)
+    responses: list[ResponseEnded] = field(default_factory=list)
     prefetches: dict[str, int] = field(default_factory=lambda: {"started": 0, "used": 0})
     chat: str | None = None
     usage_by_model: dict[str, dict[str, Any]] = field(default_factory=dict)
