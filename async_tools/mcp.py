@@ -67,14 +67,17 @@ async def tools(
     Args:
         session: The SDK's `Client`, or an initialised `ClientSession`. Keep it open while the
             tools are in use.
-        reads: The tools that change nothing. All others are writes.
+        reads: The tools that change nothing. All others are writes, which need approval and run
+            in order.
         trust_read_only_hint: Also count a tool as a read if the server marks it `readOnlyHint`.
+            A wrong hint lets a write run without approval, and perhaps twice.
         atomic: The writes that have changed nothing when they report an error.
-        only: Take these tools and no others.
+        only: Take these tools and no others. Use it to leave out one whose schema is invalid.
         prefix: Put before each name, to keep two servers' tools apart.
         authorize: The decorators' option, for every tool.
         timeout: The decorators' option, for every tool.
-        options: Any of the decorators' options, for single tools.
+        options: Any of the decorators' options, for single tools, as in
+            `{"add_note": {"approval": False}}`.
 
     Returns:
         The declared tools, in the order of the server's list or of `only`.
