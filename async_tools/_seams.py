@@ -1,14 +1,16 @@
 """All that an integration may use of the core, beside the public names and `_types`.
 
-There are three seams. An *observer* is told of a run as it happens, as tracing is. A *journal*
+There are four seams. An *observer* is told of a run as it happens, as tracing is. A *journal*
 lends out a run's ledger and stores its changes. A *remote tool* runs its calls in another process.
-The rest of this module answers what a service or the command needs to ask of a runner.
+*Look-ups* are how a service reads a journal. The rest of this module answers what a service or the
+command needs to ask of a runner.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
+from ._engine.agents import AgentTool
 from ._engine.call import Answered, CallRecord, Checked, Edited, Intent, Verdict, new_intent
 from ._engine.chat import Mail, Turn, changes_between, news_of, read_mail
 from ._engine.check import validate
@@ -17,6 +19,7 @@ from ._engine.executor import Executor
 from ._engine.invoke import Captured, Returned, invoke, outcome_of
 from ._engine.lease import Journal, Revise
 from ._engine.ledger import Change, Ending, Halt, Ledger, add_usage
+from ._engine.request import body_fields
 from ._engine.run import Caller, CallOrigin, NewObserver
 from ._engine.state import State
 from ._observe.callbacks import call_back
@@ -30,6 +33,8 @@ from ._types.context import Context
 from ._types.json import Json
 from ._types.limits import Limits
 from ._types.outcomes import Outcome
+from ._types.secrets import secrets_in
+from ._types.stored import Approval, ChatSummary, RunSummary, StoredRun
 from ._types.waiting import Edit, Later
 
 if TYPE_CHECKING:
@@ -112,6 +117,52 @@ def _remote_outcome(result: Captured, tool: Tool, limits: Limits) -> Outcome:
     return outcome_of(result, tool, limits)
 
 
+# ---- Look-ups
+
+
+class Lookups(Protocol):
+    """What a service reads of a journal: only the runs and chats of the app with its prefix.
+
+    A list comes with the cursor of its next page, if there is one. A bad cursor is a `ValueError`.
+    """
+
+    async def runs(
+        self, user: str, limit: int, cursor: str | None
+    ) -> tuple[list[RunSummary], str | None]:
+        """Newest first."""
+
+    async def summary(self, user: str, run_id: str) -> RunSummary | None: ...
+
+    async def run(self, user: str, run_id: str) -> StoredRun | None: ...
+
+    async def run_that_asked(self, id: str) -> StoredRun | None:
+        """The run that has this request for approval, whoever owns it."""
+
+    async def undecided(
+        self, user: str | None, limit: int, cursor: str | None
+    ) -> list[tuple[Approval, str]]:
+        """One user's requests or everyone's, oldest first, each with the cursor that follows it."""
+
+    async def chats(
+        self, user: str, limit: int, cursor: str | None
+    ) -> tuple[list[ChatSummary], str | None]:
+        """The most recently used first."""
+
+    async def find_chat(self, user: str, ids: Sequence[str]) -> tuple[str, str | None] | None:
+        """The first of these chats that there is, and the id of its last run."""
+
+    async def chat(self, user: str, id: str) -> tuple[ChatSummary, list[StoredRun]] | None:
+        """With its turns, oldest first."""
+
+
+class _HasLookups(Protocol):
+    def _lookups(self, prefix: str) -> Lookups: ...
+
+
+def lookups_of(journal: Journal, prefix: str) -> Lookups:
+    return cast(_HasLookups, journal)._lookups(prefix)
+
+
 # ---- Questions for an executor or a runner
 
 
@@ -125,6 +176,21 @@ def has_hooks(executor: Executor) -> bool:
 
 def journal_of(runner: "Runner") -> Journal | None:
     return runner._journal
+
+
+def tool_at(runner: "Runner", names: Iterable[str]) -> Tool | None:
+    """The tool that these names lead to, through sub-agents. None if this process lacks it."""
+    tools, tool = runner._toolset.tools, None
+    for name in names:
+        tool = tools.get(name)
+        tools = tool.agent.toolset.tools if isinstance(tool, AgentTool) else {}
+    return tool
+
+
+def fields_with_secrets(request: Mapping[str, Any] | None) -> Json:
+    """The fields of a run's `request` that a resume needs again, since no secret is stored."""
+    fields = body_fields(request, shared=False)
+    return {name: value for name, value in fields.items() if list(secrets_in(value))}
 
 
 async def edited_arguments(

@@ -1,10 +1,11 @@
 """AG-UI, the agent-user interaction protocol: how it asks, and how it spells each part of a run.
 
-From a request we take only the last user message and the answers to interrupts. The other messages
-never reach the model. We keep them, and add what we send, because the protocol can take a message
-back only with a snapshot of all the messages that the client should have.
+From a request we take only the last user message, the answers to interrupts, and tool messages that
+answer client tools. The others never reach the model. We keep them, and add what we send, because
+the protocol can take a message back only with a snapshot of all that the client should have.
 
-A request for approval is an interrupt that ends the stream, and the next request answers it.
+A request for approval is an interrupt that ends the stream, and the next request answers it. A
+client tool is a call that the stream leaves without a result.
 """
 
 from typing import Any, Literal
@@ -13,11 +14,11 @@ from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
 from .._types.json import Json
-from .._types.waiting import Edit
+from .._types.waiting import Answer, Edit
 from ..journal import Approval
-from ._bodies import Decision, Name, Reason, validating
+from ._bodies import Decision, Name, Reason, failed_with, validating
 from ._content import attachment, content_from, content_of
-from ._front_end import FrontEnd, Held, Turn
+from ._front_end import FrontEnd, Held, Submission
 from ._problems import Problem
 
 
@@ -61,6 +62,8 @@ class _Shown(BaseModel, extra="allow", strict=True):
     id: str
     role: str
     content: Any = None
+    toolCallId: str | None = None
+    error: Any = None
     toolCalls: list[_Call] | None = Field(None, fail_fast=True)
 
 
@@ -86,7 +89,12 @@ class AgUi(FrontEnd):
                 content = content_of(question.content)
         with validating("resume", "payload"):
             decisions = {each.interruptId: _decision(each) for each in body.resume or ()}
-        self.turn = Turn(body.threadId, question.id, content, decisions)
+        outputs = {
+            each.toolCallId: failed_with(str(each.error)) if each.error else Answer(each.content)
+            for each in body.messages
+            if each.role == "tool" and each.toolCallId and each.id != _output_id(each.toolCallId)
+        }
+        self.submission = Submission(body.threadId, question.id, content, decisions, outputs)
         self._ids = {"threadId": body.threadId, "runId": body.runId}
         self._messages = {each.id: each.model_dump(exclude_unset=True) for each in body.messages}
         self._texts: dict[str, list[str]] = {}
@@ -134,8 +142,8 @@ class AgUi(FrontEnd):
         if kind == "reasoning":
             self.say("REASONING_END", messageId=_text_id(round_id, kind))
 
-    def call(self, round_id: str, id: str, name: str, arguments: Json) -> None:
-        text = _json(arguments)
+    def call(self, round_id: str, id: str, call: Json, *, is_clients: bool) -> None:
+        name, text = call["name"], _json(call["arguments"])
         message = self._messages.setdefault(round_id, {"id": round_id, "role": "assistant"})
         others = [each for each in message.get("toolCalls") or () if each["id"] != id]
         function = {"name": name, "arguments": text}
@@ -148,8 +156,10 @@ class AgUi(FrontEnd):
         self.say("CUSTOM", name="emitted", value={"toolCallId": id, "data": data})
 
     def output(self, id: str, status: str, output: str | list[Json]) -> None:
+        if id in self.submission.outputs:
+            return  # The client has its own message for this call, and must not have two.
         content = output if isinstance(output, str) else _json({"ok": True, "data": output})
-        message_id, fields = f"{id}-output", {"role": "tool", "toolCallId": id, "content": content}
+        message_id, fields = _output_id(id), {"role": "tool", "toolCallId": id, "content": content}
         if self._messages.get(message_id, {}).get("content") != content:
             self._messages[message_id] = {"id": message_id, **fields}
             self.say("TOOL_CALL_RESULT", messageId=message_id, **fields)
@@ -196,6 +206,10 @@ def _decision(entry: _Resume) -> Decision:
     if not answer.approved:
         return answer.reason or False
     return True if answer.editedArgs is None else Edit(answer.editedArgs)
+
+
+def _output_id(call_id: str) -> str:
+    return f"{call_id}-output"
 
 
 def _text_id(round_id: str, kind: str) -> str:

@@ -6,10 +6,11 @@ from pydantic import BaseModel, Field
 from pydantic_core import from_json
 
 from .._types.json import Json
+from .._types.waiting import Answer
 from ..journal import Approval
-from ._bodies import Decision, Name, Reason, validating
+from ._bodies import Decision, Name, Reason, failed_with, validating
 from ._content import attachment, content_from
-from ._front_end import FrontEnd, Held, Turn
+from ._front_end import FrontEnd, Held, Submission
 from ._problems import Problem
 
 _FINISH_REASONS = {
@@ -19,6 +20,8 @@ _FINISH_REASONS = {
     "incomplete": "length",
     "token_limit": "length",
 }
+_WAITING = {status: {status: True} for status in ("awaiting_approval", "answer_later")}
+"""The output that a call is shown with while it waits for someone else."""
 
 
 class _Approval(BaseModel, strict=True):
@@ -36,6 +39,9 @@ class _Part(BaseModel, strict=True):
     toolCallId: str = ""
     state: str = ""
     approval: _Approval | None = None
+    output: Any = None
+    errorText: str = ""
+    providerExecuted: bool | None = None
 
 
 class _Message(BaseModel, strict=True):
@@ -54,8 +60,16 @@ class AiSdk(FrontEnd):
     headers: ClassVar = {"X-Vercel-AI-UI-Message-Stream": "v1"}
     last_line = "[DONE]"
 
-    def __init__(self, body: AiSdkBody) -> None:
+    def __init__(self, body: AiSdkBody | None = None) -> None:
+        """A client that joins a run sends no body, and is told all of it."""
         super().__init__()
+        self._parts: list[_Part] = []
+        self._answers: dict[str, _Approval] = {}
+        self._is_in_step = False
+        if body:
+            self._read(body)
+
+    def _read(self, body: AiSdkBody) -> None:
         messages = body.messages
         if body.trigger == "submit-message":  # it names the message that its answers are in
             named = [n for n, each in enumerate(messages) if each.get("id", "") == body.messageId]
@@ -78,8 +92,8 @@ class AiSdk(FrontEnd):
             for part in self._parts
             if part.state == "approval-responded" and part.approval
         }
-        self.turn = Turn(body.id, question.id, content, decisions)
-        self._is_in_step = False
+        outputs = {part.toolCallId: _answer(part) for part in self._parts if _has_output(part)}
+        self.submission = Submission(body.id, question.id, content, decisions, outputs)
 
     def start(self, run_id: str) -> Held:
         self.say("start", messageId=run_id, messageMetadata={"run_id": run_id})
@@ -105,9 +119,9 @@ class AiSdk(FrontEnd):
     def close_text(self, round_id: str, kind: str) -> None:
         self.say(f"{kind}-end", id=round_id)
 
-    def call(self, round_id: str, id: str, name: str, arguments: Json) -> None:
-        fields = {"toolName": name, "input": arguments, "providerExecuted": True}
-        self.say("tool-input-available", toolCallId=id, **fields)
+    def call(self, round_id: str, id: str, call: Json, *, is_clients: bool) -> None:
+        fields = {"toolName": call["name"], "input": call["arguments"]}
+        self.say("tool-input-available", toolCallId=id, **fields, providerExecuted=not is_clients)
 
     def emitted(self, id: str, data: object) -> None:
         self.say("data-emitted", id=id, data=data)
@@ -116,8 +130,8 @@ class AiSdk(FrontEnd):
         told = from_json(output) if isinstance(output, str) else {"data": output}
         if status == "ok":
             self.say("tool-output-available", toolCallId=id, output=told["data"])
-        elif status == "awaiting_approval":
-            self.say("tool-output-available", toolCallId=id, output={"awaiting_approval": True})
+        elif status in _WAITING:
+            self.say("tool-output-available", toolCallId=id, output=_WAITING[status])
         elif id in self._answers and not self._answers[id].approved:
             self.say("tool-output-denied", toolCallId=id)  # valid only after this client's no
         else:
@@ -146,6 +160,17 @@ def _translated(part: _Part) -> Json:
     if part.type == "text":
         return {"type": "input_text", "text": part.text}
     return attachment(part.mediaType, part.url, part.filename)
+
+
+def _has_output(part: _Part) -> bool:
+    """A client sends back what we showed of a call that still waits, and that is not its output."""
+    if part.state == "output-error":
+        return not part.providerExecuted
+    return part.state == "output-available" and part.output not in _WAITING.values()
+
+
+def _answer(part: _Part) -> Answer:
+    return failed_with(part.errorText) if part.state == "output-error" else Answer(part.output)
 
 
 def _decision(approval: _Approval) -> Decision:

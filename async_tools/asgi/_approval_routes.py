@@ -5,83 +5,103 @@ from starlette.responses import Response
 
 from .._types.errors import RunError
 from .._types.json import Json
+from .._types.stored import Approval, StoredRun, Wait
 from .._types.waiting import Edit
-from ..journal import Approval
-from ._bodies import Decision, Paging, Ruling, read_body, read_paging
+from ._bodies import Ruling, Verdict, read_body, read_paging
 from ._problems import Problem
-from ._public import json_response
+from ._public import json_response, public_approval
 from ._responses import Listener, Outcome, WholeRun
-from ._runs import Requested
 from ._service import Service
+from ._stored import checking_the_cursor
 
 _MOST_LOOKED_AT = 1000
 _UNDONE = ("pending", "awaiting_approval")
 
 
 async def listing(service: Service, request: Request) -> Response:
+    """Only `may_decide` knows whose a request is. So two queries read a page, and then further."""
     user, paging = await service.user(request), read_paging(request)
     owner = None if service.may_decide else user
     listed: list[Json] = []
-    for _ in range(_MOST_LOOKED_AT // paging.limit):  # the first pages may all be for others
-        waiting, cursor = await service.runs.waiting(owner, paging)
-        for each in waiting:
+    cursor = paging.cursor or None
+    for size in (paging.limit + 1, _MOST_LOOKED_AT - paging.limit - 1):
+        with checking_the_cursor():
+            batch = await service.stored.find.undecided(owner, size, cursor)
+        for each, after in batch:
             if await service.permits(user, each.user, each.run_id, each):
+                if len(listed) == paging.limit:
+                    return json_response({"approvals": listed, "next": cursor, "more": True})
                 listed.append(_asked(each))
-        if listed or not cursor:
+            cursor = after
+        if len(batch) < size:
+            cursor = None
             break
-        paging = Paging(limit=paging.limit, cursor=cursor)
-    return json_response({"approvals": listed, "next": cursor})
+    return json_response({"approvals": listed, "next": cursor, "more": False})
+
+
+async def show(service: Service, request: Request) -> Response:
+    user, id = await service.user(request), request.path_params["id"]
+    run = await _run_that_asked(service, id)
+    if not await service.permits(user, run.summary.user, run.summary.run_id, run.waits[id].pending):
+        raise Problem("unknown_request")
+    return json_response(_decided(run.waits[id]))
 
 
 async def decide(service: Service, request: Request) -> Response:
     user, id = await service.user(request), request.path_params["id"]
-    decision = (await read_body(request, Ruling, service.max_body_bytes)).decision
-    if not (found := await service.runs.request(id)):
-        raise Problem("unknown_request")
-    owner, run_id = found[0].user, found[0].run_id
-    go_on = await service.resuming(user, owner, run_id, {id: decision})
-    if not _is_open(found[0]) and not _is_unfinished(found, decision):
-        outcome = _outcome(found, decision)
+    verdict = (await read_body(request, Ruling, service.max_body_bytes)).decision
+    run = await _run_that_asked(service, id)
+    owner, run_id, before = run.summary.user, run.summary.run_id, run.waits[id]
+    start = await service.resuming(request, user, run, {id: verdict})
+    if not before.is_open and not _is_unfinished(before, verdict):
+        outcome = _outcome(before, verdict)
         return outcome.response() if isinstance(outcome, Problem) else json_response(outcome)
+    # The owner's run is not the decider's to drop.
+    go_on = service.work(request, owner, run_id, start, run, detach=True)
 
     async def work(listener: Listener | None) -> Outcome:
-        _, problem = await service.carry(request, owner, run_id, go_on, None)
+        owners = await go_on(None)
+        problem = owners.without_the_run() if isinstance(owners, Problem) else None
         try:
-            now = await service.runs.request(id)
+            after = await service.stored.find.run_that_asked(id)
         except RunError as error:
             return Problem.of(error, run_id)
-        if not now or _is_open(now[0]):
+        if not after or after.waits[id].is_open:
             return problem or Problem("unknown_request")
         # A failure after the call has ended is the owner's affair.
-        if problem and _is_unfinished(now, decision):
-            problem.beside["approval"] = _decided(now)
+        if problem and _is_unfinished(after.waits[id], verdict):
+            problem.beside["approval"] = _decided(after.waits[id])
             return problem
-        return _outcome(now, decision)
+        return _outcome(after.waits[id], verdict)
 
-    return WholeRun(work, outlives_client=True)  # the owner's run is not the decider's to drop
-
-
-def _is_open(request: Approval) -> bool:
-    return request.approved is None and not (request.withdrawn or request.lapsed)
+    return WholeRun(work)
 
 
-def _is_unfinished(found: Requested, decision: Decision) -> bool:
-    return _is_as(found[0], decision) and found[1].status in _UNDONE
+async def _run_that_asked(service: Service, id: str) -> StoredRun:
+    run = await service.stored.find.run_that_asked(id)
+    if run is None:
+        raise Problem("unknown_request")
+    return run
 
 
-def _is_as(request: Approval, decision: Decision) -> bool:
-    if request.withdrawn or request.lapsed:
+def _is_unfinished(wait: Wait, verdict: Verdict) -> bool:
+    return _is_as(wait, verdict) and wait.calls[-1].status in _UNDONE
+
+
+def _is_as(wait: Wait, verdict: Verdict) -> bool:
+    request = wait.approval
+    if request is None or request.withdrawn or request.lapsed:
         return False
-    if isinstance(decision, Edit):
-        return request.changes == decision.arguments
-    return request.approved is (decision is True) and request.edited is None
+    if isinstance(verdict, Edit):
+        return request.changes == verdict.arguments
+    return request.approved is (verdict is True) and request.edited is None
 
 
-def _outcome(found: Requested, decision: Decision) -> Outcome:
-    if _is_as(found[0], decision):
-        return _decided(found)
+def _outcome(wait: Wait, verdict: Verdict) -> Outcome:
+    if _is_as(wait, verdict):
+        return _decided(wait)
     problem = Problem("already_decided")
-    problem.beside["approval"] = _decided(found)
+    problem.beside["approval"] = _decided(wait)
     return problem
 
 
@@ -93,15 +113,12 @@ def _asked(request: Approval) -> Json:
         "name": request.name,
         "arguments": request.arguments,
         "requested_at": request.requested_at,
+        "expires_at": request.expires_at,
     }
 
 
-def _decided(found: Requested) -> Json:
-    request, call = found
-    return _asked(request) | {
-        "arguments": request.edited or request.arguments,
-        "approved": request.approved is True,
-        "by": request.by,
-        "status": call.status,
-        "output": call.output,
-    }
+def _decided(wait: Wait) -> Json:
+    request = wait.approval
+    assert request is not None
+    in_force = {"arguments": request.edited or request.arguments}
+    return _asked(request) | public_approval(wait) | in_force

@@ -1,30 +1,45 @@
 """What a client may send."""
 
+import re
+import unicodedata
 from collections.abc import Iterator
 from contextlib import aclosing, contextmanager
 from typing import Annotated, TypeVar
 
 import anyio
-from pydantic import BaseModel, Field, PlainValidator, ValidationError
+from pydantic import AfterValidator, BaseModel, Field, PlainValidator, ValidationError
 from starlette.requests import Request
 
+from .._types.errors import ToolError
 from .._types.json import clip
-from .._types.waiting import Edit
+from .._types.waiting import Answer, Edit
 from ._content import Content, Text, content_of
 from ._problems import Problem
+from ._stored import require_chat_id
 
 _BODY_SECONDS = 30
 _SLOWEST_BYTES_A_SECOND = 16_384
 _MAX_REASON_LENGTH = 1000
+_A_YES = re.compile(r"\W*(y|yes|true|1|ok|okay|approved?|(accept|allow|confirm)(ed)?)\W*")
+
+
+class Withdrawal:
+    """A run's owner takes back one request for approval, which needs no right to decide."""
+
 
 Body = TypeVar("Body", bound=BaseModel)
-Decision = bool | str | Edit
+Verdict = bool | str | Edit
+Decision = Verdict | Answer | Withdrawal
 Name = Annotated[str, Field(min_length=1, max_length=255)]
 Reason = Annotated[str, Field(max_length=_MAX_REASON_LENGTH)]
 
 
-def decision_of(value: object) -> Decision:
-    if isinstance(value, bool) or (isinstance(value, str) and len(value) <= _MAX_REASON_LENGTH):
+def _verdict_of(value: object) -> Verdict:
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, str) and len(value) <= _MAX_REASON_LENGTH:
+        if _A_YES.fullmatch(unicodedata.normalize("NFKC", value).casefold()):
+            raise ValueError("a string is a reason to refuse; send true, with no quotes, for a yes")
         return value
     if isinstance(value, dict) and len(value) == 1 and isinstance(value.get("arguments"), dict):
         return Edit(value["arguments"])
@@ -34,7 +49,19 @@ def decision_of(value: object) -> Decision:
     )
 
 
-_Decision = Annotated[Decision, PlainValidator(decision_of)]
+def _decision_of(value: object) -> Decision:
+    match value:
+        case {"answer": answer, **others} if not others:
+            return Answer(answer)
+        case {"error": str(message), **others} if not others:
+            return failed_with(message)
+        case {"withdraw": True, **others} if not others:
+            return Withdrawal()
+    return _verdict_of(value)
+
+
+def failed_with(message: str) -> Answer:
+    return Answer(ToolError(clip(message, _MAX_REASON_LENGTH)))
 
 
 class Empty(BaseModel, extra="forbid", strict=True):
@@ -43,15 +70,16 @@ class Empty(BaseModel, extra="forbid", strict=True):
 
 class NewRun(Empty):
     input: Annotated[Content, PlainValidator(content_of)]
+    chat_id: Annotated[Text, AfterValidator(require_chat_id)] | None = None
     previous_run_id: Text | None = None
 
 
 class Resumption(Empty):
-    decisions: dict[Text, _Decision] = {}
+    decisions: dict[Text, Annotated[Decision, PlainValidator(_decision_of)]] = {}
 
 
 class Ruling(Empty):
-    decision: _Decision
+    decision: Annotated[Verdict, PlainValidator(_verdict_of)]
 
 
 class Paging(BaseModel):

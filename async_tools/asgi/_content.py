@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, Field, StringConstraints, TypeAd
 from .._types.json import Json
 
 _DATA_URL = re.compile(r"data:[\w.+-]+/[\w.+-]+(;[\w-]+=[\w.-]+){0,4};base64,[A-Za-z0-9+/]+={0,2}")
+_IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 
 Content = str | list[Json]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
@@ -17,6 +18,14 @@ def _data_url(url: str) -> str:
     if not _DATA_URL.fullmatch(url):
         raise ValueError("must be the data itself, as data:TYPE;base64,...")
     return url
+
+
+def _image_url(url: str) -> str:
+    given, _, rest = url.removeprefix("data:").partition(";")
+    media_type = given.lower().replace("image/jpg", "image/jpeg")
+    if media_type not in _IMAGE_TYPES:
+        raise ValueError("the model takes only JPEG, PNG, GIF and WebP images")
+    return f"data:{media_type};{rest}"
 
 
 _Data = Annotated[Text, AfterValidator(_data_url)]
@@ -29,7 +38,7 @@ class _TextPart(BaseModel, extra="forbid", strict=True):
 
 class _ImagePart(BaseModel, extra="forbid", strict=True):
     type: Literal["input_image"]
-    image_url: _Data
+    image_url: Annotated[_Data, AfterValidator(_image_url)]
     detail: Literal["auto", "low", "high", "original"] = "auto"
 
 

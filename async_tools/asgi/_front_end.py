@@ -5,19 +5,22 @@ from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
 from .._types.json import Json
+from .._types.waiting import Answer
 from ..journal import Approval
 from ._bodies import Decision
 from ._content import Content
 from ._problems import Problem
 
 
-class Turn(NamedTuple):
+class Submission(NamedTuple):
     """All that is taken from a request."""
 
     thread_id: str
     message_id: str
     content: Content
     decisions: dict[str, Decision]
+    outputs: dict[str, Answer]
+    """What the client has given as the output of a call, by the id that the call was shown with."""
 
 
 class Held(NamedTuple):
@@ -34,7 +37,7 @@ class FrontEnd(ABC):
 
     headers: ClassVar[Mapping[str, str]] = {}
     last_line: ClassVar[str | None] = None
-    turn: Turn
+    submission: Submission
 
     def __init__(self) -> None:
         self.said: list[Json] = []
@@ -61,7 +64,8 @@ class FrontEnd(ABC):
     def close_text(self, round_id: str, kind: str) -> None: ...
 
     @abstractmethod
-    def call(self, round_id: str, id: str, name: str, arguments: Json) -> None: ...
+    def call(self, round_id: str, id: str, call: Json, *, is_clients: bool) -> None:
+        """`call` has its `name` and `arguments`. The client answers it if it `is_clients`."""
 
     @abstractmethod
     def emitted(self, id: str, data: object) -> None: ...

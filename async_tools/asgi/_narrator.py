@@ -4,26 +4,39 @@ The client may have none of the run, or its beginning. It is told the rest: firs
 stored, then from events, and then from the result, in case another request carried the run on.
 """
 
-from .._types.calls import OUTPUT_TYPES
 from .._types.json import Json
 from .._types.outcomes import failure
-from .._types.reply import text_of
+from .._types.stored import Wait
 from ..journal import Approval
 from ._front_end import FrontEnd
 from ._problems import Problem
+from ._replay import texts_of
 from ._responses import Outcome
-from ._runs import Requested
 from ._sse import stream_event
 
 _AWAITING = failure("awaiting_approval", "Not run yet: it waits for a decision.")._asdict()
+_STARTED = failure("answer_later", "It has been started, and has no result yet.")._asdict()
 _DENIED = failure("denied", "This call was declined.")._asdict()
+
+
+def shown_id(run_id: str, wait: Wait) -> str:
+    """The id that a client is shown this call with. A sub-agent's job has that of its caller."""
+    if len(wait.calls) > 1 and wait.pending.kind != "later":
+        return f"{run_id}-{wait.pending.id}"
+    return own_id(run_id, wait)
+
+
+def own_id(run_id: str, wait: Wait) -> str:
+    """The id of the run's own call, which is this one or leads to it."""
+    return f"{run_id}-{wait.calls[0].round}-{wait.calls[0].index}"
 
 
 class Narrator:
     def __init__(self, front: FrontEnd, run_id: str, stored: Json | None) -> None:
+        """`stored` is the run so far, with only its own items."""
         self.headers = front.headers
-        self.requests: list[Requested] = []
-        """The run's requests for approval, as they stand when it ends."""
+        self.waits: list[Wait] = []
+        """What the run's calls wait or waited for, as they stand when it ends."""
         self._front, self._run_id = front, run_id
         self._open: str | None = None
         self._is_blank = False
@@ -34,10 +47,10 @@ class Narrator:
         self._round = max((kept[id] for id in held.calls if id in kept), default=0)
         if (held.last_calls or held.last_text) and not held.last_calls & kept.keys():
             self._round += 1  # the answer, or a round that was cut off
-            if held.last_calls or not stored or held.last_text != _texts(stored).get(self._round):
+            if held.last_calls or not stored or held.last_text != texts_of(stored).get(self._round):
                 self._forget()
         if stored:
-            self._catch_up(stored)
+            self._catch_up(stored, texts_of(stored))
 
     def event(self, name: str, data: Json) -> bytes:
         if name in ("round_started", "round_discarded") and data["round"] == self._round:
@@ -54,7 +67,7 @@ class Narrator:
 
     def end(self, outcome: Outcome) -> bytes:
         if result := outcome.beside.get("result") if isinstance(outcome, Problem) else outcome:
-            self._catch_up(result)
+            self._catch_up(result, texts_of(result | {"items": _last_turn(result["items"])}))
         self._close()
         if isinstance(outcome, Problem):
             self._front.fail(outcome)
@@ -64,12 +77,11 @@ class Narrator:
         last = self._front.last_line
         return self._flush() + (f"data: {last}\n\n".encode() if last else b"")
 
-    def _catch_up(self, result: Json) -> None:
+    def _catch_up(self, result: Json, texts: dict[int, str]) -> None:
         ended: dict[int, list[Json]] = {}
         for call in result["calls"]:
             if call["status"] != "pending":
                 ended.setdefault(call["round"], []).append(call)
-        texts = _texts(result)
         for round in sorted(texts.keys() | ended.keys()):
             if round > self._round or (round == self._round and self._is_blank):
                 self._write(round, "text", texts.get(round, ""))
@@ -77,33 +89,45 @@ class Narrator:
                 self._tell(round, self._id(call), call)
 
     def _settle(self, result: Json) -> dict[str, Approval]:
-        """Gives the approvals to ask for. Any other call left open would hold the client up."""
+        """Gives the approvals to ask for, and leaves open the calls that the client is to answer.
+
+        Any other call that was left open would hold the client up, so it is shown as waiting.
+        """
         mine = {each["id"] for each in result["pending"] if each["may_decide"]}
         waiting = [call for call in result["calls"] if call["status"] == "pending"]
-        round, asked = waiting[0]["round"] if waiting else 0, {}
-        for request, call in self.requests:
-            own = {"round": call.round, "index": call.index, "call_id": call.call_id}
-            is_inner = not any(own.items() <= each.items() for each in result["calls"])
-            id = f"{self._run_id}-{request.id}" if is_inner else self._id(own)
-            shown = {"name": request.name, "arguments": request.arguments}
-            if request.id in mine and call.status == "pending":
-                self._tell(round, id, shown)
-                asked[id] = request
-            elif call.status == "pending":
-                self._tell(round, id, shown | (_DENIED if request.approved is False else _AWAITING))
-            elif id in self._calls:
-                self._tell(0, id, shown | {"status": call.status, "output": call.output})
+        round, asked, left_open = waiting[0]["round"] if waiting else 0, {}, set()
+        jobs = [wait.calls[-1] for wait in self.waits if wait.pending.kind == "later"]
+        for wait in self.waits:
+            id, call = shown_id(self._run_id, wait), wait.calls[-1]
+            shown = {"name": wait.pending.name, "arguments": wait.pending.arguments}
+            if wait.pending.kind == "later" and len(wait.calls) > 1:
+                continue
+            if call.status != "pending":
+                if id in self._calls:
+                    self._tell(0, id, shown | {"status": call.status, "output": call.output})
+            elif wait.pending.id in mine:
+                self._tell(round, id, shown, is_clients=wait.pending.kind == "client")
+                left_open.add(id)
+                if wait.approval:
+                    asked[id] = wait.approval
+            elif wait.pending.kind == "later" or any(call is job for job in jobs):
+                self._tell(round, id, shown | _STARTED)
+            elif wait.approval:
+                is_denied = wait.approval.approved is False
+                self._tell(round, id, shown | (_DENIED if is_denied else _AWAITING))
+            else:  # The client's answer has been recorded, and has yet to be taken up.
+                left_open.add(id)
         for each in waiting:
             id = self._id(each)
-            if id in self._calls and not self._calls[id] and id not in asked:
+            if id in self._calls and not self._calls[id] and id not in left_open:
                 self._tell(round, id, each | _AWAITING)
         return asked
 
-    def _tell(self, round: int, id: str, call: Json) -> None:
+    def _tell(self, round: int, id: str, call: Json, *, is_clients: bool = False) -> None:
         if id not in self._calls:
             self._enter(round)
             self._close()
-            self._front.call(self._round_id, id, call["name"], call["arguments"])
+            self._front.call(self._round_id, id, call, is_clients=is_clients)
         status = call.get("status")
         if status and status != self._calls.get(id):
             self._front.output(id, status, call["output"])
@@ -151,17 +175,7 @@ class Narrator:
         return b"".join([stream_event(None, each) for each in said])
 
 
-def _texts(result: Json) -> dict[int, str]:
-    """What the model said in each round. Items don't name their round, but their calls do."""
-    items, rounds = result["items"], [call["round"] for call in result["calls"]]
-    start = max((n for n, item in enumerate(items) if item.get("role") == "user"), default=0)
-    rounds.append(rounds[-1] + 1 if rounds else 1)
-    texts: dict[int, str] = {}
-    answered = 0
-    for item in items[start + 1 :]:
-        round = rounds[min(answered, len(rounds) - 1)]
-        texts[round] = texts.get(round, "") + text_of([item])
-        answered += item.get("type") in OUTPUT_TYPES
-    if result["status"] == "completed" and not texts.get(rounds[-1]):
-        texts[rounds[-1]] = result["text"]  # a final tool's value
-    return texts
+def _last_turn(items: list[Json]) -> list[Json]:
+    return items[
+        max((n for n, item in enumerate(items) if item.get("role") == "user"), default=0) :
+    ]

@@ -1,4 +1,4 @@
-"""Every error that a client can get. The words are fixed here, but for why an edit is refused."""
+"""Every error that a client can get. The words are fixed here, but for why a value is refused."""
 
 import math
 
@@ -25,11 +25,11 @@ _KINDS = {
     "already_decided": (409, "another decision stands, or the request lapsed or was withdrawn"),
     "busy": (409, "the run is under way; try again shortly"),
     "incompatible": (409, "this replica's tools cannot go on with the run; nothing was changed"),
-    "unfinished": (409, "the run has not ended"),
+    "unfinished": (409, "this chat waits for a decision or an answer"),
     "too_large": (413, "the body is too large"),
     "not_json": (415, "Content-Type: must be application/json"),
     "input_mismatch": (422, "the Idempotency-Key, or message id, was first used with other input"),
-    "invalid_decision": (422, "the edited arguments are not valid, or not permitted"),
+    "invalid_decision": (422, "that call takes another kind of decision"),
     "hook": (500, "one of the application's hooks failed"),
     "state": (500, "the run's state cannot be stored"),
     "missing_secret": (500, "the run needs a secret that the service does not have"),
@@ -72,6 +72,12 @@ class Problem(Exception):
             # An API error's own text is masked, but its cause may quote the key.
             logged = RunError(str(error)) if code == "api" else error
             Log(run_id).failure("run_failed", logged)
+        return problem
+
+    def without_the_run(self) -> "Problem":
+        """The same problem, for someone who does not own the run."""
+        problem = Problem(self.code, self.message)
+        problem.status, problem.headers = self.status, self.headers
         return problem
 
     def body(self) -> Json:

@@ -51,7 +51,7 @@ class OwnDialect:
 
     def event(self, name: str, data: Json) -> bytes:
         elapsed_ms = round((self._now() - self._began) * 10_000) / 10
-        return stream_event(name, {**data, "elapsed_ms": elapsed_ms})
+        return stream_event(name, {"elapsed_ms": elapsed_ms, **data})  # A replay has its own.
 
     def end(self, outcome: Outcome) -> bytes:
         if isinstance(outcome, Problem):
@@ -60,23 +60,18 @@ class OwnDialect:
 
 
 class WholeRun(Response):
-    def __init__(self, work: Work, *, outlives_client: bool = False) -> None:
+    def __init__(self, work: Work) -> None:
         super().__init__()
-        self._work, self._outlives_client = work, outlives_client
+        self._work = work
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         response = Response(status_code=_CLIENT_LEFT)
-        async with beside(partial(self._cancel_on_disconnect, receive)):
+        async with beside(partial(_cancel_on_disconnect, receive)):
             outcome = await self._work(None)
             response = (
                 outcome.response() if isinstance(outcome, Problem) else json_response(outcome)
             )
         await response(scope, receive, send)
-
-    async def _cancel_on_disconnect(self, receive: Receive, work: anyio.CancelScope) -> None:
-        await _disconnect(receive)
-        if not self._outlives_client:
-            work.cancel()
 
 
 class StreamedRun(Response):
@@ -93,16 +88,12 @@ class StreamedRun(Response):
             if events:
                 await stream.write(events)
 
-        async def cancel_on_disconnect(work: anyio.CancelScope) -> None:
-            await _disconnect(receive)
-            work.cancel()
-
         async def cancel_on_stall(work: anyio.CancelScope) -> None:
             await stream.watch()
             work.cancel()
 
         instead = Response(status_code=_CLIENT_LEFT)
-        async with beside(cancel_on_disconnect, cancel_on_stall):
+        async with beside(partial(_cancel_on_disconnect, receive), cancel_on_stall):
             try:
                 outcome = await self._work(listener)
             except Exception as error:  # Front ends take a stream that just ends for a success.
@@ -115,6 +106,7 @@ class StreamedRun(Response):
             await instead(scope, receive, send)
 
 
-async def _disconnect(receive: Receive) -> None:
+async def _cancel_on_disconnect(receive: Receive, work: anyio.CancelScope) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
+    work.cancel()

@@ -3,16 +3,19 @@
 from starlette.requests import Request
 from starlette.responses import Response
 
+from .._seams import Turn
+from .._types.stored import StoredRun
+from .._types.waiting import Answer
 from ._ag_ui import AgUi, AgUiBody
 from ._ai_sdk import AiSdk, AiSdkBody
 from ._bodies import read_body
 from ._front_end import FrontEnd
-from ._narrator import Narrator
+from ._joining import joining
+from ._narrator import Narrator, own_id, shown_id
 from ._problems import Problem
-from ._public import public_result
-from ._responses import Listener, Outcome, StreamedRun
-from ._run_routes import hashed
+from ._responses import Listener, Outcome, StreamedRun, Work
 from ._service import Service
+from ._stored import hashed
 
 
 async def ai_sdk(service: Service, request: Request) -> Response:
@@ -28,26 +31,60 @@ async def ag_ui(service: Service, request: Request) -> Response:
     return await _answer(service, request, user, front)
 
 
-async def _answer(service: Service, request: Request, user: str, front: FrontEnd) -> Response:
-    runs, turn = service.runs, front.turn
-    thread = hashed(service.run_prefix, turn.thread_id)
-    run_id = service.run_prefix + hashed(user, thread, turn.message_id)
-    run = await runs.summary(user, run_id)
-    if turn.decisions:
-        if not (run := run or await runs.newest(user, thread)):
-            raise Problem("unknown_run")
-        run_id = run.run_id
-        start = await service.resuming(user, user, run_id, turn.decisions)
-    else:
-        start = service.beginning(user, run_id, turn.content, thread, None)
-    stored = await runs.result(user, run_id) if run else None
-    narrator = Narrator(front, run_id, public_result(stored, False) if stored else None)
-    carry_out = service.work(request, user, run_id, start)
+async def ai_sdk_stream(service: Service, request: Request) -> Response:
+    user = await service.user(request)
+    run_id = (await service.stored.chat_key(user, request.path_params["id"])).last_run_id
+    summary = await service.stored.find.summary(user, run_id) if run_id else None
+    if not (summary and summary.status == "running"):
+        return Response(status_code=204, headers={"Cache-Control": "no-store"})
+    work = joining(service, user, summary.run_id)
+    return _narrated(service, user, summary.run_id, work, AiSdk(), None)
 
-    async def work(listener: Listener | None) -> Outcome:
-        outcome = await carry_out(listener)
-        if not isinstance(outcome, Problem) and (stored or outcome["pending"]):
-            narrator.requests = await runs.requests(await runs.asked(user, run_id))
+
+async def _answer(service: Service, request: Request, user: str, front: FrontEnd) -> Response:
+    stored, given = service.stored, front.submission
+    chat = await stored.chat_key(user, given.thread_id)
+    thread = hashed(service.run_prefix, given.thread_id)
+    run_id = service.run_prefix + hashed(user, thread, given.message_id)
+    run = waiting = await stored.find.run(user, run_id)
+    if not run and chat.last_run_id and (given.decisions or given.outputs):
+        waiting = await stored.find.run(user, chat.last_run_id)  # The last message was refused.
+    decisions = given.decisions | (_answers(waiting, given.outputs) if waiting else {})
+    if decisions:
+        if waiting is None:
+            raise Problem("unknown_run")
+        run, run_id = waiting, waiting.summary.run_id
+        start = await service.resuming(request, user, run, decisions)
+    else:
+        turn = Turn(chat.id, agents_pause=True, identity=[thread, given.content])
+        start = service.beginning(request, user, run_id, given.content, turn, is_repeat=bool(run))
+    work = service.work(request, user, run_id, start, run)
+    return _narrated(service, user, run_id, work, front, run)
+
+
+def _answers(run: StoredRun, outputs: dict[str, Answer]) -> dict[str, Answer]:
+    """The outputs of the client tools that wait. A client's other outputs are only its history."""
+    run_id, answers = run.summary.run_id, {}
+    for id, wait in run.waits.items():
+        given = {shown_id(run_id, wait), own_id(run_id, wait)} & outputs.keys()
+        if not (wait.is_open and given):
+            continue
+        if wait.pending.kind != "client" or given != {shown_id(run_id, wait)}:
+            raise Problem("invalid_decision", "that call waits, but not for this client's output")
+        answers[id] = outputs[given.pop()]
+    return answers
+
+
+def _narrated(
+    service: Service, user: str, run_id: str, work: Work, front: FrontEnd, before: StoredRun | None
+) -> Response:
+    narrator = Narrator(front, run_id, service.so_far(before) if before else None)
+
+    async def narrated(listener: Listener | None) -> Outcome:
+        outcome = await work(listener)
+        if not isinstance(outcome, Problem) and (before or outcome["pending"]):
+            run = await service.stored.find.run(user, run_id)
+            narrator.waits = list(run.waits.values()) if run else []
         return outcome
 
-    return StreamedRun(work, run_id, narrator)
+    return StreamedRun(narrated, run_id, narrator)

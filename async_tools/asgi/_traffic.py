@@ -45,7 +45,7 @@ async def beside(
 
 class Traffic:
     def __init__(self, max_runs: int, drain_timeout: float) -> None:
-        self._free = max_runs
+        self._free = self._free_to_join = max_runs
         self._drain_timeout = drain_timeout
         self._deadline = math.inf
         self._in_flight: set[anyio.CancelScope] = set()
@@ -64,6 +64,18 @@ class Traffic:
                 self._in_flight.remove(block)
                 if self._next_look and not self._in_flight:
                     self._next_look.cancel()
+
+    @contextmanager
+    def joined(self) -> Iterator[None]:
+        """A block in which a client follows a run that another request carries."""
+        if not self._free_to_join:
+            raise Problem("overloaded")
+        self._free_to_join -= 1
+        try:
+            with self.until_drained():
+                yield
+        finally:
+            self._free_to_join += 1
 
     async def carry(
         self, deps: AbstractAsyncContextManager[Any], run: Callable[[Any], Awaitable[None]]

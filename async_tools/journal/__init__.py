@@ -9,6 +9,7 @@ no result and ends no run itself: it asks the ledger to, and stores what that ch
     _items       histories, stored once however many runs share them
     _requests    requests for approval, and `_answers` calls that wait for a value
     _turns       how a run joins a chat; `_mail` is what else reaches it, and `_chats` reads one
+    _lookups     what a service reads
     _notices     what `notify` is told
     _prune       deleting by age, and on request
     _schema      the tables, and `_migration_*` the way from older ones

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 
 import anyio
 
-from .._seams import Answered, Ledger, Revise, Turn, Verdict, find_write
+from .._seams import Answered, Ledger, Lookups, Revise, Turn, Verdict, find_write
 from .._types.callbacks import require_callback
 from .._types.errors import RunError
 from .._types.json import Json, plain_items
@@ -20,6 +20,7 @@ from .._types.tasks import in_own_task
 from . import _chats, _lists
 from ._lease import Lease
 from ._leases import Leases
+from ._lookups import JournalLookups
 from ._notices import Courier, Notify
 from ._prune import forget, prune
 from ._queue import Queue
@@ -354,6 +355,11 @@ class BaseJournal:
             return []  # No stored name is like that, and PostgreSQL would refuse some.
         async with self._queue.transaction(write=False) as sql:
             return await query(sql, values)
+
+    # ---- For a service
+
+    def _lookups(self, prefix: str) -> Lookups:
+        return JournalLookups(self._queue, prefix)
 
     # ---- For the engine
 

@@ -24,7 +24,9 @@ def page_values(limit: int, cursor: str | None, first: float) -> Json:
 
 def next_cursor(rows: list[Any], limit: int) -> str | None:
     """The query asks for one row more than `limit`, to see whether there is a next page."""
-    if len(rows) <= limit:
-        return None
-    at, id, *_ = rows[limit - 1]
+    return cursor_after(rows[limit - 1]) if len(rows) > limit else None
+
+
+def cursor_after(row: Any) -> str:
+    at, id, *_ = row
     return urlsafe_b64encode(f"{at!r} {id}".encode()).decode().rstrip("=")

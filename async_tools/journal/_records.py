@@ -5,6 +5,8 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from .._types.records import Call, Pending, Result
+from .._types.stored import Approval as Approval
+from .._types.stored import ChatSummary as ChatSummary
 
 
 @dataclass(frozen=True)
@@ -81,45 +83,6 @@ class UnknownOutcome:
         return self.idempotency_key
 
 
-@dataclass(frozen=True)
-class Approval:
-    """A request for approval, and what became of it.
-
-    Attributes:
-        id: What to decide on: the `id` of its `Pending`.
-        name: The tool.
-        arguments: The validated arguments as they were asked for, even after an `Edit`.
-        approved: None until it is decided.
-        reason: Why it was refused, if a reason was given.
-        by: Who decided. None if it is undecided or has lapsed.
-        changes: The fields that an `Edit` replaced.
-        edited: All the arguments, after that edit.
-        withdrawn: Its call ended before a decision, or was cancelled after a yes.
-        lapsed: Nobody decided in time.
-        expires_at: When it lapses if nobody has decided. None if it never does.
-        user: The run's owner.
-        run_id: The run that asked.
-        requested_at: When it was asked for.
-        decided_at: When it was decided. None if it has not been.
-    """
-
-    id: str
-    user: str
-    run_id: str
-    name: str
-    arguments: dict[str, Any]
-    requested_at: datetime
-    approved: bool | None
-    reason: str | None
-    by: str | None
-    decided_at: datetime | None
-    changes: dict[str, Any] | None = None
-    edited: dict[str, Any] | None = None
-    withdrawn: bool = False
-    lapsed: bool = False
-    expires_at: datetime | None = None
-
-
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)
 class WaitingCall(Pending):
     """A `Pending`, with the run that it belongs to.
@@ -133,27 +96,6 @@ class WaitingCall(Pending):
     user: str
     run_id: str
     chat: str | None
-
-
-@dataclass(frozen=True)
-class ChatSummary:
-    """A chat, as a list shows it.
-
-    Attributes:
-        id: What to pass as `chat=`.
-        title: The beginning of its first question.
-        updated_at: When its last turn began, or it was last told something.
-        status: That of its last run. None if it has had none.
-        waiting: How many of its calls wait for a decision or an answer.
-        created_at: When it was begun.
-    """
-
-    id: str
-    title: str
-    created_at: datetime
-    updated_at: datetime
-    status: str | None
-    waiting: int
 
 
 class ChatPage(NamedTuple):

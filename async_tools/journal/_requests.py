@@ -5,12 +5,12 @@ from typing import Any
 
 from .._seams import CallRecord, Edited, Verdict
 from .._types.json import Json
+from .._types.stored import WITHDRAWN
 from ._format import dump, dump_verdict, load, load_verdict
 from ._records import Approval
 from ._store import THIS_RUN, Sql, time_of
 
 LAPSED = "the request for approval was left undecided for too long"
-WITHDRAWN = "the request for approval was withdrawn"
 _YEAR_9999 = datetime(9999, 1, 1, tzinfo=UTC).timestamp()  # A `datetime` goes little further.
 
 IS_OPEN = "verdict IS NULL AND expires_at > :now"
@@ -103,7 +103,11 @@ def approval_of(row: Any) -> Approval:
         decided_at=None if decided_at is None else time_of(decided_at),
         changes=edit.fields if edit else None,
         edited=edit.arguments if edit else None,
-        withdrawn=closed == "withdrawn",
+        withdrawn=closed == "withdrawn" or verdict == WITHDRAWN,
         lapsed=closed == "lapsed",
-        expires_at=time_of(due) if due < _YEAR_9999 else None,
+        expires_at=expiry_of(due),
     )
+
+
+def expiry_of(seconds: float) -> datetime | None:
+    return time_of(seconds) if seconds < _YEAR_9999 else None

@@ -3,8 +3,8 @@
 import anyio
 
 import async_tools as at
+from async_tools._seams import lookups_of
 from async_tools.events import CallEmitted, CallEnded
-from async_tools.journal._desk import Desk
 from async_tools.testing import call
 from tests.journal.bank import Bank, credit, delegate, refund
 from tests.journal.world import approve_all, code_of
@@ -30,12 +30,14 @@ async def test_a_pause_at_any_depth_is_the_callers(journal):
 
     second = await bank.resume(runner, {pending.id: at.Edit({"amount": 20})})
     assert ([each.name for each in second.pending], bank.paid) == (["credit"], [("A", 20)])
-    approval, inner_call = await Desk(journal).request(pending.id)
+    wait = (await lookups_of(journal, "").run_that_asked(pending.id)).waits[pending.id]
+    approval, inner_call = wait.approval, wait.calls[-1]
     assert (approval.run_id, inner_call.name, inner_call.status) == ("r", "refund", "ok")
     result = await bank.resume(runner, approve_all(second))
     assert (data(result), bank.paid) == (["seen", "clerk done"], [("A", 20), ("B", 50)])
     assert result.usage["total_tokens"] > sum(r.usage["total_tokens"] for r in result.responses)
-    assert [place for _, place in await Desk(journal).requests("ada", "r")] == [(1, 1)] * 2
+    waits = (await lookups_of(journal, "").run("ada", "r")).waits.values()
+    assert [(each.calls[0].round, each.calls[0].index) for each in waits] == [(1, 1)] * 2
     assert await journal.prune(0) == 1
 
 

@@ -2,9 +2,7 @@
 
 import sqlite3
 
-import pytest
-
-from async_tools.journal._desk import Desk
+from async_tools._seams import lookups_of
 from async_tools.journal._store import THIS_RUN
 from tests.journal.world import database
 
@@ -24,14 +22,15 @@ async def test_one_run_is_found_by_its_key(journal, address):
     assert "async_tools_runs_pkey" in plan or "(user_id=? AND run_id=?)" in plan
 
 
-@pytest.mark.parametrize("listing", ["runs", "newest"])
-async def test_a_users_runs_are_listed_from_the_index_of_times(journal, address, listing):
-    desk, plans = Desk(journal), []
+async def test_a_users_runs_are_listed_from_the_index_of_times(journal, address):
+    find, plans = lookups_of(journal, ""), []
 
     async def explain(statement, values):
-        plans.append(await plan_of(journal, address, statement, values))
+        plans.append(await plan_of(journal, address, statement, values | {"prefix": ""}))
         return []
 
-    desk._read = explain
-    await getattr(desk, listing)("ada", "chat")
+    find._rows = explain
+    await find.runs("ada", 20, None)
+    await find.find_chat("ada", ["one", "other"])
     assert "async_tools_runs_newest" in plans[0]
+    assert "async_tools_chats_pkey" in plans[1] or "(user_id=? AND chat_id=?)" in plans[1]

@@ -20,6 +20,7 @@ from tests.clock import pass_time
 
 COMMAND = str(Path(sys.executable).with_name("async-tools"))
 STREAM = {"Accept": "text/event-stream"}
+DETACHED = {"Run-Detached": "true"}
 SECRET = "hunter2-internal-detail"
 CLIENTS = Path(__file__).with_name("clients")
 

@@ -66,7 +66,7 @@ async def test_a_started_write_finishes_and_is_recorded(serve, desk, journal, mo
     http = await serve(wrap=watch)
     await leave_midway(http, desk, "slow_pay 5", headers)
     await noticed.wait()
-    [(run_id,)] = await journal._read("SELECT run_id FROM async_tools_runs", {})
+    [run_id] = [run["run_id"] for run in (await http.get("/runs")).json()["runs"]]
     desk.released.set()
 
     async def interrupted():

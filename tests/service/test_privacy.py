@@ -1,5 +1,6 @@
 """What no client sees: another's runs, and the application's own affairs."""
 
+import asyncio
 import json
 from collections import ChainMap
 from dataclasses import dataclass
@@ -7,17 +8,24 @@ from datetime import date
 from decimal import Decimal
 
 import pytest
-from pydantic import SecretStr
+from pydantic import BaseModel, SecretStr
 
 import async_tools as at
 from async_tools.asgi import _app, _service
 from async_tools.testing import ScriptedModel, call, error, reasoning
 
-from .support import BOB, SECRET, STREAM, TOOLS, code_of, events_of, start, with_a_clerk
+from .support import BOB, DETACHED, SECRET, STREAM, TOOLS, code_of, events_of, start, with_a_clerk
 
 
-def attempts(run_id, id):
+def attempts(run_id, id, chat="c"):
     return {
+        "POST /runs/{run_id}/stop": (f"/runs/{run_id}/stop", {}),
+        "GET /runs/{run_id}/events": (f"/runs/{run_id}/events", None),
+        "GET /chats": ("/chats", None),
+        "GET /chats/{id}": (f"/chats/{chat}", None),
+        "DELETE /chats/{id}": (f"/chats/{chat}", None),
+        "GET /ai-sdk/{id:path}/stream": (f"/ai-sdk/{chat}/stream", None),
+        "GET /approvals/{id}": (f"/approvals/{id}", None),
         "POST /runs": ("/runs", {"input": "echo hi", "previous_run_id": run_id}),
         "GET /runs/{run_id}": (f"/runs/{run_id}", None),
         "POST /runs/{run_id}/resume": (f"/runs/{run_id}/resume", {"decisions": {id: True}}),
@@ -34,22 +42,29 @@ def test_every_route_is_tried():
     assert routes == attempts("r", "a").keys() | in_test_threads | hold_no_run
 
 
-@pytest.mark.parametrize("question", ["pay 5", "pay_later 5"])
-async def test_anothers_run_is_as_if_it_were_not_there(serve, desk, question):
+@pytest.mark.parametrize("chat_id", [None, "support"])
+@pytest.mark.parametrize("question", ["pay 5", "pay_later 5", "pay_later 5; slow_pay 6"])
+async def test_anothers_run_and_chat_are_as_if_they_were_not_there(serve, desk, question, chat_id):
     http = await serve(run_prefix="eu-")
     elsewhere = await serve(run_prefix="us-", may_decide=lambda user, owner, pending: True)
     strict = await serve(run_prefix="eu-", may_decide=lambda user, owner, pending: user == owner)
-    run = (await start(http, question)).json()
-    real, absent = attempts(run["run_id"], run["pending"][0]["id"]), attempts("eu-none", "none")
+    asking = asyncio.create_task(start(http, question, DETACHED, chat_id=chat_id))
+    await (desk.entered.wait() if "slow_pay" in question else asking)
+    [listed] = (await http.get("/runs")).json()["runs"]
+    run = (await http.get(f"/runs/{listed['run_id']}")).json()
+    real = attempts(run["run_id"], run["pending"][0]["id"], run["chat_id"])
+    absent = attempts("eu-none", "none", "none")
     for client, headers in [(http, BOB), (strict, BOB), (elsewhere, None)]:
         for route in real:
             got, expected = [
                 await client.request(route.split()[0], path, json=body, headers=headers)
                 for path, body in (real[route], absent[route])
             ]
-            assert (got.status_code, got.json()) == (expected.status_code, expected.json()), route
-            assert got.status_code == 404 or not any(got.json().values()), route
+            assert (got.status_code, got.text) == (expected.status_code, expected.text), route
+            assert got.status_code in (204, 404) or not any(got.json().values()), route
     assert ((await http.get(f"/runs/{run['run_id']}")).json(), desk.payments) == (run, [])
+    desk.released.set()
+    assert (await asking).json()["status"] != "cancelled"
 
 
 async def test_every_route_but_the_probe_needs_a_user(serve):
@@ -67,7 +82,10 @@ async def everything_shown(http, question="go"):
     message["parts"] = [{"type": "text", "text": question}]
     body = {"id": "a", "threadId": "b", "runId": "r", "messages": [message]}
     others = [await http.post(path, json=body) for path in ("/ai-sdk", "/ag-ui")]
-    return streamed, [each.text for each in (streamed, stored, *others, runs)]
+    others.append(runs)
+    for path in (f"/chats/{stored.json()['chat_id']}", f"{stored.url.path}/events"):
+        others.append((await http.get(path)).raise_for_status())
+    return streamed, [each.text for each in (streamed, stored, *others)]
 
 
 @pytest.fixture
@@ -90,10 +108,13 @@ async def test_reasoning_is_shown_only_on_request(serve_script, shown):
     assert SECRET not in "".join(texts)
 
 
-async def test_only_json_that_a_tool_emits_is_passed_on(serve_script):
+async def test_what_a_tool_emits_is_shown_as_a_return_value_is(serve_script, caplog):
     @dataclass
-    class Account:
-        token: str = SECRET
+    class Progress:
+        done: int
+
+    class Account(BaseModel):
+        token: SecretStr
 
     @at.read_tool
     async def report(ctx: at.Context) -> str:
@@ -101,14 +122,17 @@ async def test_only_json_that_a_tool_emits_is_passed_on(serve_script):
         ctx.emit(
             {"on": date(2026, 1, 2), "price": Decimal("1.50"), "odd": [float("nan"), "\ud800"]}
         )
-        for data in [Account(), [Account()], RuntimeError(SECRET), SecretStr(SECRET), ctx]:
+        ctx.state["secret"] = SECRET
+        for data in [[Progress(1)], Account(token=SECRET), RuntimeError(SECRET), ctx]:
             ctx.emit(data)
         return "done"
 
     streamed, texts = await everything_shown(await serve_script([call("report"), "ok"], [report]))
     emitted = [data["data"] for name, data in events_of(streamed) if name == "call_emitted"]
-    assert emitted == [{"on": "2026-01-02", "price": "1.50", "odd": [None, "\\ud800"]}]
+    plain = {"on": "2026-01-02", "price": "1.50", "odd": [None, "\\ud800"]}
+    assert emitted == [plain, [{"done": 1}], {"token": "**********"}]
     assert SECRET not in "".join(texts)
+    assert "RuntimeError, which has no JSON form" in caplog.text
 
 
 async def test_a_sub_agents_events_stay_on_the_server(serve, journal):

@@ -1,0 +1,80 @@
+"""The journal as one app sees it, and the names that its clients know chats by.
+
+A chat's id in the journal is global to its user. So an app with a `run_prefix` keeps a chat that a
+client names `support-17` as `PREFIX/support-17`, and no client's name may have a "/". Two kinds of
+chat have ids that the service chose, and these are looked for first: one that began without a name
+has its first run's id, and a front end's thread has a hash, if it is from format 2 or its id would
+not do as a name.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from hashlib import sha256
+from typing import NamedTuple
+
+from .._seams import lookups_of
+from .._types.names import is_name
+from .._types.stored import RunSummary, StoredRun
+from ..journal import PostgresJournal, SQLiteJournal
+from ._problems import Problem
+
+_MAX_CHAT_ID_LENGTH = 128
+
+
+class ChatKey(NamedTuple):
+    id: str
+    """In the journal. The chat need not be there yet."""
+    last_run_id: str | None = None
+
+
+class Stored:
+    def __init__(self, journal: SQLiteJournal | PostgresJournal, prefix: str) -> None:
+        self.journal, self.find = journal, lookups_of(journal, prefix)
+        self._prefix, self._folder = prefix, f"{prefix}/" if prefix else ""
+
+    async def summary(self, user: str, run_id: str) -> RunSummary:
+        summary = await self.find.summary(user, run_id)
+        if summary is None:
+            raise Problem("unknown_run")
+        return summary
+
+    async def run(self, user: str, run_id: str) -> StoredRun:
+        run = await self.find.run(user, run_id)
+        if run is None:
+            raise Problem("unknown_run")
+        return run
+
+    async def chat_key(self, user: str, name: str) -> ChatKey:
+        """The chat that a client means by this name."""
+        ids = [hashed(self._prefix, name)]
+        if is_chat_id(name):
+            ids += [name, self._folder + name]
+        return ChatKey(*(await self.find.find_chat(user, ids) or (ids[-1], None)))
+
+    def chat_name(self, id: str) -> str:
+        return id.removeprefix(self._folder)
+
+
+def is_chat_id(name: str) -> bool:
+    """It has to be one segment of a URL."""
+    is_segment = "/" not in name and name not in (".", "..")
+    return is_name(name) and len(name) <= _MAX_CHAT_ID_LENGTH and is_segment
+
+
+def require_chat_id(name: str) -> str:
+    if not is_chat_id(name):
+        raise ValueError(f"use 1 to {_MAX_CHAT_ID_LENGTH} printable characters, and no '/'")
+    return name
+
+
+def hashed(*names: str) -> str:
+    """So that it fits a URL, and cannot take an id that the application means to use."""
+    return sha256("\n".join(names).encode()).hexdigest()[:32]
+
+
+@contextmanager
+def checking_the_cursor() -> Iterator[None]:
+    try:
+        yield
+    except ValueError:
+        raise Problem("invalid_request", "cursor: use the `next` of the page before") from None
