@@ -39,9 +39,11 @@ async def test_a_manager_decides_and_sees_only_the_call(serve, desk, journal):
     assert (pending["may_decide"], pending["call_id"]) == (False, paused["calls"][1]["call_id"])
     [waiting] = (await inbox(http, BOSS))["approvals"]
     assert waiting.pop("requested_at").endswith("Z")
+    assert waiting.pop("expires_at") == pending["expires_at"]
     asked = {"id": pending["id"], "owner": "ada", "run_id": run_id, "name": "pay"}
     assert waiting == {**asked, "arguments": {"text": "5"}}
-    assert await inbox(http) == await inbox(http, BOB) == {"approvals": [], "next": None}
+    empty = {"approvals": [], "next": None, "more": False}
+    assert await inbox(http) == await inbox(http, BOB) == empty
 
     for decision in (True, False):
         assert code_of(await decide(http, pending["id"], decision)) == (403, "forbidden")

@@ -82,9 +82,8 @@ async def everything_shown(http, question="go"):
     message["parts"] = [{"type": "text", "text": question}]
     body = {"id": "a", "threadId": "b", "runId": "r", "messages": [message]}
     others = [await http.post(path, json=body) for path in ("/ai-sdk", "/ag-ui")]
-    others.append(runs)
-    for path in (f"/chats/{stored.json()['chat_id']}", f"{stored.url.path}/events"):
-        others.append((await http.get(path)).raise_for_status())
+    chat = f"/chats/{runs.json()['runs'][0]['chat_id']}"
+    others += [runs, await http.get(chat), await http.get(f"{stored.url.path}/events")]
     return streamed, [each.text for each in (streamed, stored, *others)]
 
 
@@ -105,6 +104,7 @@ async def test_reasoning_is_shown_only_on_request(serve_script, shown):
     http = await serve_script([[thought, signed], "done"], app={"show_reasoning": shown})
     _, texts = await everything_shown(http)
     assert ["pondering" in text for text in texts[:4]] == [shown] * 4
+    assert ["pondering" in text for text in texts[5:]] == [shown] * 2
     assert SECRET not in "".join(texts)
 
 
@@ -173,6 +173,8 @@ async def test_a_final_tools_value_is_shown_as_the_model_would_get_it(serve_scri
 
 
 async def test_a_stream_that_fails_at_its_end_says_so(http, monkeypatch):
+    http.headers["Connection"] = "close"  # uvicorn closes it after an exception
+
     def broken(*arguments):
         raise RuntimeError(SECRET)
 
