@@ -18,7 +18,8 @@ class World:
     def __init__(self, stage, journal, limits=None):
         self.stage, self.journal, self.limits = stage, journal, limits
         self.began, self.permitted = Counter(), set()
-        self.amounts = {}
+        self.amounts, self.tickets = {}, {}
+        self.is_a_chat = False
 
         async def read(ctx: at.Context, name: str):
             ctx.emit(name)
@@ -53,6 +54,16 @@ class World:
         def sync_write(name: str):
             self.began[name] += 1
 
+        def ask(name: str) -> str: ...
+
+        async def job(ctx: at.Context, name: str, amount: int = 1) -> at.Later[str]:
+            if "fail" not in name:
+                self.tickets[name] = ctx.ticket
+            if "early" in name and "fail" not in name and self.journal:
+                await self.driven.answer(ctx.ticket, name)
+            said = await write(name, amount)
+            return said if "fail" in name else at.Later(pause="aside" not in name)
+
         self.rules = rules = {
             "authorize": lambda ctx, arguments: "forbid" not in arguments["name"],
             "approval": lambda ctx, arguments: "free" not in arguments["name"],
@@ -69,10 +80,15 @@ class World:
             at.read_tool(scout),
             at.read_tool(tally, shared=True),
             at.batch_tool(batch, name="shared", shared=lambda ctx: ctx.user, max_concurrency=1),
+            at.client_tool(ask, authorize=rules["authorize"]),
+            at.write_tool(job, **rules),
+            at.write_tool(job, name="late_job", pause=False, **rules),
         ]
 
     def decide(self, request):
         name = request.arguments["name"]
+        if request.kind in ("client", "later"):
+            return at.Answer(name)
         if "deny" in name:
             return "not today"
         self.permitted.add(name)
@@ -90,10 +106,18 @@ class World:
         """What a client does, and does again after an interruption."""
         options = {"user": "ada", "on_event": listen}
         approve = (lambda ctx, request: self.decide(request)) if live else None
-        result = await runner.run(run_id, run_id=run_id, approve=approve, **options)
+        answer = (lambda ctx, call: call.arguments["name"]) if live else None
+        self.driven, chat = runner, run_id if self.is_a_chat and self.journal else None
+        result = await runner.run(
+            run_id, run_id=run_id, chat=chat, approve=approve, answer=answer, **options
+        )
         while result.pending:
             decisions = {each.id: self.decide(each) for each in result.pending}
             result = await runner.resume(run_id, decisions, **options)
+        for name, ticket in self.tickets.items() if self.journal else ():
+            # Only a job that crashed, or whose run was cancelled, has had no answer by now.
+            is_first = await self.journal.pending(ticket)
+            result = await runner.answer(ticket, name if is_first else "second", on_event=listen)
         return result
 
     def check(self, result):
@@ -109,6 +133,13 @@ class World:
         for each in result.calls:
             if each.name == "tally" and each.status == "ok" and "last" in each.arguments["name"]:
                 assert json.loads(each.output)["data"] == self.began.total(), "a stale read"
+            if each.name in ("ask", "job", "late_job") and each.status == "ok":
+                name = each.arguments["name"]
+                is_withheld = any(hook in name for hook in ("skip", "raise", "abandon"))
+                assert json.loads(each.output)["data"] == (None if is_withheld else name), each
+            elif self.journal and each.arguments.get("name") in self.tickets:
+                raise AssertionError(f"a job's answer was lost: {each}")
+        assert not any(ticket in str(result.items) for ticket in self.tickets.values())
         for name, times in self.began.items():
             assert times == 1, f"{name} ran twice"
             assert name in self.permitted or "free" in name, f"{name} ran without a yes"
@@ -203,6 +234,14 @@ def ahead(world):
     return world.runner(script, [world.agent("writer", inner)], before_round=before)
 
 
+def answers(world):
+    """Questions and jobs, in a chat and its sub-agent."""
+    world.is_a_chat = True
+    clerk = world.agent("clerk", [calls("job:free-aside-inner ask:inner"), "done"])
+    first = calls("ask:a job:edit job:free-early job:free-crash")
+    return world.runner([first, [call("clerk", input="ask")], "done"], [clerk])
+
+
 SCENES = {
     refusals: "",
     writes: "one fail free crash text",
@@ -211,5 +250,6 @@ SCENES = {
     agents: "free deep",
     decisions: "edit-late edit two",
     ahead: "one free-inner",
+    answers: "edit free-early free-crash free-aside-inner",
 }
 """Each with the writes that begin in it."""

@@ -17,11 +17,12 @@ from tests.journal.world import open_journal
 from tests.support import Stage, running_tasks
 
 TOOLS = ["read", "read", "batch", "batch", "write", "write", "keyed", "late", "last", "nope"]
-TOOLS += ["scout", "scout", "shared", "tally"]
+TOOLS += ["scout", "scout", "shared", "tally", "ask", "ask", "job", "job", "job", "late_job"]
 READS = ("read", "batch", "scout", "shared", "tally")
 FATES = ["", "", "", "free", "free", "deny", "forbid", "edit", "fail", "crash"]
+JOBS = ["", "aside", "early", "aside early"]
 HOOKS = ["", "", "", "skip", "repeat", "raise", "hang", "abandon"]
-plain_calls = st.tuples(*map(st.sampled_from, (TOOLS, FATES, HOOKS)))
+plain_calls = st.tuples(*map(st.sampled_from, (TOOLS, FATES, HOOKS, JOBS)))
 sub_agents = st.lists(plain_calls, min_size=1, max_size=3)
 rounds = st.fixed_dictionaries(
     {
@@ -37,6 +38,7 @@ mixes = st.fixed_dictionaries(
         "paced": st.booleans(),
         "ahead": st.booleans(),
         "live": st.booleans(),
+        "chat": st.booleans(),
         "cancel_after": st.none() | st.integers(0, 25),
     }
 )
@@ -77,10 +79,10 @@ def build(world, mix):
             inner = world.stage.runner(world.tools, script, around_call=misbehave)
             agents.append(inner.as_tool(name=name, description="Helps."))
             return call(name, input=name)
-        tool, fate, hook = spec
+        tool, fate, hook, job = spec
         if hook == "hang":
             tool = "brief_read" if tool in READS else "brief_write"
-        return call(tool, name=f"{fate} {hook} {next(numbers)}")
+        return call(tool, name=f"{fate} {hook} {job} {next(numbers)}")
 
     replies = [[item(spec) for spec in each["calls"]] for each in mix["rounds"]]
 
@@ -119,7 +121,7 @@ async def play_with(mix, journal):
 
     async with Stage(mix["wire"], per_call=1e-9 * mix["paced"]) as stage:
         world = World(stage, journal)
-        runner = build(world, mix)
+        runner, world.is_a_chat = build(world, mix), mix["chat"]
         with anyio.CancelScope() as scope:
             await world.drive(runner, run_id, live=mix["live"] or not journal, listen=listen)
         assert isinstance(heard[-1], RunEnded)

@@ -16,7 +16,7 @@ import pytest
 
 import async_tools as at
 from async_tools._engine.run import Clock
-from tests.journal.scenes import SCENES, World, agents, decisions
+from tests.journal.scenes import SCENES, World, agents, answers, decisions
 from tests.journal.world import on_each_database, open_journal
 from tests.support import Stage, running_tasks
 
@@ -24,6 +24,9 @@ WAYS = ("Task.cancel", "cancel scope", "run_timeout")
 CASES = list(itertools.product(("sqlite", "postgres"), ("http", "chat", "websocket")))
 STRIDE = int(os.environ.get("ASYNC_TOOLS_TEST_SWEEP", len(WAYS) * len(CASES)))
 PACED = {"per_call": 1e-9, "delta_size": 99}  # each call comes alone, so that reads start early
+
+SPARSER = {answers: 5} if STRIDE > 3 else {}
+"""A long scene takes only every so many of those awaits, unless a close sweep is asked for."""
 
 in_the_run = ContextVar("in_the_run", default=False)
 
@@ -79,7 +82,8 @@ async def test_a_retry_finishes_what_any_cancellation_left(scene, address, wire,
     case = CASES.index(("postgres" if address.startswith("postgres") else "sqlite", wire))
     async with open_journal(address) as journal, Stage(wire, **PACED) as stage:
         for number, way in enumerate(WAYS, case * len(WAYS)):
-            for turn, step in enumerate(itertools.count(1 + number % STRIDE, STRIDE)):
+            gap = SPARSER.get(scene, 1)
+            for turn, step in enumerate(itertools.count(1 + number % STRIDE * gap, STRIDE * gap)):
                 world, run_id = World(stage, journal), f"{way} at step {step}"
                 runner, live = scene(world), (number + turn) % 4 == 3
 
@@ -115,13 +119,13 @@ async def cancel_when_free(world, run_id):
 @pytest.mark.slow
 @pytest.mark.timeout(120 if STRIDE > 3 else 0)
 @on_each_database
-@pytest.mark.parametrize("scene", [decisions, agents], ids=lambda scene: scene.__name__)
+@pytest.mark.parametrize("scene", [decisions, agents, answers], ids=lambda scene: scene.__name__)
 async def test_cancel_races_the_decisions_from_any_await(scene, journal, monkeypatch):
     """The client goes on deciding, or is cut off at that moment and tries again afterwards."""
     trap, all_writes, wins = Trap(monkeypatch), Counter(SCENES[scene].split()), 0
     async with Stage("http", **PACED) as stage:
         for first, way in [(1, None), (1 + STRIDE // 2, "Task.cancel")]:
-            for step in itertools.count(first, STRIDE):
+            for step in itertools.count(first, STRIDE * SPARSER.get(scene, 1)):
                 world, run_id, racing = World(stage, journal), f"{way} at step {step}", []
                 work = partial(world.drive, scene(world), run_id)
 
