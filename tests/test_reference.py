@@ -25,8 +25,7 @@ OPTIONS = {
 def public_things():
     for module in make_reference.MODULES:
         for name, thing in make_reference.public_names(module).items():
-            if name != "create_app":
-                yield f"{module}.{name}", thing
+            yield f"{module}.{name}", thing
             for member, value in inspect.getmembers(thing, inspect.isfunction):
                 if inspect.isclass(thing) and not member.startswith("_"):
                     yield f"{module}.{name}.{member}", value

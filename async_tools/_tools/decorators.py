@@ -175,7 +175,7 @@ def write_tool(function: Any = None, /, **options: Any) -> Any:
         key: The name of the argument that says what is changed, such as `"order_id"`. Neighbouring
             writes run together if their `key` is the same argument and its values differ. A write
             is `skipped` if an earlier one in the response with the same value did not succeed, or
-            if one with the same value still waits. An approver's `Edit` cannot change this argument.
+            if one with the same value still waits. An approver's `Edit` cannot change it.
         idempotent: True is your promise that running the function again with the same
             `ctx.idempotency_key` has no second effect. Keep it by storing the key in the same
             transaction as the effect, or by handing it to an API that honours it. Nothing checks

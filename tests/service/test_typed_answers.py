@@ -1,7 +1,5 @@
 """What a client sees of a typed answer."""
 
-from functools import partial
-
 from async_tools.testing import call
 from tests.core.test_typed_answers import BAD, GOOD, QUOTE, Quote, quote
 from tests.support import scripted_runner
@@ -11,8 +9,8 @@ from .support import STREAM, events_of, start
 
 async def test_a_client_gets_the_deltas_and_not_the_reason_for_a_retry(serve):
     runner, _ = scripted_runner([], [BAD, GOOD], output_retries=1)
-    runner.run = partial(runner.run, output=Quote)
-    response = await start(await serve(runner), "How much?", STREAM)
+    http = await serve(runner, options_for=lambda request, user: {"output": Quote})
+    response = await start(http, "How much?", STREAM)
     deltas = [data for name, data in events_of(response) if name == "output_delta"]
     assert (deltas[-1]["round"], deltas[-1]["value"]) == (2, QUOTE.model_dump())
     assert events_of(response)[-1][1]["output"] == QUOTE.model_dump()
