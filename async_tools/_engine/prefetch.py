@@ -166,7 +166,8 @@ class Prefetches(Prefetcher):
             for prefetch in self._running:
                 prefetch.scope.cancel()
             with anyio.CancelScope(shield=True):
-                for task in list(self._running.values()):
+                # One that has not begun will do nothing, and at shutdown it may never begin.
+                for task in [task for each, task in self._running.items() if each.state]:
                     await task.wait()
 
 

@@ -7,6 +7,9 @@ query that has been sent, since that could miss a write which the call's run has
 A query belongs to no run. It has a task of its own, with no run's context variables, so a run that
 is cancelled or out of time just stops waiting for it. The last call to stop waiting cancels the
 query and awaits it, and so no task is left behind.
+
+If a query fails as a whole with a message that a run would be shown, that message may quote another
+run's arguments. So it is not passed on: each half of the query is sent again, down to a single run.
 """
 
 from collections.abc import Hashable
@@ -17,6 +20,7 @@ import anyio
 from anyio.lowlevel import RunVar
 
 from .._types.context import SharedContext
+from .._types.errors import Abort, ToolError
 from .._types.json import Json, copied
 from .._types.outcomes import Outcome, internal_error, timed_out
 from .._types.tasks import start_detached
@@ -42,10 +46,15 @@ class _Waiter:
     result: Captured | None = None
 
 
+_Call = tuple[Json, list[_Waiter]]
+"""Some arguments, and all who wait for their value."""
+
+
 @dataclass(eq=False, slots=True)
 class _Scope:
     key: Hashable
     deps: Any
+    listed_in: dict[Hashable, "_Scope"]
     places: Places = field(default_factory=lambda: Places(_QUERIES_IN_A_SCOPE))
     queries: int = 0
     latest: "_Query | None" = None
@@ -106,7 +115,7 @@ def _scope_of(run: Run, record: CallRecord) -> _Scope:
         scopes = {}
         _scopes.set(scopes)
     if key not in scopes:
-        scopes[key] = _Scope(key, deps)
+        scopes[key] = _Scope(key, deps, scopes)
     return scopes[key]
 
 
@@ -127,10 +136,10 @@ class _Query(Guess):
         self._within = within
         self._max_size = max_size
         self._is_open = True
-        self._calls: dict[Identity, tuple[Json, list[_Waiter]]] = {}
+        self._calls: dict[Identity, _Call] = {}
         self._waiting: dict[_Waiter, None] = {}
         within.queries += 1
-        self._task = start_detached(self._carry_out)
+        self._task = start_detached(self._carry_out, self._end)
 
     def has_room(self) -> bool:
         is_open = self._is_open and not self.scope.cancel_called
@@ -163,14 +172,17 @@ class _Query(Guess):
         except Exception as error:  # It must reach the callers, since this task has no parent.
             failure = error
         finally:
-            self._close()
-            self.leave_queues()
-            self._within.queries -= 1
-            if not self._within.queries:
-                del _scopes.get()[self._within.key]
-            for waiter in self._waiting:
-                waiter.result = waiter.result or internal_error(failure)
-            self.has_ended.set()
+            self._end(failure)
+
+    def _end(self, failure: Exception | None = None) -> None:
+        self._close()
+        self.leave_queues()
+        self._within.queries -= 1
+        if not self._within.queries:
+            self._within.listed_in.pop(self._within.key, None)
+        for waiter in self._waiting:
+            waiter.result = waiter.result or internal_error(failure)
+        self.has_ended.set()
 
     async def _send_in_turn(self) -> None:
         attempt, places = next(iter(self._waiting)).attempt, self._within.places
@@ -182,8 +194,7 @@ class _Query(Guess):
             slot = Slot(places, places)
         try:
             self._close()
-            if self._waiting:
-                await self._send(slot)
+            await self._send(list(self._calls.values()), slot)
         finally:
             slot.leave()
 
@@ -194,17 +205,39 @@ class _Query(Guess):
                 if self._within.unsent.get(identity) is self:
                     del self._within.unsent[identity]
 
-    async def _send(self, slot: Slot) -> None:
+    async def _send(self, calls: list[_Call], slot: Slot) -> None:
         """Only what is still waited for is sent, with as much time as any of its calls has."""
-        calls = [each for each in self._calls.values() if self._waiting.keys() & each[1]]
+        calls = [each for each in calls if self._waiting.keys() & each[1]]
+        if not calls:
+            return
         patient = max(self._waiting, key=lambda waiter: waiter.deadline)
         tool, limits = patient.attempt.tool, patient.attempt.run.limits
         seconds = patient.deadline - anyio.current_time()
         ctx, arguments = SharedContext(self._within.deps), [each for each, _ in calls]
         results = await invoke(tool, ctx, arguments, limits, slot, None, seconds)
+        if _may_quote_another_run(calls, results):
+            half = len(calls) // 2
+            await self._send(calls[:half], slot)
+            await self._send(calls[half:], slot)
+            return
         for (_, waiters), result in zip(calls, results, strict=True):
             for waiter, own in zip(waiters, _copies(result, len(waiters)), strict=True):
                 waiter.result = own
+
+
+def _may_quote_another_run(calls: list[_Call], results: list[Captured]) -> bool:
+    """Whether the different calls of several runs have all failed with one message to be shown."""
+    first = results[0]
+    if isinstance(first, Outcome):  # It comes from a remote tool.
+        is_shown = first.status == "tool_error"
+    else:
+        is_shown = isinstance(first, Raised) and isinstance(first.error, ToolError | Abort)
+    return (
+        is_shown
+        and len(calls) > 1
+        and all(type(each) is type(first) and each == first for each in results)
+        and len({waiter.attempt.run for _, waiters in calls for waiter in waiters}) > 1
+    )
 
 
 def _copies(result: Captured, count: int) -> list[Captured]:
@@ -212,7 +245,7 @@ def _copies(result: Captured, count: int) -> list[Captured]:
     if isinstance(result, Outcome):
         return [result._replace(output=copied(result.output)) for _ in range(count)]
     if isinstance(result, Raised):
-        return [result] * count
+        return [Raised(_copy_if_shown(result.error)) for _ in range(count)]
     try:
         try:
             return [Returned(copied(result.value)) for _ in range(count)]
@@ -221,3 +254,12 @@ def _copies(result: Captured, count: int) -> list[Captured]:
             return [Returned(copied(plain)) for _ in range(count)]
     except Exception as error:
         return [internal_error(error)] * count
+
+
+def _copy_if_shown(error: BaseException) -> BaseException:
+    if not isinstance(error, ToolError):
+        return error
+    own = ToolError.__new__(type(error), *error.args)  # A subclass may take other arguments.
+    vars(own).update(vars(error))
+    own.__cause__ = error.__cause__
+    return own

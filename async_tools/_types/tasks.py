@@ -36,17 +36,28 @@ def own_task_group() -> anyio.abc.TaskGroup:
     return _group.get()
 
 
-def start_detached(function: Callable[[], Coroutine[Any, Any, None]]) -> object:
-    """Start a task with no parent and no context variables. Keep the result until it has ended."""
+def start_detached(
+    function: Callable[[], Coroutine[Any, Any, None]], if_never_begun: Callable[[], None]
+) -> object:
+    """Start a task with no parent and no context variables. Keep the result until it has ended.
+
+    At shutdown asyncio cancels every task, and one that has not begun runs none of its `finally`.
+    """
     loop = anyio.lowlevel.current_token().native_token
-    if isinstance(loop, asyncio.AbstractEventLoop):
-        return loop.create_task(_after_a_turn(function), context=Context())
-    return sys.modules["trio"].lowlevel.spawn_system_task(function, context=Context())
+    if not isinstance(loop, asyncio.AbstractEventLoop):
+        return sys.modules["trio"].lowlevel.spawn_system_task(function, context=Context())
 
+    def never_begun(_: object) -> None:
+        if_never_begun()
 
-async def _after_a_turn(function: Callable[[], Coroutine[Any, Any, None]]) -> None:
-    await asyncio.sleep(0)  # An eager task factory would start it before its caller is ready.
-    await function()
+    async def after_a_turn() -> None:
+        await asyncio.sleep(0)  # An eager task factory would start it before its caller is ready.
+        task.remove_done_callback(never_begun)
+        await function()
+
+    task = loop.create_task(after_a_turn(), context=Context())
+    task.add_done_callback(never_begun)
+    return task
 
 
 def loop_clock() -> Callable[[], float]:

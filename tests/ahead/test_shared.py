@@ -1,5 +1,7 @@
 """`shared=`: the calls of many runs, answered by the same queries."""
 
+import asyncio
+import gc
 from collections import defaultdict
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
@@ -11,7 +13,7 @@ import async_tools as at
 from async_tools.testing import call
 from tests.ahead.support import Store, turns
 from tests.clock import until
-from tests.support import data, execute, running_tasks, statuses
+from tests.support import bodies, data, execute, running_tasks, scripted_runner, statuses
 
 
 class Crowd:
@@ -27,6 +29,9 @@ class Crowd:
         self.queries.append(sorted(key))
         if key[0].startswith("held"):
             await self.gates[key[0]].wait()
+        for each in key:
+            if each.startswith(("refused", "aborts")):
+                raise (at.Abort if each == "aborts" else at.ToolError)(f"There is no {each}.")
         return [at.ToolError("no") if each == "bad" else [each, str(ctx.deps)] for each in key]
 
     def ask(self, who, key, **options):
@@ -247,6 +252,72 @@ async def test_a_scope_function_that_raises_fails_its_own_call_alone():
         crowd.ask("eve", "e", user="eve")
     assert data(crowd.results["ada"]) == [["a", "acme"]]
     assert (statuses(crowd.results["eve"]), crowd.queries) == (["internal_error"], [["a"]])
+
+
+async def test_an_error_that_is_raised_for_one_runs_argument_reaches_that_run_alone():
+    async with crowd_of(max_concurrency=1) as crowd:
+        await crowd.in_turn("held", "a", "refused ada", "b", "c", "refused bob", "refused ada")
+        crowd.gates["held"].set()
+    told = [bodies(crowd.results[who])[0] for who in range(1, 7)]
+    ada, bob = "There is no refused ada.", "There is no refused bob."
+    assert [each.get("error") or each["data"][0] for each in told] == ["a", ada, "b", "c", bob, ada]
+
+
+async def test_an_abort_for_one_runs_argument_ends_that_run_alone():
+    async with crowd_of(max_concurrency=1) as crowd:
+        await crowd.in_turn("held", "a")
+
+        async def release():
+            await turns()
+            crowd.gates["held"].set()
+
+        crowd._group.start_soon(release)
+        with pytest.raises(at.RunError, match="There is no aborts"):
+            await crowd.executor.execute([call("stock", key="aborts")])
+    assert (crowd.queries[1], crowd.keys()[1]) == (["a", "aborts"], "a")
+
+
+async def test_the_calls_of_one_run_that_fail_together_are_not_sent_again():
+    async with crowd_of() as crowd:
+        calls = [call("stock", key="a"), call("stock", key="refused")]
+        assert statuses(await crowd.executor.execute(calls)) == ["tool_error"] * 2
+    assert len(crowd.queries) == 1
+
+
+async def test_a_hook_that_rewords_an_error_changes_only_its_own_runs():
+    async def around(ctx, call, proceed):
+        try:
+            return await proceed()
+        except at.ToolError as error:
+            error.args = (f"{error}, {ctx.user}",)
+            raise
+
+    async with crowd_of(max_concurrency=1, around_call=around) as crowd:
+        await crowd.in_turn("held")
+        await crowd.in_turn("bad", user="ada")
+        await crowd.in_turn("bad", user="bob")
+        crowd.gates["held"].set()
+    assert [bodies(crowd.results[who])[0]["error"] for who in (1, 2)] == ["no, ada", "no, bob"]
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_shutdown_that_cancels_every_task_leaves_none_waiting(anyio_backend):
+    """`asyncio.run` does that when it returns, also to a query or a prefetch that has not begun."""
+
+    def guess(ctx, round):
+        ctx.prefetch("read", key="held")
+
+    for count in range(12):
+        tools, before = Store().tools(shared=True), asyncio.all_tasks()
+        runner = scripted_runner(tools, [call("read", key="held")], before_round=guess)[0]
+        run = asyncio.create_task(runner.run("hi"))
+        await turns(count)
+        for task in asyncio.all_tasks() - before:
+            task.cancel()
+        await turns(100)
+        assert run.cancelled() and asyncio.all_tasks() <= before, count
+    gc.collect()  # so that the warnings come now
 
 
 async def in_time(ctx): ...
