@@ -47,10 +47,8 @@ async def include(run: Run, reads: tuple[object, ...]) -> tuple[list[Call], list
             raise
         reply = Reply(list(new.values()), custom=run.toolset.tools)
         made, outputs = reply.answered([record.call for record in new])
-        # Each output follows its own call, since some chat templates take one call a message.
-        pairs = [item for pair in zip(made, outputs, strict=True) for item in pair]
-        ledger.include(pairs)
-    return calls, pairs
+        ledger.include(made + outputs)
+    return calls, made + outputs
 
 
 def _checked(run: Run, read: object) -> tuple[Tool, Json]:

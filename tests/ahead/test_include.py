@@ -10,8 +10,10 @@ from async_tools.events import CallEnded, CallStarted
 from async_tools.testing import broken, call, error
 from tests.ahead.support import Store, guessing, including, prefetched
 from tests.support import Stage, data, of_kind, running_tasks, scripted_runner, statuses
+from tests.wires.chat_server import ChatServer
 
 PAIR = ["function_call", "function_call_output"]
+TWO = sorted(PAIR * 2)
 
 
 def told(turn):
@@ -36,7 +38,7 @@ async def test_the_model_answers_from_them_in_one_request(stage):
     assert (result.text, turn.round) == ("a 0 and b 0", 1)
     assert seen["calls"] == seen["known"] == result.calls
     assert seen["input"] == result.items[1:5]
-    assert kinds(turn.items) == ["user", *PAIR, *PAIR]
+    assert kinds(turn.items) == ["user", *TWO]
     assert len(of_kind(events, CallStarted)) == len(of_kind(events, CallEnded)) == 2
 
 
@@ -44,16 +46,31 @@ async def test_they_have_the_form_that_strict_chat_templates_take():
     runner, model = scripted_runner(Store().tools(), [told], before_round=including("a", "b"))
     await runner.run("hi")
     items = model.requests[0]["input"][1:]
-    first, second = items[0]["call_id"], items[2]["call_id"]
-    assert [item["call_id"] for item in items] == [first, first, second, second]
+    first, second = items[0]["call_id"], items[1]["call_id"]
+    assert [item["call_id"] for item in items] == [first, second, first, second]
     assert first != second and re.fullmatch("[a-zA-Z0-9]{18}", first + second)
     assert not any("id" in item for item in items)
 
-    async with Stage("chat") as stage:
-        await stage.runner(Store().tools(), [told], before_round=including("a", "b")).run("hi")
-    messages = stage.turns[0].request["messages"]
-    assert kinds(messages) == ["user", "assistant", "tool", "assistant", "tool"]
-    assert len(messages[1]["tool_calls"][0]["id"]) == len(messages[2]["tool_call_id"]) == 9
+
+@pytest.mark.parametrize(
+    ("model", "sizes"),
+    [
+        ("qwen3", [2]),
+        ("Llama-4-Scout", [2]),
+        ("llama3.2:3b", [1, 1]),
+        ("meta-llama/Llama-3.1-8B-Instruct", [1, 1]),
+        ("openai/gpt-oss-20b", [1, 1]),
+    ],
+)
+async def test_on_chat_they_share_a_message_unless_the_models_template_takes_one_call(model, sizes):
+    server = ChatServer()
+    await server.runner(*Store().tools(), model=model, before_round=including("a", "b")).run("hi")
+    calls = [each["tool_calls"] for each in server.messages if "tool_calls" in each]
+    ids = [each["id"] for message in calls for each in message]
+    assert [len(each) for each in calls] == sizes and all(len(each) == 9 for each in ids)
+    assert [each["tool_call_id"] for each in server.messages if each["role"] == "tool"] == ids
+    roles = [role for size in sizes for role in ["assistant", *["tool"] * size]]
+    assert kinds(server.messages) == ["user", *roles]
 
 
 async def test_they_run_together_and_a_batch_tool_gets_one_batch():

@@ -7,7 +7,7 @@ import pytest
 import async_tools as at
 from async_tools.testing import call, error
 from tests.ahead.support import Store, guessing, including, prefetched
-from tests.ahead.test_include import PAIR, kinds, told
+from tests.ahead.test_include import PAIR, TWO, kinds, told
 from tests.clock import until
 from tests.journal.world import database, open_journal
 from tests.support import data
@@ -65,7 +65,7 @@ async def test_a_resume_does_not_double_included_reads(stage, journal, in_a_sub_
         runner = stage.runner(tools, script, before_round=hooks, journal=journal)
     result = await approve(runner, await runner.run("hi", user="ada"))
     assert (result.status, sorted(store.log)) == ("completed", ["a", "a", "b", "write"])
-    assert kinds(stage.turns[-1 - in_a_sub_agent].items) == ["user", *PAIR * 4]
+    assert kinds(stage.turns[-1 - in_a_sub_agent].items) == ["user", *TWO, *PAIR * 2]
     assert await journal.result(result.run_id, user="ada") == result
 
 

@@ -27,12 +27,10 @@ async def get_stock(sku: str) -> dict[str, object]:
 
 async def look_first(ctx, round):
     if round.number == 1:
-        question = round.input[-1]["content"]
-        await round.include(("get_order_status", {"order_id": "ORD-1002"}))
-        if "BOOK-001" in question:
-            await round.include(("get_stock", {"sku": "BOOK-001"}))
-            # As the docs advise. Without this, SmolLM2 asks for the stock again and again.
-            round.input[-4:] = sorted(round.input[-4:], key=lambda item: "output" in item)
+        reads = [("get_order_status", {"order_id": "ORD-1002"})]
+        if "BOOK-001" in round.input[0]["content"]:
+            reads.append(("get_stock", {"sku": "BOOK-001"}))
+        await round.include(*reads)
 
 
 @pytest.mark.skipif(not URL, reason="set ASYNC_TOOLS_TEST_MODEL_URL to a real model's server")

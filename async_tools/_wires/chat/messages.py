@@ -16,6 +16,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from ..._types.calls import is_included
 from ..._types.json import Json
 from .servers import Server, short_id
 from .tools import cannot
@@ -179,7 +180,8 @@ def chat_messages(items: list[Json], server: Server, *, has_history: bool = Fals
         elif kind == "item_reference" or (kind == "compaction" and not has_history):
             raise cannot(f"a {kind!r} item", "only the server that made it can read it")
         elif kind in _CALLS or kind == "message" or _is_from(server, item):
-            if response is None:
+            stands_alone = server.takes_one_call_a_message and is_included(call_id)
+            if response is None or (stands_alone and response.calls):
                 response, has_history = _Response(), True
                 entries.append(response)
             if kind in _CALLS:

@@ -17,6 +17,7 @@ _HOSTS = {
 _OLLAMA_PORT = 11434
 _MISTRAL_MODEL = re.compile("(mi[sx]|magis|minis|devs|codes|pix)tral", re.IGNORECASE)
 _OTHER_MODEL_ON_AZURE = re.compile(r"cohere|deepseek|grok|kimi|llama|\bphi-|qwen", re.IGNORECASE)
+_ONE_CALL_MODEL = re.compile("llama.{0,2}3|gpt-oss", re.IGNORECASE)
 _MISTRAL_ID = re.compile("[a-zA-Z0-9]{9}")
 _OPENAI_MAX_ID = 40
 
@@ -30,6 +31,8 @@ class Server:
     has_mistral_model: bool = False
     """Some of Mistral's rules are its tokenizer's, so they hold whoever serves the model."""
     has_gemini_model: bool = False
+    takes_one_call_a_message: bool = False
+    """Llama 3's chat template refuses a second call, and gpt-oss's leaves it out."""
 
     def call_id(self, given: str) -> str:
         """The id itself, or else one that this server takes."""
@@ -48,7 +51,8 @@ def server_at(base_url: str, model: str) -> Server:
     if f"{url.hostname}".endswith(".azure.com"):
         vendor = "mistral" if is_mistral else "" if _OTHER_MODEL_ON_AZURE.search(model) else vendor
     server_id = _digest(f"{url.hostname}:{url.port}{url.path}")[:12]
-    return Server(server_id, vendor, is_mistral, "gemini" in model.lower())
+    takes_one_call = bool(_ONE_CALL_MODEL.search(model))
+    return Server(server_id, vendor, is_mistral, "gemini" in model.lower(), takes_one_call)
 
 
 def short_id(given: str) -> str:
