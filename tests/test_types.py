@@ -1,25 +1,25 @@
 """`mypy --strict` and `pyright` accept users' programs, and see the library's real types."""
 
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
 
 from tests.support import ROOT
+from tests.test_tutorial import BLOCKS, write_files
 
-PROGRAMS = {"usage": (ROOT / "tests/typed_usage.py").read_text("utf-8")}
 CHECKERS = {"mypy": ["--strict"], "pyright": ["--warnings", "--pythonpath", sys.executable]}
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(300)  # With no cache, mypy reads the whole SDK.
 @pytest.mark.parametrize("checker", CHECKERS)
-def test_a_checker_accepts_the_programs(checker, tmp_path):
+def test_a_checker_accepts_the_tutorial_and_sees_real_types(checker, tmp_path):
     pytest.importorskip(checker, reason="needs the `lint` extra")
-    files = [tmp_path / f"{name}.py" for name in PROGRAMS]
-    for file, source in zip(files, PROGRAMS.values(), strict=True):
-        file.write_text(source, "utf-8")
+    write_files(tmp_path, BLOCKS)
+    files = [*sorted(tmp_path.glob("*.py")), shutil.copy(ROOT / "tests/typed_usage.py", tmp_path)]
     command = [sys.executable, "-m", checker, *CHECKERS[checker], *files]
     # Without this, pyright's launcher asks the network whether there is a newer version.
     environment = os.environ | {"PYRIGHT_PYTHON_IGNORE_WARNINGS": "1"}

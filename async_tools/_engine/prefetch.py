@@ -26,6 +26,7 @@ import anyio.lowlevel
 from .._observe.observer import Observer
 from .._tools.tool import Tool
 from .._types.json import copied
+from .._types.mask import mask_output, printable
 from .._types.outcomes import Outcome
 from .._types.records import Call
 from .._types.tasks import own_task_group, thread_safe_starter
@@ -67,7 +68,8 @@ class Prefetches(Prefetcher):
         try:
             text = encode(arguments).decode()
         except Exception:
-            return  # The model could not send these either.
+            self._warn(name, "its arguments are not JSON")
+            return
         if offered is not None and name not in offered:
             return
         if threading.get_ident() == self._thread:
@@ -85,6 +87,8 @@ class Prefetches(Prefetcher):
         place, tools = (ledger.round, number), run.offered_tools()
         record = CallRecord(*check(item, place, tools, run.limits, is_new=False), phase="cleared")
         if record.checked.refusal:
+            if record.checked.tool:  # Otherwise it is only not offered, which is no mistake.
+                self._warn(name, mask_output(record.checked.refusal.output))
             return
         self._drop_stale()
         identity = Identity(record)
@@ -95,6 +99,10 @@ class Prefetches(Prefetcher):
             prefetch.records.append(record)
             self._held[identity] = record, prefetch
             ledger.count_prefetch("started")
+
+    def _warn(self, name: str, reason: str) -> None:
+        run_id = printable(self._run.ledger.run_id)
+        self._run.log.warning("prefetch_ignored", run_id=run_id, tool=name, reason=reason)
 
     def _prefetch_for(self, tool: Tool) -> "_Prefetch":
         """Guesses at a batch tool go together if they come before the event loop turns."""

@@ -63,7 +63,9 @@ class Toolset:
 
     def plain_read(self, name: str, use: str) -> Tool:
         """A tool that the application may call ahead of the model. Raises `ValueError`."""
-        tool = self.tools.get(name) if isinstance(name, str) else None
+        if not isinstance(name, str):
+            raise ValueError(f"give the tool's name as a string; the tools are {list(self.tools)}")
+        tool = self.tools.get(name)
         if tool is None:
             raise ValueError(f"there is no tool {name!r}; the tools are {list(self.tools)}")
         what = "sub-agent" if tool.is_agent else "final tool" if tool.final else f"{tool.kind} tool"

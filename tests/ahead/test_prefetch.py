@@ -203,9 +203,10 @@ async def test_only_a_plain_read_can_be_prefetched_or_included(name, cause):
 
 
 @pytest.mark.parametrize("arguments", [{}, {"key": []}, {"key": object()}, {"key": "a", "x": 1}])
-async def test_an_invalid_guess_is_ignored(arguments):
+async def test_an_invalid_guess_is_ignored_with_a_warning(arguments, caplog):
     result = await run(Store().tools(), hook=lambda ctx, round: ctx.prefetch("read", **arguments))
     assert result.prefetches == {"started": 0, "used": 0}
+    assert "prefetch_ignored" in caplog.text and "tool=read" in caplog.text
 
 
 async def test_a_guess_at_a_tool_that_is_not_offered_is_ignored():
