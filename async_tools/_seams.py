@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from ._engine.agents import AgentTool
+from ._engine.answers import vetted
 from ._engine.call import Answered, CallRecord, Checked, Edited, Intent, Verdict, new_intent
 from ._engine.chat import Mail, Turn, changes_between, news_of, read_mail
 from ._engine.check import validate
@@ -27,6 +28,7 @@ from ._observe.log import Log
 from ._observe.observer import Observer
 from ._tools.decorators import ReadOptions, WriteOptions
 from ._tools.patterns import checkable
+from ._tools.tidy import Invalid
 from ._tools.tool import Check, Remote, Tool, as_function, tool_of
 from ._types.calls import Place
 from ._types.context import Context
@@ -216,3 +218,61 @@ async def late_calls(journal: Journal, run_id: str, user: str) -> set[Place]:
     """The calls that a run went on without, whether or not they have been settled since."""
     ledger = await journal._load(user, run_id)
     return {record.place for record in (*ledger.records, *ledger.open) if not record.pauses}
+
+
+# ---- For the command
+
+
+def executor_of(runner: "Runner") -> Executor:
+    return runner._executor
+
+
+def model_of(runner: "Runner") -> str:
+    return str(runner._request["model"])
+
+
+def runner_with(
+    runner: "Runner", client: Any, model: str | None, journal: Journal | None, *, stream: bool
+) -> "Runner":
+    """A copy of a runner, with its instructions and hooks. What is None stays its own."""
+    return runner._with(client, model, journal, stream)
+
+
+def find_tool(executor: Executor, name: str) -> Tool | None:
+    """The executor's tool of this name, or else that of one of its sub-agents."""
+    toolsets = [executor._toolset]
+    for toolset in toolsets:
+        if name in toolset.tools:
+            return toolset.tools[name]
+        toolsets += [
+            each.agent.toolset for each in toolset.tools.values() if isinstance(each, AgentTool)
+        ]
+    return None
+
+
+def misfit_of_answer(tool: Tool, value: object) -> str | None:
+    """Why a call of this tool would refuse the answer, if it would."""
+    try:
+        vetted(tool, value)
+    except Invalid as error:
+        return str(error)
+    return None
+
+
+async def users_of_run(journal: Journal, run_id: str) -> list[str]:
+    return await journal._users_of(run_id)
+
+
+async def run_of_call(journal: Journal, id: str) -> tuple[str, str]:
+    """The user and the id of the run that has this `Pending.id` or `UnknownOutcome.id`."""
+    return await journal._run_of(id)
+
+
+async def stored_calls(
+    journal: Journal, run_id: str, user: str
+) -> list[tuple[tuple[Place, ...], CallRecord]]:
+    """Every call of a run and of its sub-agents, in order, with the places that lead to it."""
+    root = await journal._load(user, run_id)
+    root.settle_lapsed()
+    calls = [((*ledger.path, record.place), record) for ledger, record in calls_of(root)]
+    return sorted(calls, key=lambda each: each[0])

@@ -66,5 +66,8 @@ class Journal(Protocol):
     async def _load(self, user: str | None, run_id: str) -> Ledger:
         """A run as it stands, only to be read."""
 
+    async def _users_of(self, run_id: str) -> list[str]:
+        """The users who have a run with this id."""
+
     async def _run_of(self, id: str) -> tuple[str, str]:
         """The user and the id of the run that has this request, ticket or idempotency key."""

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from copy import copy
 from functools import partial
 from typing import Any, TypedDict, Unpack
 from uuid import uuid4
@@ -461,6 +462,20 @@ class Runner:
         converse = partial(self._converse, fields={}, answer=None)
         agent = Agent(self._toolset, self._new_ledger, converse)
         return agent_tool(agent, name=name, description=description)
+
+    def _with(
+        self,
+        client: AsyncOpenAI | Wire | None,
+        model: str | None,
+        journal: Journal | None,
+        stream: bool,
+    ) -> "Runner":
+        """A copy with these in place of its own. Another client comes with no fallbacks."""
+        other = copy(self)
+        other._models = self._models if client is None else [Model(wire_of(client))]
+        other._request = {**self._request, "model": model or self._request["model"]}
+        other._journal, other._stream = journal or self._journal, stream and self._stream
+        return other
 
     async def _converse(self, run: Run, fields: Json, answer: AnswerType | None) -> Result[Any]:
         models = Models(self._models, self._retries, run.ledger.request)

@@ -17,7 +17,8 @@ from .safe_text import one_line, redact
 COMMANDS = {
     "demo": "watch a scripted model call the shop's tools; needs no key",
     "ask": "put a question to a real model that has the tools",
-    "resume": "list paused runs, or decide on one and continue it",
+    "resume": "list what waits in a journal, or decide, answer or resolve it",
+    "show": "print a stored run: its calls, times, decisions and errors; needs no key",
     "tools": "list the tools, and what is wrong with their declarations",
     "serve": "serve the tools over HTTP, with a page that shows each run live",
     "worker": "run the tools as a Temporal worker",

@@ -1,11 +1,12 @@
 """What a command works on: the sample shop, or whatever `--app` names."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
 import async_tools as at
+from async_tools.journal import PausedRun
 from async_tools.testing import Turn
 
 
@@ -20,6 +21,7 @@ class Application(ABC):
 
     # These are known once it is open.
     executor: at.Executor
+    own_runner: at.Runner | None = None
     deps: Any = None
     run_prefix = ""
 
@@ -45,15 +47,18 @@ class Application(ABC):
         return
 
     def owner_decides(self, pending: at.Pending, *, there_are_deciders: bool) -> bool:
+        """Whether this write is for its owner to decide, and not for the deciders."""
         return not there_are_deciders
 
-    def delay_reads(self, seconds: float) -> bool:
-        """Slow its database down for a demo, if it can."""
+    def add_delays(self, *, read: float, job: float) -> bool:
+        """Slow it down for a demo, if it can. The delays are in seconds."""
         return False
 
-    def runner(self, wire: Any, model: str, journal: Any, *, stream: bool = True) -> at.Runner:
-        request: dict[str, Any] = {"instructions": self.instructions} if self.instructions else {}
-        request["parallel_tool_calls"] = True
-        return at.Runner(
-            wire, self.executor, model=model, stream=stream, request=request, journal=journal
-        )
+    def doing_jobs(
+        self, runner: at.Runner, left_over: Iterable[PausedRun] = ()
+    ) -> AbstractAsyncContextManager[None]:
+        """Do the jobs that its tools begin in the block, and those that `left_over` wait for.
+
+        Only the shop needs the command for this. Any other application does its own jobs.
+        """
+        return nullcontext()

@@ -1,60 +1,78 @@
 """`async-tools ask`: one question to a real model."""
 
 import argparse
-import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
+from typing import Any
 
 from async_tools import Call, Result
 
-from . import endpoint, journals
+from .._types.names import is_name
+from . import interrupts
+from .answers import ask_for_answer
 from .application import Application
 from .choice import choose_application
-from .conversation import finish, open_runner
+from .conversation import after_jobs, carry_on, finish, open_conversation, settled_late
+from .errors import CommandError
 from .report import Report
 from .safe_text import approval_question
 from .terminal import can_ask, confirm
+
+_Callback = Callable[[object, Call], Awaitable[Any]]
 
 
 def run(args: argparse.Namespace) -> int:
     app = choose_application(args)
     args.user = app.user(args.user)
-    return asyncio.run(_ask(args, app))
+    args.chat = args.chat and app.spell(args.chat)
+    for flag, name in (("--user", args.user), ("--chat", args.chat)):
+        if name is not None and not is_name(name):
+            raise CommandError(f"{flag} takes 1 to 255 printable characters")
+    return interrupts.run(_ask(args, app))
 
 
 async def _ask(args: argparse.Namespace, app: Application) -> int:
-    client = endpoint.make_client()
-    model = args.model or endpoint.default_model()
     report = Report(as_json=args.json)
-    async with (
-        client,
-        journals.open_journal(args.journal) if args.journal else nullcontext() as journal,
-        app.open(report.note),
-        open_runner(args, app, client, model, journal, report) as runner,
-    ):
-        await app.require_user(args.user, repr(args.user))
-        run_id = app.run_prefix + secrets.token_hex(6) if args.journal else None
+    async with open_conversation(args, app, report) as opened:
+        runner, journal, _ = opened
+        if args.chat and not journal:
+            raise CommandError("--chat needs a --journal to keep the chat in")
+        run_id = app.run_prefix + secrets.token_hex(6) if journal else None
         if run_id:
             report.note(f"Run {run_id}")  # first, so that it can be resumed after a crash
-        result: Result[None] = await runner.run(
-            args.question,
-            deps=app.deps,
-            user=args.user,
-            approve=_approver(args, report),
-            on_event=report.on_event,
-            run_id=run_id,
-            request={} if args.temperature is None else {"temperature": args.temperature},
-        )
+        async with app.doing_jobs(runner):
+            result: Result[Any] = await runner.run(
+                args.question,
+                deps=app.deps,
+                user=args.user,
+                approve=_approver(args, report),
+                # With a journal a client tool pauses the run, and `carry_on` asks.
+                answer=None if journal else _answerer(app, report),
+                on_event=report.on_event,
+                run_id=run_id,
+                chat=args.chat,
+                request={} if args.temperature is None else {"temperature": args.temperature},
+            )
+            result = await carry_on(args, app, runner, result, report)
+        result = await after_jobs(opened, args.user, result)
+        for call in await settled_late(journal, args.user, result) if journal else ():
+            report.late_write(call)
     return finish(args, result, report)
 
 
-def _approver(
-    args: argparse.Namespace, report: Report
-) -> Callable[[object, Call], Awaitable[bool | None]] | None:
+def _approver(args: argparse.Namespace, report: Report) -> _Callback | None:
     async def approve(ctx: object, call: Call) -> bool | None:
         question = approval_question(call.name, call.arguments)
         return args.yes or await confirm(report.console, question)
 
     # With nobody to ask, the library refuses the write, or pauses if it has a journal.
     return approve if args.yes or can_ask(report.console) else None
+
+
+def _answerer(app: Application, report: Report) -> _Callback | None:
+    async def answer(ctx: object, call: Call) -> Any:
+        if call.kind != "client":  # Not a `ToolError`, which would say that nothing has changed.
+            raise CommandError("a job can be answered only with --journal")
+        return await ask_for_answer(report.console, app.executor, call.name, call.arguments)
+
+    return answer if can_ask(report.console) else None

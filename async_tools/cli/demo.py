@@ -8,6 +8,7 @@ import sqlite3
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from rich.console import Console
@@ -16,11 +17,14 @@ import async_tools as at
 from async_tools.testing import ScriptedModel
 from async_tools_db import DEFAULT_CUSTOMER
 
+from ..shop.exports import exporting
 from ..shop.scenes import SCENES, Scene
 from ..shop.scripted import shop_script
 from ..shop.scripted_answers import describe
 from ..shop.slow_shop import SlowShop
 from ..shop.tools import INSTRUCTIONS, MANAGER, TOOLS
+from . import interrupts
+from .answers import ask_for_answer
 from .errors import CommandError
 from .journals import open_journal
 from .safe_text import approval_question, signature
@@ -32,7 +36,8 @@ from .timeline import TOOL, WAITING, Timeline, ms
 _FIRST_TOKEN = 0.1
 _PER_CALL = 0.03
 _PER_READ = 0.15
-_APPROVAL = 0.3
+_PER_EXPORT = 0.8
+_PERSON = 0.3
 _MAX_WIDTH = 100
 
 
@@ -41,9 +46,9 @@ def run(args: argparse.Namespace) -> int:
     console.width = min(console.width, _MAX_WIDTH)
     demo = _Demo(console, delayed=not args.no_delay, asks=can_ask(console) and not args.yes)
     demo.introduce()
-    asyncio.run(_warm_up())
+    interrupts.run(_warm_up())
     for scene in [SCENES[args.scene]] if args.scene else SCENES.values():
-        asyncio.run(demo.show(scene))
+        interrupts.run(demo.show(scene))
     if args.svg:
         _save_picture(console, args.svg)
     return 0
@@ -90,7 +95,7 @@ class _Demo:
         )
         self.console.print(
             f"Added delays: model {ms(_FIRST_TOKEN)} to begin and {ms(_PER_CALL)} a call; "
-            f"database {ms(_PER_READ)} a read."
+            f"database {ms(_PER_READ)} a read and {ms(_PER_EXPORT)} an export."
             if self.delayed
             else "No delays are added.",
             style="dim",
@@ -101,6 +106,9 @@ class _Demo:
         self.console.print(f"You: {scene.question}")
         if scene.managers_edit:
             await self._show_with_manager(scene, at.Edit(scene.managers_edit))
+            return
+        if scene.later_question:
+            await self._show_with_job(scene, scene.later_question)
             return
         if scene.chats > 1:
             await self._show_crowd(scene)
@@ -156,13 +164,30 @@ class _Demo:
         outcome = describe(write.name, json.loads(str(write.output)), chinese=False)
         say(self.console, f"With no request to the model: {outcome}")
 
+    async def _show_with_job(self, scene: Scene, later_question: str) -> None:
+        timeline = Timeline()
+        async with self._stage(journalled=True) as (runner, db):
+            ask = partial(runner.run, deps=db, user=DEFAULT_CUSTOMER, chat="demo")
+
+            def on_event(event: at.events.Event) -> None:
+                timeline.on_event(event)
+                if isinstance(event, at.events.CallStarted):
+                    timeline.begin("job", "the job, in the background", TOOL)
+
+            async with exporting(db, runner):
+                result: at.Result[None] = await ask(scene.question, on_event=on_event)
+            timeline.end("job")
+            self._draw("", _Take(timeline, result, db.reads), timeline.seconds)
+            self._answer(result)
+            self.console.print(f"You, once the job has answered: {later_question}")
+            self._answer(await ask(later_question))
+
     def _answer(self, result: at.Result[None]) -> None:
         say(self.console, "Scripted model: " + result.text.replace("\n", "\n  "))
 
     def _draw(self, caption: str, take: _Take, axis: float) -> None:
-        totals = (
-            f"{len(take.result.calls)} calls, {_reads(take.reads)}, {ms(take.timeline.seconds)}"
-        )
+        totals = f"{_count(len(take.result.calls), 'call')}, {_reads(take.reads)}"
+        totals += f", {ms(take.timeline.seconds)}"
         self.console.print(f"\n{caption}{totals}", style="bold")
         take.timeline.draw(self.console, axis)
 
@@ -176,6 +201,7 @@ class _Demo:
                 deps=db,
                 user=DEFAULT_CUSTOMER,
                 approve=lambda ctx, call: self._approve(call, timeline),
+                answer=lambda ctx, call: self._reply(call, scene, timeline),
                 on_event=timeline.on_event,
             )
         return _Take(timeline, result, db.reads)
@@ -198,6 +224,7 @@ class _Demo:
                 open_journal(path.with_name("runs.db")) if journalled else nullcontext() as journal,
             ):
                 db.delay, db.reads = self._delay(_PER_READ), 0
+                db.export_delay = self._delay(_PER_EXPORT)
                 runner = at.Runner(
                     client,
                     executor,
@@ -214,18 +241,34 @@ class _Demo:
         if self.asks:
             approved = bool(await confirm(self.console, question))
         else:
-            wait, approved = self._delay(_APPROVAL), True
+            wait, approved = self._delay(_PERSON), True
             say(self.console, f"{question} The script says yes, after {ms(wait)}.", "yellow")
             await asyncio.sleep(wait)
         timeline.end(call.call_id)
         return approved
+
+    async def _reply(self, call: at.Call, scene: Scene, timeline: Timeline) -> str:
+        question, place = call.arguments["question"], (call.round, call.index)
+        timeline.begin(place, f"{call.name}, waiting", WAITING)
+        if self.asks:
+            executor = at.Executor(TOOLS)
+            return str(await ask_for_answer(self.console, executor, call.name, call.arguments))
+        wait = self._delay(_PERSON)
+        said = f"The script says {scene.customers_reply}, after {ms(wait)}."
+        say(self.console, f"{question} {said}", "yellow")
+        await asyncio.sleep(wait)
+        return scene.customers_reply
 
     def _delay(self, seconds: float) -> float:
         return seconds if self.delayed else 0
 
 
 def _reads(count: int) -> str:
-    return "1 database read" if count == 1 else f"{count} database reads"
+    return _count(count, "database read")
+
+
+def _count(count: int, thing: str) -> str:
+    return f"1 {thing}" if count == 1 else f"{count} {thing}s"
 
 
 def _save_picture(console: Console, path: Path) -> None:

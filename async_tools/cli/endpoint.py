@@ -41,9 +41,12 @@ def open_wire(name: str, client: openai.AsyncOpenAI) -> AbstractAsyncContextMana
     return nullcontext(wires.Chat(client) if name == "chat" else client)
 
 
-def explain(error: Exception, client: openai.AsyncOpenAI) -> str:
-    """Why a run failed."""
+def explain(error: Exception, client: openai.AsyncOpenAI | None) -> str:
+    """Why a run failed. With no `client`, the endpoint was the application's own choice."""
     cause = error.__cause__
+    if client is None:
+        is_key = isinstance(cause, openai.AuthenticationError)
+        return "the Runner's endpoint refused its key (401)" if is_key else str(error)
     where = client.base_url.copy_with(userinfo=b"", query=None)
     if isinstance(cause, openai.AuthenticationError):
         # Servers quote the key, or part of it, so their message is left out.

@@ -8,7 +8,7 @@ from . import options
 DEFAULT_MODEL = "gpt-4o-mini"
 TOKENS_VARIABLE = "ASYNC_TOOLS_TOKENS"
 _ENDPOINT = "endpoint comes from OPENAI_API_KEY and OPENAI_BASE_URL."
-_MODEL = f"default: MODEL_NAME, or {DEFAULT_MODEL}"
+_MODEL = f"default: MODEL_NAME, or {DEFAULT_MODEL}, or that of the --app's Runner"
 _USER = "default: sample-a, or local with --app"
 _NEW_SHOP = "the shop (default: a fresh temporary one, or JOURNAL.shop with --journal)"
 _JOURNAL = "a file or postgresql:// URL"
@@ -31,6 +31,12 @@ def ask(parser: ArgumentParser) -> None:
     add("--model", type=options.some_text, help=_MODEL)
     add("--temperature", metavar="T", type=options.temperature, help="from 0 to 2")
     add("--journal", type=options.journal, help=f"{_JOURNAL} in which the run can pause")
+    add(
+        "--chat",
+        metavar="NAME",
+        type=options.some_text,
+        help="go on with this chat of the journal, or begin it",
+    )
     _conversation(parser)
 
 
@@ -59,8 +65,41 @@ def resume(parser: ArgumentParser) -> None:
         default=[],
         help="approve one waiting write with this argument replaced; may be repeated",
     )
-    add("--cancel", action="store_true", help="end the run for good, and withdraw what waits")
+    add(
+        "--answer",
+        metavar=("ID", "VALUE"),
+        nargs=2,
+        type=options.some_text,
+        action="append",
+        default=[],
+        help="answer one client tool or job; may be repeated",
+    )
+    operations = parser.add_mutually_exclusive_group()
+    operations.add_argument(
+        "--resolve",
+        metavar=("ID", "yes|no"),
+        nargs=2,
+        type=options.folded,
+        help="record whether a write of unknown outcome happened; needs --by, and no key",
+    )
+    operations.add_argument(
+        "--retry",
+        metavar="ID",
+        type=options.folded,
+        help="run an idempotent write of unknown outcome again",
+    )
+    operations.add_argument(
+        "--cancel", action="store_true", help="end the run for good, and withdraw what waits"
+    )
     _conversation(parser)
+
+
+def show(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("run_id", metavar="RUN_ID", type=options.some_text, help="as `ask` and `resume` print it")
+    add("--journal", required=True, type=options.journal, help=_JOURNAL)
+    add("--user", type=options.some_text, help="the run's owner, if several have a run of this id")
+    add("--json", action="store_true", help="print it as JSON, with nothing cut short")
 
 
 def tools(parser: ArgumentParser) -> None:
@@ -140,7 +179,7 @@ def _application(parser: ArgumentParser, db: str = "", required: bool = False) -
         "--app",
         metavar="FILE_OR_MODULE[:NAME]",
         type=options.some_text,
-        help="your own tools, in place of the sample shop",
+        help="your own tools or Runner, in place of the sample shop",
     )
     if db:
         either.add_argument("--db", metavar="PATH", type=options.file_path, help=db)

@@ -22,6 +22,14 @@ def fold(value: str) -> str:
     return text.fold(value)
 
 
+def yes_or_no(value: str) -> bool | None:
+    """None if it is neither."""
+    word = fold(value)
+    if word in ("y", "yes", "是", "好"):
+        return True
+    return False if word in ("n", "no", "否", "不") else None
+
+
 def file_path(value: str) -> Path:
     if not value.strip():
         raise ArgumentTypeError("the path is empty")

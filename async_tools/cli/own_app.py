@@ -9,15 +9,15 @@ from typing import Any
 import async_tools as at
 from async_tools.testing import Turn
 
-from .._seams import tools_of
+from .._seams import executor_of, tools_of
 from .application import Application
 from .errors import CommandError
 from .importing import describe, import_app
 from .typed_calls import typed_calls
 
 _KINDS = (
-    "a list of tools, an Executor, or an async context manager function "
-    "that yields (executor, deps)"
+    "a list of tools, an Executor, a Runner, or an async context manager function "
+    "that yields (executor, deps) or (runner, deps)"
 )
 
 
@@ -50,9 +50,13 @@ class OwnApp(Application):
             match opened:
                 case (at.Executor() as executor, deps):
                     self.executor, self.deps = executor, deps
+                case (at.Runner() as runner, deps):
+                    self.own_runner, self.executor, self.deps = runner, executor_of(runner), deps
                 case _:
-                    raise CommandError(f"{self._given} must yield (executor, deps)")
-            if not tools_of(executor):
+                    raise CommandError(
+                        f"{self._given} must yield (executor, deps) or (runner, deps)"
+                    )
+            if not tools_of(self.executor):
                 raise CommandError(f"{self._given} has no tools")
             yield
         finally:
@@ -78,7 +82,7 @@ class OwnApp(Application):
         target = [self._target] if _is_tool(self._target) else self._target
         if isinstance(target, list | tuple):
             target = at.Executor(target)
-        if isinstance(target, at.Executor):
+        if isinstance(target, at.Executor | at.Runner):
             return nullcontext((target, None))
         if callable(target) and not inspect.iscoroutinefunction(target):
             target = target()

@@ -54,6 +54,8 @@ class Report:
                 self._progress(event.name, event.data)
             case events.CallEnded(status="awaiting_approval"):
                 self.note(f"… {one_line(event.name)} waits for approval", "yellow")
+            case events.CallEnded(status="answer_later"):
+                self.note(f"… {one_line(event.name)} will be answered later", "yellow")
             case events.CallStarted():
                 self._ended_on_a_call = True
                 self.note(f"→ {signature(event.name, event.arguments)}", "cyan")
@@ -70,6 +72,7 @@ class Report:
     def late_write(self, call: Call) -> None:
         """Its outcome stands in for the run's answer, which was given while it waited."""
         if not self._as_json:
+            self._end_line()
             self._write(one_line(f"{signature(call.name, call.arguments)}: {call.output}") + "\n")
             self._ended_on_a_call = False
 

@@ -8,6 +8,13 @@ _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud
 _URL_PASSWORD = re.compile(r"(://[^:/\s]*:)\S*(@)|(\bpassword=)[^&\s]+")
 _secrets: set[str] = set()
 
+WAITS_FOR = {
+    "approval": "waits for approval",
+    "client": "waits for the user's answer",
+    "later": "waits for its job's answer",
+    "unknown": "may or may not have taken effect",
+}
+
 
 def printable(text: str) -> str:
     """Spell out unsafe characters as JSON does, so that JSON stays JSON."""
@@ -28,6 +35,11 @@ def signature(name: str, arguments: object) -> str:
 
 def approval_question(name: str, arguments: object) -> str:
     return f"Run {signature(name, arguments)}?"
+
+
+def waiting_line(id: str, name: str, arguments: object, kind: str) -> str:
+    """A call that waits, as every list shows it. `kind` is a `Pending.kind`, or `unknown`."""
+    return f"  {id}  {signature(name, arguments)}  {WAITS_FOR[kind]}"
 
 
 def keep_secret(secret: str) -> None:

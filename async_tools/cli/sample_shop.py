@@ -1,22 +1,25 @@
 """The default application, and which shop file it opens."""
 
-import tempfile
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import async_tools as at
+from async_tools.journal import PausedRun
 from async_tools.testing import Turn
 from async_tools_db import DEFAULT_CUSTOMER, customers, seed
 from async_tools_db.text import fold
 
+from .._seams import journal_of
+from ..shop.exports import exporting
 from ..shop.scenes import EXAMPLES
 from ..shop.scripted import shop_script
 from ..shop.slow_shop import SlowShop
 from ..shop.tools import FOR_THE_MANAGER, INSTRUCTIONS, MANAGER, TOOLS
 from .application import Application
 from .errors import CommandError
+from .interrupts import temporary_folder
 from .options import Location
 
 
@@ -69,15 +72,26 @@ class SampleShop(Application):
     def owner_decides(self, pending: at.Pending, *, there_are_deciders: bool) -> bool:
         return pending.name not in FOR_THE_MANAGER
 
-    def delay_reads(self, seconds: float) -> bool:
-        self.deps.delay = seconds
+    def add_delays(self, *, read: float, job: float) -> bool:
+        self.deps.delay, self.deps.export_delay = read, job
         return True
+
+    @asynccontextmanager
+    async def doing_jobs(
+        self, runner: at.Runner, left_over: Iterable[PausedRun] = ()
+    ) -> AsyncIterator[None]:
+        if journal_of(runner) is None:
+            yield
+            return
+        async with exporting(self.deps, runner) as exporter:
+            exporter.take_up(run for run in left_over if run.run_id.startswith(self.run_prefix))
+            yield
 
 
 @contextmanager
 def temporary_shop() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="async-tools-") as folder:
-        path = Path(folder, "shop.db")
+    with temporary_folder() as folder:
+        path = folder / "shop.db"
         seed(path)
         yield path
 

@@ -1,36 +1,37 @@
 """`async-tools serve`: an application over HTTP, with a page that shows each run's timeline."""
 
 import argparse
-import asyncio
 import socket
-import tempfile
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from pathlib import Path
+from contextlib import asynccontextmanager, nullcontext
 
 from openai import AsyncOpenAI
 
 from async_tools.testing import ScriptedModel
 
-from . import endpoint, journals
+from .._seams import model_of
+from . import interrupts
 from .application import Application
 from .choice import choose_application
 from .errors import CommandError
 from .flags import TOKENS_VARIABLE
 from .report import Report
+from .runners import open_runner
 from .web.hosts import is_loopback
 from .web.people import People
 from .web.tokens import Tokens, read_tokens
 
 # Seconds that --demo adds, so that the bars can be seen to grow.
 _FIRST_TOKEN, _PER_CALL, _PER_WORD, _PER_READ = 0.3, 0.15, 0.02, 0.5
+_PER_EXPORT = 3
+_NO_DECIDER = "Warning: nobody can approve a refund. Name a user who has a token with --decider."
 
 
 def run(args: argparse.Namespace) -> int:
     app = choose_application(args)
     tokens = read_tokens(args.tokens, app.spell)
     check_host(args.host, tokens)
-    asyncio.run(_serve(args, app, People(app, tokens, args.user, args.decider)))
+    interrupts.run(_serve(args, app, People(app, tokens, args.user, args.decider)))
     return 0
 
 
@@ -52,30 +53,31 @@ async def _serve(args: argparse.Namespace, app: Application, people: People) -> 
 
     report = Report(as_json=False)
     report.show_logs("info")
-    model = "scripted" if args.demo else args.model or endpoint.default_model()
-    with (
-        _listen(args.host, args.port) as listener,
-        tempfile.TemporaryDirectory(prefix="async-tools-") as folder,
-    ):
+    with _listen(args.host, args.port) as listener, interrupts.temporary_folder() as folder:
         async with (
-            _scripted_client(args, app) if args.demo else endpoint.make_client() as client,
-            journals.open_journal(args.journal or Path(folder, "journal.db")) as journal,
-            app.open(report.note),
-            endpoint.open_wire(args.wire, client) as wire,
+            _scripted_client(args, app) if args.demo else nullcontext() as scripted,
+            open_runner(
+                args, app, report, scripted=scripted, default_journal=folder / "journal.db"
+            ) as opened,
         ):
+            runner, journal, _ = opened
+            assert journal is not None
             await people.check()
-            notice = _slow_down(args, app) if args.demo else f"The model is {model}."
+            notice = _slow_down(args, app) if args.demo else f"The model is {model_of(runner)}."
             report.note(notice)
+            if people.lack_a_decider:
+                report.note(_NO_DECIDER, "bold yellow")
             if deciders := " or ".join(people.made_tokens):
                 notice += f" To decide as {deciders}, open the link in the server's terminal."
-            site = create_site(app.runner(wire, model, journal), app, people, notice)
+            site = create_site(runner, app, people, notice)
 
             def announce() -> None:
                 report.note(f"Serving on {_url(listener)} (Ctrl-C stops it)", "bold")
                 for decider, token in people.made_tokens.items():
                     report.note(f"To decide as {decider}, open {_url(listener)}/#token={token}")
 
-            await serve(site, listener, on_ready=announce)
+            async with app.doing_jobs(runner, await journal.paused()):
+                await serve(site, listener, on_ready=announce)
 
 
 @asynccontextmanager
@@ -107,10 +109,12 @@ def _slow_down(args: argparse.Namespace, app: Application) -> str:
     )
     if args.no_delay:
         return f"{notice} No delays are added."
-    reads = f"; database {_PER_READ * 1000:g} ms a read" if app.delay_reads(_PER_READ) else ""
+    of_shop = ""
+    if app.add_delays(read=_PER_READ, job=_PER_EXPORT):
+        of_shop = f"; database {_PER_READ * 1000:g} ms a read, and {_PER_EXPORT} s an export"
     return (
         f"{notice} Added delays: model {_FIRST_TOKEN * 1000:g} ms to begin, "
-        f"{_PER_CALL * 1000:g} ms a call and {_PER_WORD * 1000:g} ms a word{reads}."
+        f"{_PER_CALL * 1000:g} ms a call and {_PER_WORD * 1000:g} ms a word{of_shop}."
     )
 
 

@@ -9,11 +9,11 @@ from concurrent.futures import Future
 from rich.console import Console
 from rich.text import Text
 
-from async_tools_db.text import fold
-
+from .options import yes_or_no
 from .safe_text import printable
 
-_YES = {"y", "yes", "是", "好"}
+_reading: Future[bytes] | None = None
+"""A read cannot be cancelled. If its question has timed out, the next question takes it over."""
 
 
 def make_console(*, stderr: bool = False, record: bool = False) -> Console:
@@ -32,19 +32,30 @@ def can_ask(console: Console) -> bool:
 
 async def confirm(console: Console, question: str) -> bool | None:
     """None if the input ended with no answer."""
-    say(console, f"{question} [y/N] ", "bold yellow", end="")
+    line = await prompt(console, f"{question} [y/N]")
+    return None if line is None else yes_or_no(line) is True
+
+
+async def prompt(console: Console, question: str) -> str | None:
+    """The line that is typed, or None if the input ended with no answer."""
+    say(console, f"{question} ", "bold yellow", end="")
     line = ""
     try:
-        line = await _read_line()
+        if _reading is None or _reading.done():
+            _begin_reading()
+        assert _reading is not None
+        line = (await asyncio.wrap_future(_reading)).decode(sys.stdin.encoding, "replace")
     finally:
         if not line.endswith("\n"):
             console.print()
-    return fold(line) in _YES if line else None
+    return line.strip() if line else None
 
 
-async def _read_line() -> str:
+def _begin_reading() -> None:
+    global _reading
     line: Future[bytes] = Future()
     line.set_running_or_notify_cancel()
+    _reading = line
 
     def read() -> None:
         try:
@@ -54,4 +65,3 @@ async def _read_line() -> str:
 
     # A daemon thread that holds no lock on sys.stdin, so Ctrl-C need not wait for Enter.
     threading.Thread(target=read, daemon=True).start()
-    return (await asyncio.wrap_future(line)).decode(sys.stdin.encoding, "replace")

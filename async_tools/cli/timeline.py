@@ -65,7 +65,7 @@ class Timeline:
                     bar.start = max(bar.start - event.ahead_ms / 1000, 0)
                     bar.end = bar.start + event.duration_ms / 1000
                     bar.look, bar.note = PREFETCHED, "prefetched"
-                elif event.status == "awaiting_approval":
+                elif event.status in ("awaiting_approval", "answer_later"):
                     self._bars[key].look, self._bars[key].note = WAITING, "waits"
                 elif event.status != "ok":
                     self._bars[key].look, self._bars[key].note = FAILED, event.status

@@ -82,7 +82,7 @@ def _collecting_errors() -> Iterator[list[str]]:
             errors.append(f"{Path(caller.f_code.co_filename).name}:{caller.f_lineno}: {error}")
             return function
 
-    names = ("read_tool", "batch_tool", "write_tool")
+    names = ("read_tool", "batch_tool", "write_tool", "client_tool")
     forgiving: dict[str, Any] = {name: partial(declare, getattr(at, name)) for name in names}
     with patch.multiple(at, **forgiving):
         yield errors

@@ -10,6 +10,7 @@ from .._seams import has_hooks, tools_of
 from .application import Application
 from .choice import choose_application
 from .errors import CommandError
+from .interrupts import quit_at_once
 from .terminal import make_console, say
 
 if TYPE_CHECKING:
@@ -33,13 +34,19 @@ async def _work(args: argparse.Namespace, app: Application) -> None:
         raise CommandError(str(error)) from error
 
     console, stop = make_console(stderr=True), asyncio.Event()
+
+    def on_signal(number: int) -> None:
+        if stop.is_set() and number == signal.SIGINT:
+            quit_at_once()
+        stop.set()
+
     async with app.open(lambda text: say(console, text)):
         if has_hooks(app.executor):  # run here too, they would wrap a remote call twice
             say(console, _NO_HOOKS, "yellow")
         try:
             client = await _connect(args.temporal, args.namespace)
             for number in (signal.SIGINT, signal.SIGTERM):
-                asyncio.get_running_loop().add_signal_handler(number, stop.set)
+                asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
             async with worker(
                 client,
                 [tool.function for tool in tools_of(app.executor).values()],

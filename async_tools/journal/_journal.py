@@ -384,6 +384,9 @@ class BaseJournal:
         async with self._queue.transaction(write=False) as sql:
             return (await read(sql, names)).ledger
 
+    async def _users_of(self, run_id: str) -> list[str]:
+        return await self._list(_lists.users, run_id=run_id)
+
     async def _run_of(self, id: str) -> tuple[str, str]:
         for user, run_id in await self._list(_lists.owners, id=str(id)):
             return user, run_id

@@ -109,6 +109,12 @@ async def owners(sql: Sql, values: Json) -> list[tuple[str, str]]:
     )
 
 
+async def users(sql: Sql, values: Json) -> list[str]:
+    """Who has a run with the `run_id`. No index serves this, so it is for operators alone."""
+    rows = await sql.run("SELECT user_id FROM async_tools_runs WHERE run_id = :run_id", values)
+    return sorted(user for (user,) in rows)
+
+
 def _only(values: Json) -> str:
     of_user = "" if values.get("user") is None else "AND user_id = :user "
     return of_user if values.get("run_id") is None else f"{of_user}AND run_id = :run_id"

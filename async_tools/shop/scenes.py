@@ -13,6 +13,10 @@ class Scene:
     """How many customers ask at once."""
     managers_edit: dict[str, object] | None = None
     """If a manager decides, after the run has ended: the arguments that the script changes."""
+    customers_reply: str = ""
+    """What the script answers if the customer is asked."""
+    later_question: str | None = None
+    """If the scene begins a job: what the customer asks once it has finished."""
 
 
 SCENES = {
@@ -52,6 +56,16 @@ SCENES = {
         "Refund ¥196 for ORD-1000, and check ORD-1001.",
         managers_edit={"amount": 150},
     ),
+    "question": Scene(
+        "A client tool: the run waits for the customer's answer",
+        "Cancel my order.",
+        customers_reply="ORD-1002",
+    ),
+    "export": Scene(
+        "A slow job: the chat goes on, and hears of the result later",
+        "Export my shipped orders.",
+        later_question="Any news?",
+    ),
 }
 
 EXAMPLES = [
@@ -61,5 +75,7 @@ EXAMPLES = [
     ("One call fails", SCENES["failure"].question),
     ("A write to approve", SCENES["approval"].question),
     ("A write for the manager", "Refund ¥196 for ORD-1000."),
+    ("A question for you", SCENES["question"].question),
+    ("A slow export", SCENES["export"].question),
     ("In Chinese", SCENES["parallel"].question),
 ]

@@ -36,6 +36,10 @@ _SENTENCES = {
         "Reserved {reserved} of {sku}, which leaves {in_stock}.",
         "已预留 {sku} {reserved} 件，剩余 {in_stock} 件。",
     ),
+    "export_orders": (
+        "Your export is ready. Orders in it: {orders}.\n{csv}",
+        "导出已完成，共 {orders} 个订单。\n{csv}",
+    ),
 }
 _PAGES = {"list_orders": "orders", "search_products": "products"}
 
@@ -53,14 +57,28 @@ def no_more(chinese: bool) -> str:
     return "没有更多了。" if chinese else "There are no more."
 
 
+def no_news(chinese: bool) -> str:
+    return "还没有新消息。" if chinese else "There is no news."
+
+
+def not_understood(text: str, chinese: bool) -> str:
+    return f"我没看懂“{text}”。" if chinese else f'I did not understand "{text}".'
+
+
 def describe(tool: str, output: dict[str, Any], chinese: bool) -> str:
     if not output["ok"]:
         return describe_failure(tool, output["code"], output["error"], chinese)
-    sentence, data = _SENTENCES[tool][chinese], output["data"]
+    data = output["data"]
+    if data is None:  # An operator has resolved it.
+        return "操作已完成。" if chinese else "That has been done."
+    if tool == "ask_customer":  # An answer that leads to a call is not described.
+        return not_understood(data, chinese)
+    sentence = _SENTENCES[tool][chinese]
     if data.get("zone") == STANDARD_ZONE:
         data = {**data, "zone": "其他地区"}
     if tool not in _PAGES:
-        return sentence.format_map(data)
+        older = "更早的订单未导出。" if chinese else "Older orders are left out."
+        return (sentence.format_map(data) + (older if data.get("has_older_orders") else "")).strip()
     lines = [sentence.format_map(row) for row in data[_PAGES[tool]]]
     if data["next_after"]:
         lines.append("还有更多，输入“更多”查看。" if chinese else 'There are more: say "more".')

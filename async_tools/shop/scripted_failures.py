@@ -8,6 +8,7 @@ _WRITES = {
     "cancel_order": ("The cancellation", "取消订单"),
     "reserve_stock": ("The reservation", "预留库存"),
     "refund_order": ("The refund", "退款"),
+    "export_orders": ("The export", "导出"),
 }
 _BY_CODE = {
     "denied": (
@@ -21,6 +22,10 @@ _BY_CODE = {
     "awaiting_approval": (
         "{write} waits for a manager's approval. Nothing has changed yet.",
         "{write}正在等待经理批准，目前没有任何更改。",
+    ),
+    "answer_later": (
+        '{write} has started. In a moment, ask "Any news?"',
+        "{write}已开始，稍后可以问“有消息吗”。",
     ),
     "skipped": (
         "{write} was not tried, as an earlier request did not go through. Nothing was changed.",
@@ -47,6 +52,7 @@ _IN_CHINESE = {
     r"Cannot reserve (?P<asked>\d+) of (?P<id>.+): (?P<left>\d+) in stock\.": (
         "{id} 库存只有 {left} 件，无法预留 {asked} 件。"
     ),
+    r"Exports are not available.*": "这里无法导出：需要运行记录。",
     r"This customer has no account.*": "这位顾客在本店没有账户。",
     r"The shop's database is unavailable.*": "数据库暂时不可用，没有做任何更改。",
 }
@@ -57,6 +63,10 @@ def describe_failure(tool: str, code: str, error: str, chinese: bool) -> str:
         sentence = _BY_CODE[code][chinese].format(write=_WRITES[tool][chinese])
         reason = error.partition(": ")[2] if code == "denied" else ""
         return sentence + (reason and ("原因：" if chinese else " The reason: ") + reason)
+    if tool == "ask_customer":
+        return (
+            "请告诉我订单号。" if chinese else "I got no answer. Please say which order you mean."
+        )
     if not chinese:
         return error if code == "tool_error" else f"That did not work. {error}"
     for pattern, sentence in _IN_CHINESE.items():

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from async_tools_db.orders import LABELS
 from async_tools_db.text import fold
@@ -15,6 +15,7 @@ def _pattern(source: str) -> re.Pattern[str]:
 
 _ID = _pattern(r"\b(?:[a-z]{2,12}-\d+|a\d{3,})\b")
 _CLAUSE_END = _pattern(r"[,;?!。、]|\.(?!\d)|\b(?:and|then|but)\b|以及|并且?|然后|和")
+_THOUSANDS = _pattern(r"(?<![\w.-])\d{1,3}(?:,\d{3})+(?!\d)")
 # The first match wins, so asking about a write, or forbidding it, only reads.
 _INTENTS = {
     "look up": _pattern(r"\b(?:don['’]?t|not|never)\b|不要|别|不用|是否|已取消|已经|了吗|了没"),
@@ -44,6 +45,11 @@ _MORE = _pattern(
     r"[\"“]?(?:(?:show (?:me )?)?more|next(?: page)?|更多|还有吗|下一页|继续)"
     r"(?:,? please)?[\"”.?!。]*"
 )
+_NEWS = _pattern(r"(?:any news|is (?:it|my export) (?:ready|done)|有消息吗|导出好了吗)[.?!。]*")
+_SMALL_TALK = _pattern(
+    r"(?:hi|hello|hey|ok|please|thanks|thank you|你好|您好|请问|谢谢|说明计算依据)?"
+)
+_EXPORT = _pattern(r"\bexport\b|导出")
 _LIST = _pattern(r"\borders\b|订单")
 _SEARCH = _pattern(
     r"(?:\b(?:search(?: for)?|find(?: me)?|look(?:ing)? for|do you (?:have|sell))\b"
@@ -52,34 +58,78 @@ _SEARCH = _pattern(
 _FILLER = _pattern(r"\b(?:an?|any|some|the|please|products?)\b|(?<=[a-z]{2}[^s])s\b|商品|卖")
 
 
+# The orders that each write can take.
+_ELIGIBLE = {"cancel": ("processing",), "refund": ("shipped", "delivered")}
+_MOST_CHOICES = 5
+
+
 @dataclass
 class Request:
     tool: str
     arguments: dict[str, Any]
-    then_quote: bool = False
+    then: str | None = None
+    """What its output is needed for: `quote`, `cancel` or `refund`."""
+    clause: str = ""
+    """While the order is still to be chosen: the words that asked, which may hold an amount."""
 
 
-def read_question(question: str) -> list[Request]:
-    """The calls that answer `question`; none if it is not about the shop."""
-    text = fold(question)
-    return _about_ids(text) or _about_the_shop(text)
+class Reading(NamedTuple):
+    requests: list[Request]
+    unread: list[str]
+    """The clauses that led to no call, which the answer has to own up to."""
+
+
+def read_question(question: str) -> Reading:
+    text = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), fold(question))
+    if not _ID.search(text) and len(_WEIGHT.findall(text)) == 1:
+        text = re.sub(r", ?(?=to |寄|发往)", " ", text)  # "2 kg, to Hangzhou" is one clause.
+    clauses = [clause.strip() for clause in _CLAUSE_END.split(text)]
+    clauses = [clause for clause in clauses if not _SMALL_TALK.fullmatch(clause)]
+    intents = [_intent(clause) for clause in clauses]
+    # "Cancel A and B" carries its verb forward. "A 和 B 的运费" carries it back, for reads only.
+    intent = next((i for i in intents if i in ("shipping", "details")), None)
+    requests: list[Request] = []
+    unread = []
+    for place, clause in enumerate(clauses):
+        intent = intents[place] or intent
+        following = "".join(clauses[place + 1 : place + 2])
+        if _ID.search(clause):
+            requests += [_about_id(id.upper(), intent, clause) for id in _ID.findall(clause)]
+        elif intents[place] and _ID.search(following) and not _intent(following):
+            continue  # It only leads in, as in "Cancel, A100".
+        elif request := _about_the_shop(clause, intents[place], requests[-1:]):
+            requests.append(request)
+        else:
+            unread.append(clause)
+    return Reading(requests, unread)
+
+
+def requests_after(request: Request, output: dict[str, Any], chinese: bool) -> list[Request]:
+    """The calls that were waiting for this output."""
+    if not (request.then and output["ok"]):
+        return []
+    data = output["data"]
+    if request.tool == "list_orders":
+        eligible = [row for row in data["orders"] if row["status"] in _ELIGIBLE[request.then]]
+        choices = ", ".join(row["order_id"] for row in eligible[:_MOST_CHOICES])
+        question = f"您指的是哪个订单：{choices}？" if chinese else f"Which order: {choices}?"
+        asking = Request("ask_customer", {"question": question}, request.then, request.clause)
+        return [asking] if choices else []
+    if request.tool == "ask_customer":
+        reply = fold(data)
+        ids = [] if _intent(reply) == "look up" else _ID.findall(reply)
+        return [_about_id(id.upper(), request.then, request.clause) for id in ids]
+    if request.then == "refund":
+        return [Request("refund_order", {"order_id": data["order_id"], "amount": data["total"]})]
+    return [Request("quote_shipping", {name: data[name] for name in ("weight_kg", "destination")})]
 
 
 def asks_for_more(question: str) -> bool:
     return bool(_MORE.fullmatch(fold(question)))
 
 
-def _about_ids(text: str) -> list[Request]:
-    clauses = _CLAUSE_END.split(text)
-    intents = [_intent(clause) for clause in clauses]
-    # "Cancel A and B" carries its verb forward. "A 和 B 的运费" carries it back, for reads only.
-    intent = next((i for i in intents if i in ("shipping", "details")), None)
-    requests = []
-    for clause, own_intent in zip(clauses, intents, strict=True):
-        intent = own_intent or intent
-        for match in _ID.finditer(clause):
-            requests.append(_about_id(match[0].upper(), intent, clause))
-    return requests
+def asks_for_news(question: str) -> bool:
+    return bool(_NEWS.fullmatch(fold(question)))
 
 
 def _intent(clause: str) -> str | None:
@@ -93,9 +143,13 @@ def _about_id(id: str, intent: str | None, clause: str) -> Request:
         return Request("get_stock", {"sku": id})
     if intent == "refund":
         amount = _AMOUNT.search(_ID.sub(" ", clause))
-        return Request("refund_order", {"order_id": id, "amount": amount and float(amount[0])})
+        if amount is None:
+            return Request("get_order", {"order_id": id}, then="refund")
+        return Request("refund_order", {"order_id": id, "amount": float(amount[0])})
     if intent in ("shipping", "details"):
-        return Request("get_order", {"order_id": id}, then_quote=intent == "shipping")
+        return Request(
+            "get_order", {"order_id": id}, then="quote" if intent == "shipping" else None
+        )
     return Request("cancel_order" if intent == "cancel" else "get_order_status", {"order_id": id})
 
 
@@ -113,16 +167,26 @@ def _quantity(clause: str) -> int | str:
     return 1
 
 
-def _about_the_shop(text: str) -> list[Request]:
-    if (weight := _WEIGHT.search(text)) and (place := _PLACE.match(text)):
+def _about_the_shop(clause: str, intent: str | None, before: list[Request]) -> Request | None:
+    """The call for a clause that has no id. `before` holds the last call so far, if any."""
+    weight, place = _WEIGHT.search(clause), _PLACE.match(clause)
+    if weight and place:
         arguments = {"weight_kg": float(weight[1]), "destination": place[1].title()}
-        return [Request("quote_shipping", arguments)]
-    if _LIST.search(text):
-        status = next(
-            (name for name, label in LABELS.items() if name in text or label in text), None
+        return Request("quote_shipping", arguments)
+    if intent in _ELIGIBLE:
+        return Request("list_orders", {"status": None, "after": None, "limit": 50}, intent, clause)
+    status = next((name for name, zh in LABELS.items() if name in clause or zh in clause), None)
+    if _EXPORT.search(clause):
+        return (
+            None
+            if _INTENTS["look up"].match(clause)
+            else Request("export_orders", {"status": status})
         )
-        return [Request("list_orders", {"status": status, "after": None, "limit": None})]
-    if search := _SEARCH.search(text):
-        query = _FILLER.sub("", search[1] or "").strip(" \"'“”")
-        return [Request("search_products", {"query": query, "after": None, "limit": None})]
-    return []
+    if _LIST.search(clause):
+        return Request("list_orders", {"status": status, "after": None, "limit": None})
+    search = _SEARCH.search(clause)
+    goes_on_searching = not intent and any(each.tool == "search_products" for each in before)
+    if not (search or goes_on_searching):  # as in "search for tea and pens"
+        return None
+    query = _FILLER.sub("", (search[1] or "") if search else clause).strip(" \"'“”")
+    return Request("search_products", {"query": query, "after": None, "limit": None})

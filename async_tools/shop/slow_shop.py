@@ -1,10 +1,10 @@
 import asyncio
 import sqlite3
 
-from async_tools_db import Database
+from .exports import Shop
 
 
-class SlowShop(Database):
+class SlowShop(Shop):
     """Counts its reads and delays them: no timeline could show a query of under a millisecond."""
 
     delay = 0.0

@@ -1,4 +1,4 @@
-"""The shop's tools. `deps` is an open `Database`, and `user` is the customer's id."""
+"""The shop's tools. `deps` is an open `Shop`, and `user` is the customer's id."""
 
 import logging
 from collections.abc import Awaitable
@@ -9,6 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, Field
 import async_tools as at
 from async_tools_db import Database, DatabaseError, Refused, orders, products, shipping, text
 from async_tools_db.pool import Record
+
+from .exports import Export, Shop
 
 INSTRUCTIONS = (
     "You are a shop assistant. Use the tools for facts about orders, stock and shipping. "
@@ -35,6 +37,7 @@ Id = Annotated[str, Field(min_length=1, max_length=32), BeforeValidator(_clean_i
 Cursor = Annotated[str, Field(max_length=32), BeforeValidator(_clean_id)]
 Place = Annotated[str, Field(max_length=200), AfterValidator(_not_blank)]
 PageSize = Annotated[int, Field(ge=1, le=50)]
+Reply = Annotated[str, Field(max_length=200), AfterValidator(_not_blank)]
 Status = Annotated[orders.Status, BeforeValidator(_fold)]
 
 
@@ -101,6 +104,12 @@ async def search_products(
     return await products.search(ctx.deps, query, after, limit)
 
 
+@at.client_tool
+def ask_customer(question: Annotated[str, Field(min_length=1, max_length=500)]) -> Reply:
+    """Ask the customer for what a call needs and they have not said, such as which order."""
+    raise AssertionError("the customer answers this, so it never runs")
+
+
 @at.write_tool(key="order_id", idempotent=True)
 async def cancel_order(ctx: at.Context[Database], order_id: Id) -> Record:
     """Cancel an order that has not shipped."""
@@ -115,15 +124,27 @@ async def reserve_stock(
     return await _answer(products.reserve(ctx.deps, _customer(ctx), sku, quantity, key=_key(ctx)))
 
 
-# A manager may take a day, so the chat goes on while this waits.
+# A manager may take a day, so the chat goes on while this waits. The amount has no default,
+# because the manager has to see the sum that they approve.
 @at.write_tool(key="order_id", idempotent=True, pause=False)
 async def refund_order(
     ctx: at.Context[Database],
     order_id: Id,
-    amount: Annotated[float, Field(ge=0.01, le=1_000_000)] | None = None,
+    amount: Annotated[float, Field(ge=0.01, le=1_000_000)],
 ) -> Record:
-    """Take a shipped or delivered order back, and refund an amount in CNY, or else all of it."""
+    """Take a shipped or delivered order back, and refund an amount in CNY, up to its total."""
     return await _answer(orders.refund(ctx.deps, _customer(ctx), order_id, amount, key=_key(ctx)))
+
+
+# Only a write can return `Later`. This one changes nothing in the shop, so it needs no approval.
+@at.write_tool(approval=False)
+async def export_orders(ctx: at.Context[Shop], status: Status | None = None) -> at.Later[Export]:
+    """Start an export of the customer's newest orders as CSV. It takes a while."""
+    if ctx.deps.exporter is None:
+        raise at.ToolError("Exports are not available here: they need a journal.")
+    assert ctx.ticket, "the executor gives every write a ticket"
+    ctx.deps.exporter.submit(ctx.ticket, _customer(ctx), status)
+    return at.Later(pause=False)
 
 
 TOOLS: list[Any] = [
@@ -136,6 +157,8 @@ TOOLS: list[Any] = [
     cancel_order,
     reserve_stock,
     refund_order,
+    ask_customer,
+    export_orders,
 ]
 MANAGER = "manager"
 FOR_THE_MANAGER = {"refund_order"}

@@ -88,3 +88,63 @@ def loose(a: dict): ...
 @write_tool(key="b")
 def keyed(a: int): ...
 """
+
+RUNNER = """
+from contextlib import asynccontextmanager
+
+import async_tools as at
+from async_tools.journal import SQLiteJournal
+from async_tools.testing import ScriptedModel
+from tools import add
+
+
+def hook(ctx, round):
+    round.request["instructions"] += " Hooked."
+
+
+def make(**options):
+    model = ScriptedModel(lambda turn: f"{turn.model}: {turn.request['instructions']}")
+    options |= {"request": {"instructions": "Be brief."}, "before_round": hook}
+    return at.Runner(model.client(), at.Executor([add]), model="mine", **options)
+
+
+runner = make()
+unopened = make(journal=SQLiteJournal("own.db"))
+
+
+@asynccontextmanager
+async def journalled():
+    async with SQLiteJournal("own.db") as journal:
+        yield make(journal=journal), None
+"""
+
+WAITING = """
+import asyncio
+from pathlib import Path
+
+import async_tools as at
+
+
+@at.client_tool
+def how_many(of: str) -> int: ...
+
+
+@at.write_tool(approval=False)
+def report(month: str) -> at.Later[list[int]]:
+    return at.Later()
+
+
+@at.write_tool(idempotent=True)
+def pay(ctx: at.Context, amount: int) -> str:
+    with open("keys.txt", "a") as file:
+        print(ctx.idempotency_key, file=file)
+    if not Path("bank-is-up").exists():
+        raise ConnectionError("postgresql://app:hunter2@bank/\\x1b[2J is down")
+    return "paid"
+
+
+@at.write_tool(approval=False)
+async def stuck() -> None:
+    Path("begun").touch()
+    await asyncio.Event().wait()
+"""

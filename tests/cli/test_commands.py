@@ -49,12 +49,13 @@ async def test_the_commands_in_the_manual(cli, model, app_files, tmp_path):
     model.reply = reply
     (tmp_path / "docs" / "images").mkdir(parents=True)
     (tmp_path / "tools.py").write_text(*examples("docs/cli.md"))
-    demo, picture, tools, seed, ask, resume = re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL)
+    demo, tools, ask, resume, show, seed = re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL)
+    picture = re.search(r"`(COLUMNS=.*?)`", MANUAL)[1]
     await run_in_order(seed, shell)
     shown = await asyncio.gather(
         run_in_order(demo, shell),
         run_in_order(picture, shell),
-        run_in_order(tools + ask + resume, here),
+        run_in_order(tools + ask + resume + show, here),
     )
     assert "set_stock (write, needs approval)" in shown[2]
     assert "There are 12." in shown[2]
@@ -64,7 +65,9 @@ async def test_the_commands_in_the_manual(cli, model, app_files, tmp_path):
     assert all(scene.title in shown[0] for scene in SCENES.values())
     assert shown[0].count(" prefetched") == 1
     assert int(re.search(r"100 chats at once, 200 calls, (\d+) database", shown[0])[1]) < 100
+    assert "The script says ORD-1002" in shown[0] and "Your export is ready" in shown[0]
     assert "库存 12 件" in shown[2]
+    assert "approved by sample-a" in shown[2]
     assert (stock("shop.db", "BOOK-001"), stock("runs.db.shop", "BOOK-001")) == (10, 14)
     svg = ElementTree.parse("docs/images/timeline.svg").getroot()
     assert "get_order" in "".join(svg.itertext())

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import async_tools as at
 from async_tools.cli.own_app import OwnApp
 from async_tools.cli.sample_shop import SampleShop
 from async_tools.cli.web.people import People
@@ -29,7 +30,9 @@ async def serve(app_files):
             people = People(app, tokens, None, deciders)
             await people.check()
             journal = await enter(SQLiteJournal("runs.db"))
-            runner = app.runner(ScriptedModel(app.script).client(), "scripted", journal)
+            runner = at.Runner(
+                ScriptedModel(app.script).client(), app.executor, model="scripted", journal=journal
+            )
             url = await enter(serving(create_site(runner, app, people, "Scripted.")))
             return await enter(client_for(url)), people.made_tokens
 
@@ -65,7 +68,32 @@ async def test_the_manager_approves_a_refund_while_the_chat_goes_on(serve, shop_
     assert '"refunded":150.0' in call["output"]
     assert stock(shop_path, "TEA-001") == 16
     later = await ask(http, "Check ORD-1000", previous_run_id=own["run_id"])
-    assert later["text"] == "Order ORD-1000 is cancelled."
+    assert later["text"].splitlines() == [
+        "Refunded ¥150.00 for order ORD-1000, and its items are back in stock.",
+        "Order ORD-1000 is cancelled.",
+    ]
+
+
+@pytest.mark.parametrize("question", ["Reserve 2 BOOK-001", "Cancel ORD-1002"])
+async def test_the_manager_cannot_decide_for_the_customer(serve, shop_path, question):
+    http, tokens = await serve(SampleShop(shop_path, None))
+    paused = await ask(http, question)
+    inbox = await http.get("/approvals", headers=bearer(tokens["manager"]))
+    assert inbox.json()["approvals"] == []
+    for decision in (True, False, {"arguments": {"quantity": 9}}):
+        assert await decide(http, paused, decision, tokens["manager"]) == 404
+    assert stock(shop_path, "BOOK-001") == 12
+    assert await decide(http, paused, True) == 200
+
+
+async def test_the_manager_sees_the_sum_of_a_whole_refund_and_what_was_paid(serve):
+    http, tokens = await serve(SampleShop(None, None))
+    await ask(http, "Refund ORD-1001")
+    manager = bearer(tokens["manager"])
+    [request] = (await http.get("/approvals", headers=manager)).json()["approvals"]
+    assert request["arguments"] == {"order_id": "ORD-1001", "amount": 79.0}
+    done = await http.post(f"/approvals/{request['id']}", json={"decision": True}, headers=manager)
+    assert '"refunded":79.0' in done.json()["output"]
 
 
 async def test_a_deciders_token_from_before_a_restart_is_nobodys(serve):

@@ -1,5 +1,6 @@
 """`async-tools serve`. Nothing here listens anywhere but on loopback."""
 
+import asyncio
 import signal
 import socket
 import subprocess
@@ -19,6 +20,7 @@ from async_tools_db import seed
 
 from ..service.support import COMMAND, STREAM, client_for, launched
 from ..support import scripted_runner
+from . import apps
 from .commands import stock
 
 TOKEN_A, TOKEN_B = "a" * 20, "b" * 20 + "=="
@@ -122,6 +124,56 @@ async def test_a_file_of_two_functions_is_served(app_files):
         approval = {"decisions": {paused["pending"][0]["id"]: True}}
         await http.post(f"/runs/{paused['run_id']}/resume", json=approval)
     assert Path("notes.txt").read_text() == "add {}"
+
+
+async def exported(http, run_id):
+    async with asyncio.timeout(30):
+        while True:
+            [call] = (await http.get(f"/runs/{run_id}")).json()["calls"]
+            if call["status"] != "answer_later":
+                return call["output"]
+            await asyncio.sleep(0.05)
+
+
+@pytest.mark.slow
+async def test_an_export_answers_its_ticket_even_after_a_crash(tmp_path):
+    command = [COMMAND, "serve", "--demo", "--port", "0", "--journal", tmp_path / "runs.db"]
+    async with launched(*command) as (process, url), client_for(url) as http:
+        lost = (await http.post("/runs", json={"input": "Export my shipped orders"})).json()
+        process.kill()
+        await process.wait()
+    assert (lost["status"], lost["calls"][0]["status"]) == ("completed", "answer_later")
+    async with launched(*command, "--no-delay") as (_, url), client_for(url) as http:
+        assert "ORD-1001,2025-03-01,shipped" in await exported(http, lost["run_id"])
+        news = {"input": "Any news?", "previous_run_id": lost["run_id"]}
+        async with asyncio.timeout(30):  # The exporter holds the run for a moment longer.
+            while (heard := await http.post("/runs", json=news)).status_code == 409:
+                await asyncio.sleep(0.05)
+        assert heard.json()["text"].startswith("Your export is ready. Orders in it: 2.")
+        fresh = (await http.post("/runs", json={"input": "Export my orders"})).json()
+        assert '"orders":8' in await exported(http, fresh["run_id"])
+
+
+@pytest.mark.slow
+async def test_a_runner_is_served_with_its_instructions_and_hooks(app_files):
+    Path("agent.py").write_text(apps.RUNNER)
+    command = [COMMAND, "serve", "--app", "agent.py:runner", "--port", "0"]
+    async with launched(*command, OPENAI_API_KEY="") as (_, url), client_for(url) as http:
+        assert "The model is mine." in (await http.get("/about")).json()["notice"]
+        answer = (await http.post("/runs", json={"input": "hi"})).json()
+        assert answer["text"] == "mine: Be brief. Hooked."
+        assert (await http.get(f"/runs/{answer['run_id']}")).status_code == 200
+
+
+@pytest.mark.parametrize("flags", [[], ["--decider", "boss"]])
+async def test_tokens_with_no_decider_get_a_warning(cli, monkeypatch, flags):
+    async def return_at_once(site, listener, on_ready): ...
+
+    monkeypatch.setattr("async_tools.cli.web.server.serve", return_at_once)
+    entries = f"sample-a={TOKEN_A}" + (f",boss={TOKEN_B}" if flags else "")
+    monkeypatch.setenv("ASYNC_TOOLS_TOKENS", entries)
+    done = await cli("serve", "--demo", "--port", "0", *flags)
+    assert (done.returncode, "nobody can approve a refund" in done.stderr) == (0, not flags)
 
 
 async def test_a_run_prefix_must_fit_a_url():

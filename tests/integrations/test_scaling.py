@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import async_tools as at
-from async_tools.shop.tools import TOOLS
+from async_tools.shop.tools import get_stock, reserve_stock
 from async_tools.temporal import remote
 from async_tools.testing import call
 from async_tools_db import DEFAULT_CUSTOMER, seed
@@ -45,7 +45,7 @@ async def test_the_command_runs_the_shops_tools_until_sigterm(shop, address, cli
             call("get_stock", sku="BAG-001"),
             call("get_stock", sku="NONE"),
         ]
-        tools = [remote(tool, client, task_queue=queue) for tool in TOOLS]
+        tools = [remote(tool, client, task_queue=queue) for tool in (reserve_stock, get_stock)]
         answered = await execute(tools, calls, user=DEFAULT_CUSTOMER, approve=yes)
     finally:
         process.send_signal(signal.SIGTERM)

@@ -1,6 +1,7 @@
 import pytest
 
-from async_tools_db import Database, seed
+from async_tools.shop.exports import Shop
+from async_tools_db import seed
 
 
 @pytest.fixture
@@ -12,5 +13,5 @@ def shop_path(tmp_path):
 
 @pytest.fixture
 async def db(shop_path):
-    async with Database(shop_path) as db:
+    async with Shop(shop_path) as db:
         yield db

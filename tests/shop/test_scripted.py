@@ -44,7 +44,7 @@ async def ask(db, question, decision=True):
         ("预留十二本 BOOK-001", "reserve_stock", "剩余 0 件"),
         ("Reserve -2 BOOK-001", "reserve_stock", "quantity"),
         ("Cancel ORD-1001", "cancel_order", "already shipped"),
-        ("Refund ORD-1001", "refund_order", "Refunded ¥79.00 for order ORD-1001"),
+        ("Refund ORD-1001", "get_order refund_order", "Refunded ¥79.00 for order ORD-1001"),
         ("Refund ¥19.9 for ORD-1000.", "refund_order", "Refunded ¥19.90 for"),
         ("Don't refund ORD-1000", "get_order_status", "is delivered"),
         ("List my shipped orders", "list_orders", "ORD-1004"),
@@ -53,12 +53,26 @@ async def ask(db, question, decision=True):
         ("搜索 茶", "search_products", "龙井绿茶"),
         ("search for unicorns", "search_products", "found none"),
         ("List the products", "search_products", "There are more"),
+        ("Refund ORD-9999", "get_order", "ORD-9999 was not found"),
+        ("Refund ¥1,000 for ORD-1000", "refund_order", "Cannot refund 1000.00"),
+        ("Hello, cancel, A100, please", "cancel_order", "A100 is now cancelled"),
+        ("Ship 2 kg, to Hangzhou", "quote_shipping", "¥12.00."),
+        ("Export my orders", "export_orders", "they need a journal"),
+        ("Any news?", "", "no news"),
+        ("status of ORD-1002 and search for tea", "get_order_status search_products", "TEA-001"),
+        ("search for tea, then check ORD-1002", "search_products get_order_status", "processing"),
+        ("ORD-1002 的状态，然后搜索 茶", "get_order_status search_products", "龙井绿茶"),
+        ("List my orders and search for tea", "list_orders search_products", "TEA-001"),
+        ("search for tea and pens", "search_products search_products", "Fountain pen"),
+        ("Check A100 and ship 2 kg to Xi'an", "get_order_status quote_shipping", "¥18.00."),
+        ("Check A100 and sing a song", "get_order_status", 'did not understand "sing a song"'),
     ],
 )
 async def test_a_question_gets_its_calls_and_a_true_answer(db, question, tools, answer):
     result = await ask(db, question)
     assert [call.name for call in result.calls] == tools.split()
     assert answer in result.text
+    assert ("not understand" in result.text) == ("not understand" in answer)
 
 
 async def test_a_chat_answers_its_last_question_from_todays_rows(db):

@@ -262,8 +262,9 @@ async def test_timed_out_queries_free_the_whole_pool(db):
 async def test_a_refund_takes_the_order_back_once(db, shop_path):
     for order_id, amount, error in [
         ("ORD-1000", 196.01, "its total is 196.00"),
-        ("ORD-1002", None, "it is processing"),
-        ("ORD-2002", None, "was not found"),
+        ("ORD-1000", None, "amount: Input should be a valid number"),
+        ("ORD-1002", 1, "it is processing"),
+        ("ORD-2002", 1, "was not found"),
     ]:
         [refused] = await execute(db, ("refund_order", {"order_id": order_id, "amount": amount}))
         assert error in refused["error"]

@@ -54,10 +54,13 @@ class People:
         anyone = None if _MADE in authorization else self._only_user
         return (self._tokens.user(authorization) if self._tokens else None) or anyone
 
+    @property
+    def lack_a_decider(self) -> bool:
+        """Whether the application has writes that only a decider can approve, and there is none."""
+        return bool(self._app.default_decider) and not self._deciders
+
     def may_decide(self, user: str, owner: str, pending: at.Pending) -> bool:
-        if user in self._deciders:
-            return True
-        there_are_deciders = bool(self._deciders)
-        return user == owner and self._app.owner_decides(
-            pending, there_are_deciders=there_are_deciders
-        )
+        is_owners = self._app.owner_decides(pending, there_are_deciders=bool(self._deciders))
+        if is_owners or pending.kind == "client":
+            return user == owner
+        return user in self._deciders
