@@ -1,4 +1,4 @@
-"""Chats, a `Runner` as the application, calls that wait for an answer, and what an operator does."""
+"""Chats, a `Runner` as the application, calls that wait for an answer, and operators."""
 
 import asyncio
 import json
