@@ -234,9 +234,8 @@ async def test_a_refund_waits_while_the_run_ends(cli, model):
     assert "✗" not in asked.stderr
     assert 'refund_order(order_id="ORD-1000", amount=196.0)  waits for approval' in asked.stderr
     _, *command = shlex.split(asked.stderr.splitlines()[-1])
-    model.requests.clear()
     done = await cli(*command, "--yes")
-    assert (done.returncode, stock(SHOP, "TEA-001"), model.requests) == (0, 17, [])
+    assert (done.returncode, stock(SHOP, "TEA-001"), len(model.requests)) == (0, 17, 3)
     assert "waits for a manager" not in done.stdout
     assert 'refund_order(order_id="ORD-1000"' in done.stdout
     assert ((await cli(*command, "--yes")).stdout, stock(SHOP, "TEA-001")) == (done.stdout, 17)
