@@ -7,6 +7,7 @@ from typing import Any
 
 from async_tools import Call, Result
 
+from .._seams import Turn
 from .._types.names import is_name
 from . import interrupts
 from .answers import ask_for_answer
@@ -18,6 +19,7 @@ from .report import Report
 from .safe_text import approval_question
 from .terminal import can_ask, confirm
 
+_LONGEST_CHAT = 128
 _Callback = Callable[[object, Call], Awaitable[Any]]
 
 
@@ -25,9 +27,10 @@ def run(args: argparse.Namespace) -> int:
     app = choose_application(args)
     args.user = app.user(args.user)
     args.chat = args.chat and app.spell(args.chat)
-    for flag, name in (("--user", args.user), ("--chat", args.chat)):
-        if name is not None and not is_name(name):
-            raise CommandError(f"{flag} takes 1 to 255 printable characters")
+    if args.journal and not is_name(args.user):
+        raise CommandError("--user takes 1 to 255 printable characters")
+    if args.chat is not None and not (is_name(args.chat) and len(args.chat) <= _LONGEST_CHAT):
+        raise CommandError(f"--chat takes 1 to {_LONGEST_CHAT} printable characters")
     return interrupts.run(_ask(args, app))
 
 
@@ -50,7 +53,7 @@ async def _ask(args: argparse.Namespace, app: Application) -> int:
                 answer=None if journal else _answerer(app, report),
                 on_event=report.on_event,
                 run_id=run_id,
-                chat=args.chat,
+                chat=_chat(args.chat, app.run_prefix),
                 request={} if args.temperature is None else {"temperature": args.temperature},
             )
             result = await carry_on(args, app, runner, result, report)
@@ -58,6 +61,11 @@ async def _ask(args: argparse.Namespace, app: Application) -> int:
         for call in await settled_late(journal, args.user, result) if journal else ():
             report.late_write(call)
     return finish(args, result, report)
+
+
+def _chat(name: str | None, prefix: str) -> Any:
+    """A chat stays with its shop, under the name by which `serve` knows it too."""
+    return Turn(f"{prefix}/{name}", scope=prefix) if name and prefix else name
 
 
 def _approver(args: argparse.Namespace, report: Report) -> _Callback | None:

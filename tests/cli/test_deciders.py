@@ -96,6 +96,13 @@ async def test_the_manager_sees_the_sum_of_a_whole_refund_and_what_was_paid(serv
     assert '"refunded":79.0' in done.json()["output"]
 
 
+async def test_a_chat_of_ask_is_served_in_its_own_shop_alone(serve, cli, model, shop_path):
+    await cli("ask", "Check A100", "--journal", "runs.db", "--db", shop_path, "--chat", "mine")
+    for path, names in ((shop_path, ["mine"]), (None, [])):
+        http, _ = await serve(SampleShop(path, None))
+        assert [chat["chat_id"] for chat in (await http.get("/chats")).json()["chats"]] == names
+
+
 async def test_a_deciders_token_from_before_a_restart_is_nobodys(serve):
     shop = SampleShop(None, None)
     old = People(shop, None, None, []).made_tokens["manager"]

@@ -18,7 +18,7 @@ from async_tools.shop.scripted import shop_script
 from async_tools.testing import ScriptedModel
 from async_tools_db import seed
 
-from ..service.support import COMMAND, STREAM, client_for, launched
+from ..service.support import COMMAND, STREAM, client_for, launched, serving
 from ..support import scripted_runner
 from . import apps
 from .commands import stock
@@ -163,6 +163,17 @@ async def test_a_runner_is_served_with_its_instructions_and_hooks(app_files):
         answer = (await http.post("/runs", json={"input": "hi"})).json()
         assert answer["text"] == "mine: Be brief. Hooked."
         assert (await http.get(f"/runs/{answer['run_id']}")).status_code == 200
+
+
+async def test_the_demo_replaces_a_runners_model_and_keeps_its_hooks(cli, app_files, monkeypatch):
+    async def ask_once(site, listener, on_ready):
+        async with serving(site) as url, client_for(url) as http:
+            print((await http.post("/runs", json={"input": "hi"})).json()["text"])
+
+    monkeypatch.setattr("async_tools.cli.web.server.serve", ask_once)
+    Path("agent.py").write_text(apps.RUNNER.replace('+= " Hooked."', '+= str(print("Hooked."))'))
+    done = await cli("serve", "--app", "agent.py:runner", "--demo", "--no-delay", "--port", "0")
+    assert done.stdout.startswith("Hooked.\nI am a scripted model")
 
 
 @pytest.mark.parametrize("flags", [[], ["--decider", "boss"]])
