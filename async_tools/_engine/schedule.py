@@ -231,7 +231,8 @@ class Schedule:
 
     def _cannot_wait(self, record: CallRecord) -> bool:
         """A request that this process's tools would refuse is left for another's to take up."""
-        return not record.is_open or (self._ledger.has_dropped(record) and not _is_job(record))
+        waits = record.awaits_verdict or (record.awaits_answer and not record.has_lapsed)
+        return not waits or (self._ledger.has_dropped(record) and not _is_job(record))
 
     def _refuse_excess(self, records: list[CallRecord]) -> None:
         if records:

@@ -95,9 +95,12 @@ class Signature:
 
     def returns_later(self) -> Any:
         """The `T` of a function that may return `Later[T]`, and otherwise None."""
-        if not re.search(r"\bLater\b", str(self._returns)):
+        try:
+            hint = _without_alias(self.returns())
+        except Exception:
+            if re.search(r"\bLater\b", str(self._returns)):
+                raise
             return None  # Any other return type need not exist at run time.
-        hint = _without_alias(self.returns())
         for each in get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,):
             if (get_origin(each) or each) is Later:
                 return get_args(each)[0] if get_args(each) else Any

@@ -10,7 +10,7 @@ from ._store import Sql, time_of
 
 _REASONS = {
     "running": "process_lost: its process died, or stalled past its lease",
-    "paused": "lapsed: its requests for approval were left undecided for too long",
+    "paused": "lapsed: what it waited for did not come in time",
 }
 _CALL = "user_id, run_id, late, path, round, place"
 # Every call that waits, whatever for. The name of its tool is in the `record` of its outcome.

@@ -35,6 +35,7 @@ class InterruptedRun:
     - `process_lost`: Its process died, or stalled past its lease. Resume it.
     - `cancelled`: The task that ran it was cancelled. Resume it.
     - `timeout`: `run_timeout` came before a write that had waited and been decided. Resume it.
+    - `work_left`: One of its calls has a decision or an answer that was not acted on. Resume it.
     - `lapsed`: It was paused, and what it waited for is overdue. Resume it to tell the model, or
       cancel it.
     - `api`: The model's server failed or refused, and its message and code follow. Resume it after

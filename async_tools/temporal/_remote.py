@@ -162,7 +162,8 @@ class _Sender:
                 schedule_to_close_timeout=timedelta(seconds=request.timeout),
                 schedule_to_start_timeout=timedelta(seconds=request.timeout * _SHARE_FOR_WAITING),
                 heartbeat_timeout=timedelta(seconds=self.heartbeat_timeout),
-                retry_policy=_RETRY if may_repeat else _ONCE,
+                # A worker may die just after its tool has returned `Later`.
+                retry_policy=_RETRY if may_repeat and not tool.answer_validator else _ONCE,
                 id_conflict_policy=ActivityIDConflictPolicy.USE_EXISTING,
                 id_reuse_policy=policy.ALLOW_DUPLICATE if afresh else reuse,
             )

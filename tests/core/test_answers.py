@@ -132,6 +132,19 @@ async def test_the_model_gets_the_validated_answer(hint, value, expected):
     assert bodies(answered) == [{"ok": True, "data": expected}]
 
 
+Export = at.Later[Report] | Report
+
+
+async def test_later_validates_under_any_name():
+    async def job() -> "Export":
+        return at.Later()
+
+    tool = at.write_tool(job, approval=False)
+    assert data(await execute([tool], [call("job")], answer=lambda *_: {"rows": "3"})) == [
+        {"rows": 3}
+    ]
+
+
 async def test_a_fault_in_a_validator_fails_only_its_call():
     tool = returning(Annotated[str, AfterValidator(lambda text: {}[text])])
     answered = await execute([tool], [call("tool")], answer=lambda *_: "x")

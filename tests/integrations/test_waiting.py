@@ -14,6 +14,7 @@ from async_tools.testing import ScriptedModel, call
 from ..journal.office import Office, ask, export
 from ..journal.world import approve_all, code_of
 from ..support import data, scripted_runner, statuses
+from .test_temporal import activities
 
 ROWS = {"rows": 3}
 
@@ -32,7 +33,7 @@ async def test_a_remote_write_returns_later(client, queue, journal, pause):
         seen.append(await proceed())
         return seen[-1]
 
-    job = at.write_tool(office.export, approval=False)
+    job = at.write_tool(office.export, approval=False, idempotent=True)
     executor = at.Executor([remote(job, client, task_queue=queue)], around_call=hook)
     model = ScriptedModel([[export(pause=pause, timeout=900)], "done"])
     runner = at.Runner(model.client(), executor, model="m", journal=journal)
@@ -43,6 +44,8 @@ async def test_a_remote_write_returns_later(client, queue, journal, pause):
     assert await code_of(runner.answer(*office.tickets, "unfit")) == "invalid_decision"
     assert data(await runner.answer(*office.tickets, ROWS)) == [ROWS]
     assert [(seen[0].pause, seen[0].timeout), seen[1]] == [(pause, 900), ROWS]
+    [activity] = await activities(client, queue, 1)
+    assert (await activity.describe()).retry_policy.maximum_attempts == 1
 
 
 async def test_a_client_tool_cannot_be_remote(client, queue):

@@ -1,8 +1,10 @@
 """Client tools and jobs, answered through the journal."""
 
+import itertools
 import json
 import logging
 import math
+from collections import Counter
 from dataclasses import astuple
 
 import anyio
@@ -365,6 +367,22 @@ async def test_prune_keeps_an_open_job_and_leaves_no_answer_behind(office, addre
     assert await office.journal.prune(0) == 1
     assert "31337" not in everything_in(address)
     assert await code_of(runner.answer(*office.tickets, ROWS)) == "unknown_approval"
+
+
+async def test_the_application_is_told_of_each_wait_and_its_end(address):
+    notices = []
+
+    async def notify(notice):
+        notices.append((notice.kind, notice.pending and notice.pending.kind))
+
+    async with open_journal(address, notify=notify) as journal, Stage("http") as stage:
+        office = Office(stage, journal)
+        runner = office.runner([ask(), export()], "done")
+        await office.answer(runner, (await office.run(runner)).pending[0].id, "4242")
+        for _ in range(2):
+            await office.answer(runner, *office.tickets, ROWS)
+    waits = itertools.product(["requested", "settled"], ["client", "later"])
+    assert Counter(notices) == Counter([*waits, ("run_ended", None)])
 
 
 # ---- Tickets

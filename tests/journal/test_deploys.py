@@ -200,6 +200,20 @@ async def test_a_holder_that_lacks_the_tool_leaves_its_answer_for_one_that_has_i
     assert data(await full.resume("r", user="ada"))[0] == 3
 
 
+async def test_nor_does_it_spend_an_answer_that_comes_as_it_pauses(journal):
+    def ask() -> int: ...
+
+    async def wait():
+        await full.answer(question.id, 3)
+
+    tools = [at.write_tool(wait, pause=False), at.client_tool(ask)]
+    full, _ = scripted_runner(tools, [[call("wait")], [call("ask")], "done"], journal=journal)
+    lacking, _ = scripted_runner(tools[:1], [], journal=journal)
+    question, request = (await full.run("hi", user="ada", run_id="r")).pending
+    assert (await lacking.resume("r", {request.id: True}, user="ada")).status == "paused"
+    assert data(await full.resume("r", user="ada")) == [None, 3]
+
+
 async def test_a_retry_needs_code_that_can_run_what_was_begun(journal):
     def runner(function):
         tools = [at.write_tool(function, name="pay", idempotent=True)] if function else []
