@@ -23,5 +23,7 @@ def test_a_checker_accepts_the_tutorial_and_sees_real_types(checker, tmp_path):
     command = [sys.executable, "-m", checker, *CHECKERS[checker], *files]
     # Without this, pyright's launcher asks the network whether there is a newer version.
     environment = os.environ | {"PYRIGHT_PYTHON_IGNORE_WARNINGS": "1"}
+    if checker == "pyright":  # It looks for a program's own modules only on the path.
+        environment["PYTHONPATH"] = str(tmp_path)
     ran = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stdout + ran.stderr
