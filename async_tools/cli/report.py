@@ -117,6 +117,9 @@ class Report:
             self._write("\n")
 
     def _show_log(self, logger: object, method: str, fields: MutableMapping[str, Any]) -> Any:
+        if fields["event"] == "answer_failed" and "exception" in fields:
+            # The callback is the command's own, so its traceback would tell the user nothing.
+            fields["exception"] = fields["exception"].strip().rpartition(": ")[2]
         heading = f"[{fields.pop('level')}] {fields.pop('event')}"
         pairs = " ".join(f"{name}={value}" for name, value in fields.items())
         self.note(redact(f"  {heading} {pairs}"), "dim")

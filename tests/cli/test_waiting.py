@@ -139,6 +139,14 @@ async def test_the_terminal_is_asked_until_the_answer_fits(model, flags):
     assert '[{"ok": true, "data": 3}]' in terminal.screen
 
 
+async def test_without_a_journal_a_job_is_not_put_to_the_terminal(cli, model, monkeypatch):
+    monkeypatch.setattr("async_tools.cli.ask.can_ask", lambda console: True)
+    model.reply = calling(call("report", month="May"))
+    done = await cli("ask", "hi", *APP)
+    assert json.loads(done.stdout)[0]["code"] == "outcome_unknown"
+    assert "only with --journal" in done.stderr and "Traceback" not in done.stderr
+
+
 async def test_with_nobody_to_answer_the_model_is_told(cli, model):
     model.reply = calling(call("how_many", of="pens"))
     assert json.loads((await cli("ask", "hi", *APP, "--yes")).stdout)[0]["code"] == "unavailable"
