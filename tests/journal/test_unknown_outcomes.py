@@ -217,6 +217,7 @@ async def die_in_send(address, id=None):
         await (runner.retry(id) if id else post.run(runner))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_a_retry", [False, True])
 @pytest.mark.parametrize("then", ["resolve", "retry", "resume"])
 async def test_a_write_whose_process_was_killed(post, address, in_a_retry, then):
