@@ -15,11 +15,11 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 import async_tools as at
@@ -28,6 +28,7 @@ from async_tools.testing import ScriptedModel, call
 
 TURNS = 200
 REPEATS = 7
+SAMPLES = 60
 _chance = random.Random(0)
 
 
@@ -49,11 +50,17 @@ async def save_note(text: str) -> None:
     await asyncio.sleep(0)
 
 
+@at.write_tool(pause=False, key="order_id")
+async def refund(order_id: str) -> None:
+    """Refund an order."""
+
+
 class Database(NamedTuple):
     journal: SQLiteJournal | PostgresJournal
     size: Callable[[], int]
     logged: Callable[[], int]
     """The bytes of write-ahead log since it was last asked."""
+    execute: Callable[[str], Any]
 
 
 class Row(NamedTuple):
@@ -76,7 +83,8 @@ async def fresh_file() -> AsyncIterator[Database]:
 
     with tempfile.TemporaryDirectory() as folder:
         async with SQLiteJournal(path := Path(folder, "runs.db")) as journal:
-            yield Database(journal, lambda: path.stat().st_size, logged)
+            with closing(sqlite3.connect(path, isolation_level=None)) as connection:
+                yield Database(journal, lambda: path.stat().st_size, logged, connection.execute)
 
 
 @asynccontextmanager
@@ -97,19 +105,19 @@ async def fresh_schema(url: str) -> AsyncIterator[Database]:
 
     name, position = f"journal_cost_{uuid4().hex}", 0
     with psycopg.connect(url, autocommit=True) as server:
-        server.execute(f"CREATE SCHEMA {name}")
+        server.execute(f"CREATE SCHEMA {name}; SET search_path = {name}")
         try:
             dsn = psycopg.conninfo.make_conninfo(url, options=f"-csearch_path={name}")
             async with PostgresJournal(dsn) as journal:
-                yield Database(journal, size, logged)
+                yield Database(journal, size, logged, server.execute)
         finally:
             server.execute(f"DROP SCHEMA {name} CASCADE")
 
 
-def runner_for(script: list, database: Database) -> at.Runner:
-    executor = at.Executor([get_order, save_note], limits=at.Limits(max_calls=320))
+def runner_for(script: list, journal: SQLiteJournal | PostgresJournal) -> at.Runner:
+    executor = at.Executor([get_order, save_note, refund], limits=at.Limits(max_calls=320))
     client, request = ScriptedModel(script).client(), {"instructions": prose(2000)}
-    return at.Runner(client, executor, model="scripted", request=request, journal=database.journal)
+    return at.Runner(client, executor, model="scripted", request=request, journal=journal)
 
 
 async def chat(fresh: Fresh) -> list[Row]:
@@ -117,10 +125,9 @@ async def chat(fresh: Fresh) -> list[Row]:
     script = [lambda _: [call("get_order", order_id=prose(8))], lambda _: prose(450)]
     items, logged, sizes = [], [], []
     async with fresh() as database:
-        runner = runner_for(script, database)
+        runner = runner_for(script, database.journal)
         for turn in range(1, TURNS + 1):
-            question = {"role": "user", "content": prose(200)}
-            items = (await runner.run([*items, question], user="ada")).items
+            items = (await runner.run(prose(200), user="ada", chat="long")).items
             logged.append(database.logged())
             if turn in (TURNS // 2, TURNS):
                 sizes.append((database.size(), len(json.dumps(items, separators=(",", ":")))))
@@ -152,7 +159,7 @@ async def cpu_of_writes(fresh: Fresh, count: int) -> float:
     """This process's seconds, for one response of that many writes of 10 kB, all approved."""
     script = [[call("save_note", text=prose(10_000)) for _ in range(count)], "Saved."]
     async with fresh() as database:
-        runner = runner_for(script, database)
+        runner = runner_for(script, database.journal)
         began = time.process_time()
         result = await runner.run("Save them.", user="ada", approve=lambda ctx, call: True)
         spent = time.process_time() - began
@@ -167,12 +174,88 @@ async def writes(fresh: Fresh) -> Row:
     return Row(work, f"{many:.2f} s, {few:.2f} s", many / few, 12)
 
 
+async def take_turns(journal: SQLiteJournal | PostgresJournal, chat: str, count: int) -> None:
+    """Each is told something, and leaves a write waiting."""
+    runner = runner_for([lambda _: [call("refund", order_id=prose(8))], "Asked."], journal)
+    for _ in range(count):
+        await journal.tell(chat, "Hello.", user="ada", key=uuid4().hex)
+        await runner.run("Refund it.", user="ada", chat=chat)
+
+
+def multiply(execute: Callable[[str], Any], times: int) -> None:
+    """Copy every chat under new ids, for the same user, which is the hardest case for an index."""
+    ids = {"id", "run_id", "chat_id", "last_run_id", "parent", "last_item", "setup"}
+    numbers = f"WITH RECURSIVE k (n) AS (SELECT 2 UNION ALL SELECT n + 1 FROM k WHERE n < {times})"
+    for name in (
+        "runs",
+        "chats",
+        "items",
+        "progress",
+        "parts",
+        "outcomes",
+        "requests",
+        "mail",
+        "follows",
+    ):
+        table = f"async_tools_{name}"
+        columns = [each[0] for each in execute(f"SELECT * FROM {table} LIMIT 0").description]
+        copies = ", ".join(f"{each} || n" if each in ids else each for each in columns)
+        execute(f"{numbers} INSERT INTO {table} SELECT {copies} FROM k, {table}")
+
+
+async def side_by_side(work: str, most: float, *turns: Callable[[int], Awaitable[object]]) -> Row:
+    """The median time of a large case's turn against a small one's, taken alternately."""
+    times: list[list[float]] = [[], []]
+    for number in range(SAMPLES):
+        for turn, taken in zip(turns, times, strict=True):
+            began = time.perf_counter()
+            await turn(number)
+            taken.append(time.perf_counter() - began)
+    large, small = map(statistics.median, times)
+    return Row(work, f"{large * 1e3:.1f} ms, {small * 1e3:.1f} ms", large / small, most)
+
+
+async def crowded(fresh: Fresh) -> Row:
+    async with fresh() as large, fresh() as small:
+        for database, runs in [(large, 100_000), (small, 1000)]:
+            await take_turns(database.journal, "c", 5)
+            multiply(database.execute, runs // 5)
+            if isinstance(database.journal, PostgresJournal):
+                database.execute("ANALYZE")  # as autovacuum would
+
+        def turn_in(database: Database) -> Callable[[int], Awaitable[None]]:
+            return lambda number: take_turns(database.journal, f"c{number + 2}", 1)
+
+        work = "a turn in a journal of 100,000 runs, against 1,000"
+        return await side_by_side(work, 1.2, turn_in(large), turn_in(small))
+
+
+async def long_chats(fresh: Fresh, *, with_writes: bool) -> Row:
+    """Each sample is taken in a copy of the chat, so that the chat does not grow meanwhile."""
+    async with fresh() as database:
+        first = refund if with_writes else get_order
+        script = [lambda _: [call(first.__name__, order_id=prose(8))], "Done."]
+        turn = partial(runner_for(script, database.journal).run, "Please.", user="ada")
+        for length in (TURNS, TURNS // 10):
+            for _ in range(length - 1):
+                await turn(chat=f"{length} turns, copy ")
+        multiply(database.execute, SAMPLES + 1)
+
+        def turn_in(length: int) -> Callable[[int], Awaitable[object]]:
+            return lambda number: turn(chat=f"{length} turns, copy {number + 2}")
+
+        work = f"turn {TURNS} of a chat, against turn {TURNS // 10}"
+        work += ", if each leaves a write waiting" * with_writes
+        return await side_by_side(work, 10, turn_in(TURNS), turn_in(TURNS // 10))
+
+
 async def measure(databases: dict[str, Fresh]) -> bool:
     """Prints the table, and returns whether every target is met."""
     print("| database | work | measured | ratio | at most |\n|---|---|---|---|---|")
     are_met = True
     for name, fresh in databases.items():
-        for row in [*await chat(fresh), await writes(fresh)]:
+        rows = [*await chat(fresh), await writes(fresh), await crowded(fresh)]
+        for row in rows + [await long_chats(fresh, with_writes=each) for each in (False, True)]:
             print(f"| {name} | {row.work} | {row.figures} | {row.ratio:.1f} | {row.most} |")
             are_met &= row.ratio <= row.most
     return are_met
