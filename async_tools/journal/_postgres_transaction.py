@@ -53,7 +53,7 @@ class Transaction:
     async def run(self, statement: str, values: Json) -> list[Any]:
         await self.run_each(statement, [values])
         cursor = await (await self._send()).set_result(-1)
-        return await cursor.fetchall() if cursor.description else []
+        return [] if cursor.rownumber is None else await cursor.fetchall()
 
     async def run_each(self, statement: str, values: list[Json]) -> None:
         self._unsent += [self._cursor.mogrify(_translate(statement), each) for each in values]

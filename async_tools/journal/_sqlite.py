@@ -98,7 +98,7 @@ class _File:
             raise JournalError("the journal is not open: use it in `async with`")
         await self._turn.acquire()
         try:
-            await connection.execute_fetchall("BEGIN IMMEDIATE" if write else "BEGIN")
+            self._backlog.append(("BEGIN IMMEDIATE" if write else "BEGIN", []))
             yield Transaction(connection, self._backlog)
             await connection.commit()
         except BaseException as error:

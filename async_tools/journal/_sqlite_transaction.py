@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections import deque
+from functools import lru_cache
 from typing import Any
 
 import aiosqlite
@@ -12,6 +13,7 @@ from .._types.json import Json
 _NOW = "CAST((julianday('now') - 2440587.5) * 86400 AS REAL)"
 
 Backlog = deque[tuple[str, list[Json]]]
+"""Statements that wait for the next trip, each with its rows of values. `BEGIN` has none."""
 
 
 class Connection(sqlite3.Connection):
@@ -37,7 +39,11 @@ class Connection(sqlite3.Connection):
 
     def _catch_up(self) -> None:
         while self._backlog:
-            self.executemany(*self._backlog.popleft())
+            statement, rows = self._backlog.popleft()
+            if rows:
+                self.executemany(statement, rows)
+            else:
+                super().execute(statement)
 
 
 class Transaction:
@@ -60,6 +66,7 @@ class Transaction:
         """We have the whole file."""
 
 
+@lru_cache(maxsize=256)
 def _translate(statement: str) -> str:
     """No row is ever locked by another, since a writer has the whole file."""
     return statement.replace(":now", _NOW).replace(":skip_locked", "")

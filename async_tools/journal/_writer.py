@@ -293,7 +293,7 @@ class _LedgerWriter:
                 tidings.news.append((place, _mail.news_letter(place, record)))
             if record.is_followed:
                 tidings.follows.append(place | {"marks": _mail.dump_marks(record)})
-            elif record.phase == "settled" and was_awaited:
+            elif record.phase == "settled" and (was_awaited == "doubt" or not record.pauses):
                 tidings.unfollows.append(place)
         before, after = self._saved.final_state, now.final_state
         if after is not None and not ledger.caller:
