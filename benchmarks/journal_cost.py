@@ -29,6 +29,11 @@ from async_tools.testing import ScriptedModel, call
 TURNS = 200
 REPEATS = 7
 SAMPLES = 60
+TABLES = [
+    f"async_tools_{name}"
+    for names in ("runs chats items progress parts", "outcomes requests mail follows")
+    for name in names.split()
+]
 _chance = random.Random(0)
 
 
@@ -184,22 +189,12 @@ async def take_turns(journal: SQLiteJournal | PostgresJournal, chat: str, count:
 
 def multiply(execute: Callable[[str], Any], times: int) -> None:
     """Copy every chat under new ids, for the same user, which is the hardest case for an index."""
-    ids = {"id", "run_id", "chat_id", "last_run_id", "parent", "last_item", "setup"}
+    ids = ("id", "run_id", "chat_id", "last_run_id", "parent", "last_item", "setup")
+    changed = {name: f"{name} || n" for name in ids} | {"updated_at": "updated_at - n"}
     numbers = f"WITH RECURSIVE k (n) AS (SELECT 2 UNION ALL SELECT n + 1 FROM k WHERE n < {times})"
-    for name in (
-        "runs",
-        "chats",
-        "items",
-        "progress",
-        "parts",
-        "outcomes",
-        "requests",
-        "mail",
-        "follows",
-    ):
-        table = f"async_tools_{name}"
+    for table in TABLES:
         columns = [each[0] for each in execute(f"SELECT * FROM {table} LIMIT 0").description]
-        copies = ", ".join(f"{each} || n" if each in ids else each for each in columns)
+        copies = ", ".join(changed.get(each, each) for each in columns)
         execute(f"{numbers} INSERT INTO {table} SELECT {copies} FROM k, {table}")
 
 
@@ -221,7 +216,7 @@ async def crowded(fresh: Fresh) -> Row:
             await take_turns(database.journal, "c", 5)
             multiply(database.execute, runs // 5)
             if isinstance(database.journal, PostgresJournal):
-                database.execute("ANALYZE")  # as autovacuum would
+                database.execute(f"ANALYZE {', '.join(TABLES)}")  # as autovacuum would
 
         def turn_in(database: Database) -> Callable[[int], Awaitable[None]]:
             return lambda number: take_turns(database.journal, f"c{number + 2}", 1)

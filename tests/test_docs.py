@@ -17,7 +17,9 @@ def stock_model():
     return ScriptedModel([[call("get_stock", sku="BOOK-001")], lambda turn: str(turn.outputs)])
 
 
-@pytest.mark.parametrize("page", ["running", "steering", "testing", "approvals", "chats", "reads-ahead"])
+@pytest.mark.parametrize(
+    "page", ["running", "steering", "testing", "approvals", "chats", "reads-ahead"]
+)
 async def test_examples_that_check_themselves(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     await run_examples(*examples(f"docs/{page}.md"))

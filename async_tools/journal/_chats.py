@@ -24,7 +24,7 @@ _SUMMARY = (
     "async_tools_runs AS r WHERE user_id = c.user_id AND chat_id = c.chat_id) "
     "FROM async_tools_chats AS c"
 )
-_IN_SCOPE = "scope = coalesce(:scope, scope)"
+_IN_SCOPE = "(:scope IS NULL OR scope = :scope)"
 
 
 async def page(

@@ -14,7 +14,7 @@ from .._seams import CallRecord, Halt, Ledger, Mail
 from .._types.errors import RunError
 from .._types.json import Json
 from .._types.mask import mask_text
-from . import _answers, _mail, _requests
+from . import _answers, _mail, _notices, _requests
 from ._queue import Queue
 from ._store import THIS_RUN, JournalError, Sql
 from ._writer import Writer
@@ -104,31 +104,33 @@ class Lease:
                     raise JournalError(str(self._failure))
                 try:
                     async with self._queue.transaction() as sql:
-                        await self._lock(sql, must_be_current)
+                        keeps_notices = await self._lock(sql, must_be_current)
                         if cancel_by:
                             await cancel(sql, self.names, self.ledger, cancel_by)
-                        committed = await self._writer.write(sql)
+                        committed = await self._writer.write(sql, with_notices=keeps_notices)
                         yield sql
                 except JournalError as error:
                     self._failure = error
                     raise
                 committed()
 
-    async def _lock(self, sql: Sql, must_be_current: bool) -> None:
+    async def _lock(self, sql: Sql, must_be_current: bool) -> bool:
+        """Returns whether the journal keeps notices, which costs least to find out here."""
         await sql.lock(self.names["user"], shared=True)
         ours = await sql.run(
-            f"UPDATE async_tools_runs SET updated_at = :now WHERE {THIS_RUN} "
-            "AND holder = :holder RETURNING held_until > :now, stop_by, has_answers",
+            f"UPDATE async_tools_runs SET updated_at = :now WHERE {THIS_RUN} AND holder = :holder "
+            f"RETURNING held_until > :now, stop_by, has_answers, {_notices.ARE_KEPT}",
             self.names,
         )
         if not ours or (must_be_current and not ours[0][0]):
             message = "this process stalled past its lease on the run; resume the run"
             raise RunError(message, code="lease_lost")
-        [(_, stop_by, has_answers)] = ours
+        [(_, stop_by, has_answers, keeps_notices)] = ours
         if stop_by:
             self.note_stop(stop_by)
         if has_answers:
             await _answers.fetch(sql, self.names, self.ledger)
+        return bool(keeps_notices)
 
 
 async def cancel(sql: Sql, names: Json, ledger: Ledger, by: str) -> None:

@@ -30,6 +30,8 @@ from ._store import JournalError, Sql
 
 Notify = Callable[[Notice], Awaitable[object]]
 
+ARE_KEPT = "EXISTS (SELECT 1 FROM async_tools_settings WHERE name = 'notify')"
+
 _POLL_SECONDS = 0.5
 _LONGEST_BACK_OFF = 300
 _MOST_AT_ONCE = 32
@@ -77,7 +79,7 @@ async def store(sql: Sql, names: Json, chat: str | None, facts: list[Fact], seed
         )
     await sql.run_each(
         "INSERT INTO async_tools_notices SELECT :id, :user, :run_id, :chat, :kind, :body, :now, "
-        ":position, 0, 0 FROM async_tools_settings WHERE name = 'notify' ON CONFLICT DO NOTHING",
+        f":position, 0, 0 WHERE {ARE_KEPT} ON CONFLICT DO NOTHING",
         rows,
     )
 

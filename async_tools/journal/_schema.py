@@ -179,7 +179,7 @@ _FORMAT_3 = [
         mail INTEGER NOT NULL DEFAULT 0,
         PRIMARY KEY (user_id, chat_id)
     )""",
-    "CREATE INDEX async_tools_chats_newest ON async_tools_chats (user_id, updated_at) "
+    "CREATE INDEX async_tools_chats_newest ON async_tools_chats (user_id, updated_at, chat_id) "
     "WHERE updated_at >= 0",
     """CREATE TABLE async_tools_mail (
         user_id TEXT NOT NULL,
@@ -206,7 +206,9 @@ _FORMAT_3 = [
         FOREIGN KEY (user_id, chat_id) REFERENCES async_tools_chats ON DELETE CASCADE,
         FOREIGN KEY (user_id, run_id) REFERENCES async_tools_runs ON DELETE CASCADE
     )""",
-    "CREATE INDEX async_tools_follows_run ON async_tools_follows (run_id, user_id)",
+    # With fewer columns, SQLite would prefer the primary key, and read all of a user's rows.
+    "CREATE INDEX async_tools_follows_run ON async_tools_follows "
+    "(run_id, user_id, path, round, place, chat_id)",
     """CREATE TABLE async_tools_notices (
         id TEXT PRIMARY KEY,
         user_id TEXT NOT NULL,

@@ -111,14 +111,14 @@ class Writer:
             self._writers[ledger] = _LedgerWriter(self._names, ledger, None)
         return self._writers[ledger]
 
-    async def write(self, sql: Sql) -> Committed:
+    async def write(self, sql: Sql, *, with_notices: bool = True) -> Committed:
         afterwards, tidings = [], _Tidings()
         for ledger in list(self._family.ledgers):
             writer = self._writer_of(ledger)
             if not writer.is_finished:
                 afterwards.append(await writer.write(sql, self._approval_timeout, tidings))
         await self._tell_chats(sql, tidings)
-        if tidings.facts:
+        if tidings.facts and with_notices:
             tidings.facts.sort(key=lambda fact: fact[0] == "run_ended")
             await _notices.store(sql, self._names, self._family.chat, tidings.facts, self._seed)
             afterwards.append(self._on_notice)

@@ -10,6 +10,9 @@ import anyio
 import async_tools as at
 from async_tools._types.calls import is_included
 from async_tools.testing import broken, call, custom_call, error, reasoning
+from tests.journal.talk import records_of_news
+
+WAITING = ("awaiting_approval", "answer_later")
 
 
 class World:
@@ -119,6 +122,21 @@ class World:
             is_first = await self.journal.pending(ticket)
             result = await runner.answer(ticket, name if is_first else "second", on_event=listen)
         return result
+
+    async def check_next_turn(self, result):
+        """The chat goes on from this run, and its model has heard once of each call that waited."""
+        if not result.chat:
+            return
+        runner = self.stage.runner([], ["ok"], journal=self.journal)
+        following = await runner.run("next", user="ada", chat=result.chat)
+        assert following.items[: len(result.items)] == result.items
+        assert following.state == result.state
+        heard = [(each["call_id"], each["status"]) for each in records_of_news(following.items)]
+        assert len(set(heard)) == len(heard), "the model was told twice"
+        for item in result.items:
+            if any(f'"{each}"' in str(item.get("output")) for each in WAITING):
+                [status] = [c.status for c in result.calls if c.call_id == item["call_id"]]
+                assert dict(heard)[item["call_id"]] == status, "the model was not told"
 
     def check(self, result):
         paired = [item for item in result.items if "call_id" in item]

@@ -126,6 +126,7 @@ async def play_with(mix, journal):
             await world.drive(runner, run_id, live=mix["live"] or not journal, listen=listen)
         assert isinstance(heard[-1], RunEnded)
         result = await world.drive(runner, run_id) if journal else heard[-1].result
+        await world.check_next_turn(result)
     world.check(result)
     assert result.status == "completed" or (scope.cancel_called and not journal)
 

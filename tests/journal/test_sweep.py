@@ -16,9 +16,11 @@ import pytest
 
 import async_tools as at
 from async_tools._engine.run import Clock
+from tests.journal.bank import credit, refund
 from tests.journal.scenes import SCENES, World, agents, answers, decisions
+from tests.journal.talk import Talk, news, said
 from tests.journal.world import on_each_database, open_journal
-from tests.support import Stage, running_tasks
+from tests.support import Stage, running_tasks, yes
 
 WAYS = ("Task.cancel", "cancel scope", "run_timeout")
 CASES = list(itertools.product(("sqlite", "postgres"), ("http", "chat", "websocket")))
@@ -94,6 +96,7 @@ async def test_a_retry_finishes_what_any_cancellation_left(scene, address, wire,
                 sprang = await trap.interrupt(work, way, step)
                 result = await work()
                 world.check(result)
+                await world.check_next_turn(result)
                 if result.status != "timeout" or way != "run_timeout":  # that one is final
                     assert result.status == "completed", run_id
                     assert set(world.began) == set(SCENES[scene].split()), run_id
@@ -144,3 +147,42 @@ async def test_cancel_races_the_decisions_from_any_await(scene, journal, monkeyp
                 wins += world.began != all_writes
     assert wins
     assert await journal.interrupted() == await journal.paused() == []
+
+
+async def converse(talk, chat):
+    """Three turns, a note and two decisions. All of it is safe to repeat from the top."""
+
+    def say(text, *script, **options):
+        return talk.say(text, *script, chat=chat, run_id=f"{chat} {text}", **options)
+
+    await say("one", [credit("A"), credit("B")], "asked")
+    await talk.journal.tell(chat, "note", user="ada", key="note")
+    first, second = await talk.journal.approvals(run_id=f"{chat} one")
+    await talk.runner().resume(first.run_id, {first.id: True}, user="ada")
+    await say("two", [credit("B"), refund("C")], "paid", approve=yes)
+    await talk.runner().resume(first.run_id, {second.id: False}, user="ada")
+    await say("three")
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(120 if STRIDE > 3 else 0)
+@on_each_database
+@pytest.mark.parametrize("client", ["retries", "moves on"])
+async def test_a_chat_goes_on_from_any_cancellation(journal, client, monkeypatch):
+    trap, retries = Trap(monkeypatch), client == "retries"
+    for step in itertools.count(1 + retries * STRIDE // 2, STRIDE):
+        talk, chat = Talk(journal), f"step {step}"
+        if not await trap.interrupt(partial(converse, talk, chat), WAYS[step % 2], step):
+            break
+        if retries:
+            await converse(talk, chat)
+        last = await talk.say("last", chat=chat)
+        calls = [each for run in (await talk.chat(chat)).runs for each in run.calls]
+        paid = [each.arguments["order"] for each in calls if each.status == "ok"]
+        assert talk.paid == [(order, 50) for order in paid], chat
+        assert last.state.get("paid", 0) == 50 * len(paid), chat
+        texts, heard = said(last.items)[:-1], news(last.items)
+        assert texts == ["one", "note", "two", "three"][: 4 if retries else len(texts)], chat
+        assert heard == [("A", "ok"), ("B", "denied")][: 2 if retries else len(heard)], chat
+        assert ("A" in paid) == bool(heard) and (paid == ["A", "C"] or not retries), chat
+    assert step > 100
