@@ -73,7 +73,7 @@ class _File:
                 f"the journal needs SQLite 3.35 or later, and this Python has "
                 f"{sqlite3.sqlite_version}; upgrade SQLite, or use PostgreSQL"
             )
-        self._turn, self._backlog = asyncio.Lock(), Backlog()
+        self._turn, self._backlog, self._is_idle = asyncio.Lock(), Backlog(), True
         try:
             # Here, since aiosqlite does not wait for its thread to end if connecting fails there.
             opened = Connection(self._backlog, self._location.create(), self.timeout)
@@ -98,9 +98,13 @@ class _File:
             raise JournalError("the journal is not open: use it in `async with`")
         await self._turn.acquire()
         try:
+            if not self._is_idle:  # The thread may yet roll back, which would clear our backlog.
+                await connection.execute_fetchall("SELECT 1")
+            self._is_idle = False
             self._backlog.append(("BEGIN IMMEDIATE" if write else "BEGIN", []))
             yield Transaction(connection, self._backlog)
             await connection.commit()
+            self._is_idle = True
         except BaseException as error:
             with anyio.CancelScope(shield=True), suppress(sqlite3.Error, ValueError):
                 await connection.rollback()
