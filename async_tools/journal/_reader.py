@@ -211,6 +211,7 @@ def _restore(ledger: Ledger, record: CallRecord, row: _Outcome) -> None:
         ticket = row.ticket or fresh.ticket  # Older formats had none.
         record.intent = fresh._replace(idempotency_key=row.idempotency_key, ticket=ticket)
         record.checked = Checked(snapshot=arguments)
+        record.call.kind = record.call.kind or "write"  # Format 1 kept no kinds.
         if isinstance(record.verdict, Edited):
             ledger.edit(record, record.verdict.fields, record.checked)
     if row.waits_for and row.ticket:

@@ -156,17 +156,17 @@ async def test_a_retried_write_sees_the_state_that_the_chat_has_now(talk, journa
     assert news(talk.sent) == [("A", "ok")]
 
 
-async def test_a_retry_that_died_and_was_resumed_frees_its_chat(talk, journal, address):
+async def test_a_retry_frees_its_chat_even_if_the_one_before_it_died(talk, journal, address):
     async def flaky(ctx: at.Context, order: str):
         return 1 // ctx.deps
 
     tools = [at.write_tool(flaky, approval=False, idempotent=True)]
     script = [call("flaky", order="A")], "said"
-    first = await talk.say("one", *script, tools=tools, deps=0)
+    await talk.say("one", *script, tools=tools, deps=0)
     with database(address) as connection:  # as a retry leaves it, once its intent is on disk
         connection.execute("UPDATE async_tools_outcomes SET status = 'started'")
-        connection.execute("DELETE FROM async_tools_parts WHERE name = 'unknown_writes'")
-    await talk.runner(tools=tools).resume(first.run_id, user="ada", deps=1)
+    [unknown] = await journal.unknown_outcomes()
+    await talk.runner(tools=tools).retry(unknown.id, deps=1)
     assert statuses(await talk.say("two", *script, tools=tools, deps=1)) == ["ok"]
     assert news(talk.sent) == [("A", "ok")]
 
