@@ -192,6 +192,8 @@ async def steer(
                 raise round._stopped
         run.ledger.offer(_tools(round.tools, run.ledger.tools))
         touched = vars(round)
+        if "_including" in touched and round._including.locked():
+            raise RuntimeError("round.include is still running: await or cancel it in the hook")
         for name in touched.keys() - _MEMBERS:
             raise AttributeError(f"round has no {name!r}; a body field goes in round.request")
         new_fields = _fields(round.request, fields) if "request" in touched else fields

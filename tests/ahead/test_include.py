@@ -8,7 +8,7 @@ import pytest
 import async_tools as at
 from async_tools.events import CallEnded, CallStarted
 from async_tools.testing import broken, call, error
-from tests.ahead.support import Store, guessing, including, prefetched
+from tests.ahead.support import Store, guessing, including, prefetched, turns
 from tests.support import Stage, data, of_kind, running_tasks, scripted_runner, statuses
 from tests.wires.chat_server import ChatServer
 
@@ -237,3 +237,17 @@ async def test_it_is_too_late_once_the_hook_has_returned():
     await scripted_runner([], ["done"], before_round=lambda _, round: kept.append(round))[0].run("")
     with pytest.raises(RuntimeError, match="only until before_round has returned"):
         await kept[0].include()
+
+
+async def test_a_hook_cannot_leave_it_running():
+    """It would join the history in the middle of a later round."""
+    store = Store()
+
+    async def hook(ctx, round):
+        group.start_soon(round.include, ("read", {"key": "held"}))
+        await turns()
+
+    async with anyio.create_task_group() as group:
+        with pytest.raises(at.RunError, match="await or cancel"):
+            await scripted_runner(store.tools(), ["done"], before_round=hook)[0].run("hi")
+        group.cancel_scope.cancel()

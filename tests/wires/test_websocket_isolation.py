@@ -152,6 +152,19 @@ async def test_a_server_that_lists_no_items_at_the_end_gives_each_run_its_own_la
     assert (server.sent, len({turn.lane for turn in server.turns})) == ([1] * 12, 4)
 
 
+@on_1_and_16_lanes
+async def test_with_no_items_listed_a_runs_own_old_write_does_not_run_again(lanes):
+    def fault(turn):
+        turn.events[-1]["response"]["output"] = []
+        if turn.number == 3:
+            turn.events[-1:-1] = [{**server.turns[1].events[3], "output_index": 1}]
+
+    server, shop = Server(fault=fault), Shop()
+    async with connected(server, lanes=lanes) as wire:
+        result = await shop.runner(wire, retries=1).run("ada", approve=yes)
+    assert (result.text, shop.paid) == (answer_for("ada"), ["ada"])
+
+
 @pytest.mark.parametrize(
     ("status", "fields", "tries"), [(400, {}, 2), (429, {}, 1), (400, {"conversation": "c"}, 1)]
 )

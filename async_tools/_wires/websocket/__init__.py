@@ -13,6 +13,7 @@ rules keep runs apart all the same:
 2. On a lane that is used again, a response must begin with an id that is new to the lane, and end
    with the same id. That last event lists the response's items, and the reply must agree with it.
    So frames that are repeated, late or without an id cannot add to an answer or to its writes.
+   If the server lists none, the lane stays with its run, and refuses a call that it has had before.
 3. An error that may be another run's is not passed on. If the response has not begun, the request
    is sent again on a socket of its own, where an error can have only one cause.
 4. A socket carries only requests with the key that opened it, and a refusal counts only against

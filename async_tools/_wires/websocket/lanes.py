@@ -10,7 +10,7 @@ So while that task has nothing to do but wait, the lane has text read at once, i
 import asyncio
 from collections.abc import Callable
 
-from ..._types.json import Json
+from ..._types.json import Json, canonical
 from ..._types.reply import Reply, text_of
 from ..failures import BrokenStream, TooLarge
 from ..responses.stream import PROSE, TERMINAL
@@ -84,6 +84,7 @@ class Lane:
         self._response_id: str | None = None
         self._previous_id: object = None
         self._item_ids: set[object] = set()
+        self._unlisted_calls: set[str] = set()
         self._ended: Json = {}
         """The response as its last event gave it."""
         self.max_bytes = self._bytes = 0
@@ -121,6 +122,7 @@ class Lane:
         if reply.items == listed and not reply.cut_short:
             return
         if not (listed or self.is_shared):
+            self._refuse_repeats(reply)
             return  # some servers never list the items, so their lanes are not passed on
         if _substance(reply) != _substance(Reply.of(self._ended, listed)):
             self.is_trusted = False
@@ -189,6 +191,14 @@ class Lane:
         if is_doubtful:
             self.distrust(Unattributed("the server mixed up the frames of two responses"))
         return not is_doubtful
+
+    def _refuse_repeats(self, reply: Reply) -> None:
+        """With no list to check against, an old call is known by being the very same, ids too."""
+        calls = {canonical(item) for item in reply.calls()}
+        if calls & self._unlisted_calls:
+            self.is_trusted = False
+            raise BrokenStream("the response repeats a call of an earlier one")
+        self._unlisted_calls |= calls
 
     def _listed_items(self) -> list[Json]:
         output = self._ended.get("output")
