@@ -324,12 +324,18 @@ async def test_a_stuck_listener_holds_up_no_other_run(overflows, monkeypatch):
             stuck.set()
             await go.wait()
 
+    async def let_the_run_stop():
+        for _ in range(50):
+            await asyncio.sleep(0)
+
     def change(turn):
         async def confirm():
             sent.set()
 
         ending = events_of("resp_1", [message("at last")])[-2:]
-        return [turn.events[0], delta, stuck.wait, *[delta] * 200, *ending, confirm]
+        # The run stops reading only when a second token finds the listener still at the first.
+        opening = [turn.events[0], delta, stuck.wait, delta, let_the_run_stop]
+        return [*opening, *[delta] * 200, *ending, confirm]
 
     async with connected(server := Server(fault=on_turn(1, change)), lanes=2) as wire:
         slow = asyncio.create_task(shop.runner(wire).run("ada", on_event=listen))
