@@ -51,5 +51,17 @@ async def serve(runner, desk):
 
 
 @pytest.fixture
+async def replica(serve, model, tmp_path):
+    """Starts another service, with a connection of its own to the same journal."""
+    async with SQLiteJournal(tmp_path / "journal.db") as journal:
+
+        def start(tools=TOOLS, **options):
+            runner = at.Runner(model.client(), at.Executor(tools), model="m", journal=journal)
+            return serve(runner, **options)
+
+        yield start
+
+
+@pytest.fixture
 async def http(serve):
     return await serve()

@@ -13,6 +13,7 @@ from pathlib import Path
 import httpx2
 import pytest
 import uvicorn
+from pydantic import BaseModel
 
 import async_tools as at
 from async_tools.testing import ScriptedModel, call
@@ -35,7 +36,7 @@ class Desk:
 
     def __init__(self):
         self.entered, self.released, self.cancelled = (asyncio.Event() for _ in range(3))
-        self.payments = []
+        self.payments, self.tickets = [], []
 
     async def hold(self):
         self.entered.set()
@@ -95,7 +96,23 @@ async def count(ctx: at.Context[Desk], text: str) -> str:
     return str(ctx.state["count"])
 
 
-TOOLS = [echo, slow_read, abort, pay, slow_pay, pay_later, count]
+class Card(BaseModel):
+    digits: int
+
+
+@at.client_tool
+def pick(text: str) -> list[Card]:
+    """Ask which cards to use."""
+
+
+@at.write_tool(approval=False)
+async def job(ctx: at.Context[Desk], text: str) -> at.Later[str]:
+    """Begin a job. The run waits for it, unless it is `aside`."""
+    ctx.deps.tickets.append(ctx.ticket)
+    return at.Later(pause=text != "aside")
+
+
+TOOLS = [echo, slow_read, abort, pay, slow_pay, pay_later, count, pick, job]
 BOB, BOSS = {"user": "bob"}, {"user": "boss"}
 
 
@@ -124,6 +141,11 @@ async def decide(http, id, decision, headers=None):
     return await http.post(f"/approvals/{id}", json={"decision": decision}, headers=headers)
 
 
+async def resume(http, run, decisions, headers=None):
+    path = f"/runs/{run['run_id']}/resume"
+    return await http.post(path, json={"decisions": decisions}, headers=headers)
+
+
 def code_of(response):
     return response.status_code, response.json()["error"]["code"]
 
@@ -135,7 +157,7 @@ def script(turn):
         return [call(name, text=text) for name, _, text in steps]
     if "then fail" in turn.question:
         raise RuntimeError(SECRET)
-    return ", ".join(output.get("data") or output["code"] for output in turn.outputs)
+    return ", ".join(str(output.get("data") or output["code"]) for output in turn.outputs)
 
 
 def client_for(url, **headers):
@@ -154,6 +176,32 @@ async def half_a_request(url, path, user="ada"):
 def events_of(response):
     found = re.findall(r"^event: (\w+)\ndata: (.*)\n\n", response.text, re.MULTILINE)
     return [(name, json.loads(data)) for name, data in found]
+
+
+class Listening:
+    """A stream that a test reads a little at a time."""
+
+    def __init__(self, response):
+        self.run_id, self.events = response.headers["run-id"], []
+        self._lines = response.aiter_lines()
+
+    async def until(self, wanted):
+        """The data of the next event of this name."""
+        async for line in self._lines:
+            if line.startswith("event: "):
+                name, data = line.removeprefix("event: "), await anext(self._lines)
+                self.events.append((name, json.loads(data.removeprefix("data: "))))
+                if name == wanted:
+                    return self.events[-1][1]
+        raise AssertionError(f"no {wanted} in {self.events}")
+
+
+@asynccontextmanager
+async def listening(http, path, body=None, headers=()):
+    """Leaving the block drops the connection."""
+    method, headers = "GET" if body is None else "POST", STREAM | dict(headers)
+    async with http.stream(method, path, json=body, headers=headers) as response:
+        yield Listening(response.raise_for_status())
 
 
 async def until(check):

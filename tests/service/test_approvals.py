@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 import async_tools as at
+from async_tools.asgi import _approval_routes
 from async_tools.journal import SQLiteJournal
 from async_tools.testing import ScriptedModel, call
 
@@ -16,7 +17,9 @@ from .support import (
     TOOLS,
     code_of,
     decide,
+    echo,
     only_the_boss,
+    resume,
     start,
     until,
     with_a_clerk,
@@ -60,6 +63,83 @@ async def test_a_manager_decides_and_sees_only_the_call(serve, desk, journal):
     assert (code_of(late), late.json()["approval"]) == ((409, "already_decided"), done.json())
     assert (await http.get(f"/runs/{run_id}")).json()["text"] == "my diary, paid"
     assert (desk.payments, (await journal.approvals())[0].by) == ([("ada", "5")], "boss")
+
+
+async def test_a_yes_in_words_is_not_taken_for_a_refusal(http, journal):
+    paused = (await start(http, "pay 5")).json()
+    id = paused["pending"][0]["id"]
+    for word in ("approve", "yes", "true", " Approved. ", "OK", "\uff39\uff45\uff53"):
+        for refused in (await decide(http, id, word), await resume(http, paused, {id: word})):
+            assert code_of(refused) == (400, "invalid_request"), word
+    assert (await journal.approvals())[0].approved is None
+    assert (await decide(http, id, "yes, but not today")).json()["approved"] is False
+
+
+async def test_everyone_sees_the_edit_in_force_and_a_yes_that_waits(serve, desk):
+    http = await serve(may_decide=lambda user, owner, pending: user != owner)
+    paused = (await start(http, "pay 5; pay 6")).json()
+    first, second = (each["id"] for each in paused["pending"])
+    await decide(http, second, {"arguments": {"text": "79"}}, BOSS)
+    late = await decide(http, second, {"arguments": {"text": "20"}}, BOB)
+    told = {"edited": {"text": "79"}, "approved": True, "by": "boss", "status": "pending"}
+    assert (late.status_code, told.items() <= late.json()["approval"].items()) == (409, True)
+    run = (await http.get(f"/runs/{paused['run_id']}")).json()
+    assert [each["approved"] for each in run["approvals"]] == [None, True]
+    assert (told | {"arguments": {"text": "6"}}).items() <= run["approvals"][1].items()
+    await decide(http, first, True, BOSS)
+    assert (await http.get(f"/approvals/{second}", headers=BOB)).json()["status"] == "ok"
+    assert (await http.get(f"/approvals/{second}")).status_code == 404
+
+
+@pytest.mark.parametrize("tool", ["pay", "pay_later"])
+async def test_an_owner_withdraws_one_request_and_the_other_stays(serve, desk, journal, tool):
+    http = await serve(may_decide=only_the_boss)
+    run = (await start(http, f"{tool} 5; {tool} 6")).json()
+    five, six = (each["id"] for each in run["pending"])
+    assert (await decide(http, five, {"withdraw": True}, BOSS)).status_code == 400
+    run = (await resume(http, run, {five: {"withdraw": True}})).json()
+    assert [each["id"] for each in run["pending"]] == [six]
+    assert (run["approvals"][0]["withdrawn"], run["approvals"][0]["by"]) == (True, "ada")
+    late = await decide(http, five, True, BOSS)
+    assert (late.status_code, late.json()["approval"]["withdrawn"]) == (409, True)
+    await decide(http, six, True, BOSS)
+    run = (await resume(http, run, {six: {"withdraw": True}})).json()
+    assert (run["approvals"][1]["withdrawn"], desk.payments) == (False, [("ada", "6")])
+
+
+async def test_a_replica_that_lacks_the_tool_spends_no_yes(http, replica, desk):
+    old = await replica([echo])
+    paused = (await start(http, "pay 5")).json()
+    id = paused["pending"][0]["id"]
+    for refused in (await decide(old, id, True), await resume(old, paused, {id: True})):
+        assert code_of(refused) == (409, "incompatible")
+    assert (await http.get(f"/runs/{paused['run_id']}")).json() == paused
+    assert ((await decide(http, id, True)).json()["status"], len(desk.payments)) == ("ok", 1)
+
+
+async def test_the_inbox_takes_two_queries_and_says_when_there_are_more(
+    serve, journal, monkeypatch
+):
+    monkeypatch.setattr(_approval_routes, "_MOST_LOOKED_AT", 25)
+    http = await serve(may_decide=only_the_boss)
+    await start(http, "; ".join(f"pay_later {n}" for n in range(30)))
+    transactions, real = [], journal._queue.transaction
+    monkeypatch.setattr(
+        journal._queue, "transaction", lambda **how: transactions.append(how) or real(**how)
+    )
+    page = (await http.get("/approvals?limit=1")).json()
+    assert (page["approvals"], page["more"], len(transactions)) == ([], False, 2)
+    assert (await http.get(f"/approvals?limit=1&cursor={page['next']}")).json()["next"] is None
+    pages = [{"next": ""}]
+    for _ in range(2):
+        path = f"/approvals?limit=15&cursor={pages[-1]['next']}"
+        pages.append((await http.get(path, headers=BOSS)).json())
+    assert [(len(each["approvals"]), each["more"]) for each in pages[1:]] == [
+        (15, True),
+        (15, False),
+    ]
+    assert len({each["id"] for page in pages[1:] for each in page["approvals"]}) == 30
+    assert pages[-1]["next"] is None
 
 
 async def test_only_true_permits(serve, desk):

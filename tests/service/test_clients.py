@@ -126,6 +126,72 @@ async def test_a_sub_agents_write_is_asked_for_as_itself(serve, journal, chat_on
     assert desk.payments == [("ada", "5")]
 
 
+@pytest.mark.parametrize("inside", [False, True], ids=["own", "a sub-agent's"])
+async def test_a_client_answers_its_tool(serve, runner, journal, chat_on, inside):
+    chat = chat_on(await serve(with_a_clerk(journal) if inside else runner))
+    question = "clerk " * inside + "echo hi; pick one"
+    view = await chat("send", question)
+    assert (view["status"], view["calls"][-1]) == ("paused", ["pick", {"text": "one"}, None])
+    assert await chat("refresh") == view
+    view = await chat("give", [{"digits": 4242}])
+    assert (view["status"], view["calls"][-1][2]) == ("completed", [{"digits": 4242}])
+    assert view["texts"][-1].endswith("hi, [{'digits': 4242}]")
+    assert await chat("refresh") == view
+
+    await chat("send", question)
+    view = await chat("give", None, "The customer closed the dialog.")
+    assert (view["texts"][-1].endswith("hi, tool_error"), view["error"]) == (True, None)
+
+
+async def test_an_answer_that_does_not_fit_leaves_the_call_waiting(http, chat_on, journal):
+    chat = chat_on(http)
+    await chat("send", "pick one")
+    assert "invalid_decision" in (await chat("give", [{"digits": "none"}]))["error"]
+    assert len(await journal.paused()) == 1
+    await chat("regenerate")
+    assert (await chat("give", []))["status"] == "completed"
+
+
+@pytest.mark.parametrize("question", ["job now", "job aside"])
+async def test_a_job_is_shown_as_waiting_and_then_as_done(http, chat_on, runner, desk, question):
+    chat = chat_on(http)
+    view = await chat("send", question)
+    assert (view["calls"][0][2], view["asked"], view["error"]) == ("waits", [], None)
+    assert await chat("refresh") == view
+    await runner.answer(desk.tickets[0], "report", deps=desk)
+    assert (await chat("refresh"))["calls"][0][2] == "report"
+
+
+@pytest.mark.parametrize("chat_on", ["ai-sdk"], indirect=True)
+async def test_a_stream_is_resumed_after_its_connection_drops(serve, journal, chat_on, desk):
+    script = [["One moment.", call("echo", text="hi"), call("slow_pay", text="5")], "All paid."]
+    model, rejoined = ScriptedModel(script), asyncio.Event()
+
+    def watch(app):
+        async def watched(scope, receive, send):
+            async def sending(message):
+                if scope["path"].endswith("/stream"):
+                    rejoined.set()
+                await send(message)
+
+            await app(scope, receive, sending)
+
+        return watched
+
+    runner = at.Runner(model.client(), at.Executor(TOOLS), model="m", journal=journal)
+    chat = chat_on(await serve(runner, wrap=watch))
+    assert (await chat("sendAndDrop", "go"))["error"] == "network error"
+    await desk.entered.wait()
+    resuming = asyncio.create_task(chat("resume"))
+    await rejoined.wait()
+    desk.released.set()
+    view = await resuming
+    assert (view["texts"], view["status"]) == (["One moment.", "All paid."], "completed")
+    assert ([outcome for *_, outcome in view["calls"]], view["error"]) == (["hi", "paid"], None)
+    assert (len(model.requests), desk.payments) == (2, [("ada", "5")])
+    assert await chat("resume") == view  # There is nothing to join.
+
+
 def breaks_once(turn):
     said = [reasoning(f"Thought {turn.round}."), f"Round {turn.round}."]
     said += [call("echo", text="hi")] if turn.round < 3 else []

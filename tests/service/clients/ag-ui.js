@@ -24,6 +24,15 @@ export class AgUi {
     return this.refresh({ resume: Object.entries(answers).map(entry) });
   }
 
+  give(output, error) {
+    const { messages } = this.agent;
+    const isOpen = ({ id }) => !messages.some((each) => each.toolCallId === id);
+    const toolCallId = messages.flatMap((each) => each.toolCalls ?? []).findLast(isOpen).id;
+    const content = JSON.stringify(output);
+    this.agent.addMessage({ id: randomUUID(), role: "tool", toolCallId, content, ...(error && { error }) });
+    return this.refresh();
+  }
+
   abandon() {
     const entry = ({ id }) => ({ interruptId: id, status: "cancelled" });
     return this.refresh({ resume: this.agent.pendingInterrupts.map(entry) });
@@ -64,7 +73,8 @@ export class AgUi {
       const outputs = messages.filter((each) => each.toolCallId === id);
       if (outputs.length > 1) throw new Error(`call ${id} has ${outputs.length} outputs`);
       const told = outputs[0] && JSON.parse(outputs[0].content);
-      return !told ? null : told.ok ? told.data : told.code === "awaiting_approval" ? "waits" : "failed";
+      if (outputs[0] && !outputs[0].id.endsWith("-output")) return outputs[0].error ? "failed" : told;
+      return !told ? null : told.ok ? told.data : ["awaiting_approval", "answer_later"].includes(told.code) ? "waits" : "failed";
     };
     const calls = messages.flatMap((each) => each.toolCalls ?? []);
     return {

@@ -1,10 +1,12 @@
 // The chat class behind `useChat`. Its transport checks every chunk against the schema.
+import { setTimeout } from "node:timers/promises";
 import * as ai from "ai";
 
 class Chat extends ai.AbstractChat {}
 
 export class AiSdk {
   emitted = [];
+  line = new AbortController();
 
   constructor(api, user, id) {
     const state = {
@@ -15,7 +17,9 @@ export class AiSdk {
       replaceMessage: (index, message) => (state.messages[index] = structuredClone(message)),
       snapshot: (value) => structuredClone(value),
     };
-    const transport = new ai.DefaultChatTransport({ api, headers: { user } });
+    const fetchUntilDropped = (url, init) =>
+      fetch(url, { ...init, signal: AbortSignal.any([init.signal, this.line.signal].filter(Boolean)) });
+    const transport = new ai.DefaultChatTransport({ api, headers: { user }, fetch: fetchUntilDropped });
     const onData = (part) => this.emitted.push(part.data);
     this.chat = new Chat({ id, state, transport, onData });
   }
@@ -31,6 +35,29 @@ export class AiSdk {
     }
     if (!this.wouldSend()) throw new Error("useChat would not send these answers by itself");
     await this.chat.sendMessage();
+  }
+
+  async give(output, errorText) {
+    const { toolCallId } = this.chat.lastMessage.parts.findLast((part) => ai.isToolUIPart(part) && part.state !== "output-available");
+    await this.chat.addToolOutput({ toolCallId, ...(errorText ? { state: "output-error", errorText } : { output }) });
+    const isOurs = !this.chat.lastMessage.parts.find((part) => part.toolCallId === toolCallId).providerExecuted;
+    if (isOurs && !ai.lastAssistantMessageIsCompleteWithToolCalls({ messages: this.chat.messages })) {
+      throw new Error("useChat would not send this output by itself");
+    }
+    await this.chat.sendMessage();
+  }
+
+  // The connection breaks once a call has begun, as it does when a network fails.
+  async sendAndDrop(text) {
+    const sent = this.chat.sendMessage({ text }, { headers: { "Run-Detached": "true" } });
+    while (!this.chat.lastMessage?.parts.some(ai.isToolUIPart)) await setTimeout(10);
+    this.line.abort(new TypeError("network error"));
+    await sent;
+    this.line = new AbortController();
+  }
+
+  resume() {
+    return this.chat.resumeStream();
   }
 
   refresh() {
@@ -65,6 +92,6 @@ export class AiSdk {
 }
 
 function outcome({ state, output }) {
-  if (state === "output-available") return output?.awaiting_approval ? "waits" : output;
+  if (state === "output-available") return output?.awaiting_approval || output?.answer_later ? "waits" : output;
   return { "output-denied": "failed", "output-error": "failed" }[state] ?? null;
 }
