@@ -1,7 +1,8 @@
 """Hold many streams open on the service, drop a third midway, and see what is left behind.
 
 The clients, the service under uvicorn and the scripted model are three processes on loopback.
-Each run's tool waits at a gate, so all the streams of a wave are provably open at once.
+Each run's tool waits at a gate, so all the streams of a wave are provably open at once. With
+`--detached`, every client leaves, and the runs must finish without them.
 """
 
 import argparse
@@ -176,6 +177,33 @@ async def wave(http: httpx2.AsyncClient, streams: int) -> Json:
     return {**counts, "seconds": round(time.perf_counter() - began, 1), "peak": peak}
 
 
+async def detached_wave(http: httpx2.AsyncClient, streams: int) -> Json:
+    async def until(level: str, at_most: int) -> None:
+        while (await http.get("/levels")).json()[level] > at_most:
+            await asyncio.sleep(0.2)
+
+    began = time.perf_counter()
+    headers = {"Accept": "text/event-stream", "Run-Detached": "true"}
+    async with asyncio.timeout(WAVE_SECONDS):
+        asks = (http.post("/runs", json={"input": str(n)}, headers=headers) for n in range(streams))
+        clients = [asyncio.create_task(each) for each in asks]
+        while (await http.get("/gate")).json() != streams:
+            await asyncio.sleep(0.05)
+        peak = (await http.get("/levels")).json()
+        for client in clients:
+            client.cancel()
+        await until("sockets", peak["sockets"] - streams)
+        await http.post("/gate")
+        await until("deps", 0)
+        runs, cursor = [], ""
+        while len(runs) < streams:
+            page = (await http.get("/runs", params={"limit": 100, "cursor": cursor})).json()
+            runs, cursor = runs + page["runs"], page["next"]
+    endings = Counter(run["status"] for run in runs[:streams])
+    counts = {"completed": endings.pop("completed", 0), "failed": dict(endings)}
+    return {**counts, "seconds": round(time.perf_counter() - began, 1), "peak": peak}
+
+
 def is_at_rest(levels: Json, rest: Json) -> bool:
     return (
         levels["tasks"] <= rest["tasks"]
@@ -194,17 +222,18 @@ async def settled_levels(http: httpx2.AsyncClient, rest: Json) -> Json:
         await asyncio.sleep(0.2)
 
 
-async def measure(streams: int, waves: int) -> tuple[Json, list[Json]]:
+async def measure(streams: int, waves: int, detached: bool = False) -> tuple[Json, list[Json]]:
+    one_wave = detached_wave if detached else wave
     async with (
         started("be_model()") as model_url,
         started(f"be_service({model_url!r})") as url,
         httpx2.AsyncClient(base_url=url, limits=NO_POOL, timeout=None, trust_env=False) as http,
     ):
-        await wave(http, 3)  # so that lazy imports and caches count as rest
+        await one_wave(http, 3)  # so that lazy imports and caches count as rest
         await asyncio.sleep(0.5)
         rest = (await http.get("/levels")).json()
         return rest, [
-            {**await wave(http, streams), "after": await settled_levels(http, rest)}
+            {**await one_wave(http, streams), "after": await settled_levels(http, rest)}
             for _ in range(waves)
         ]
 
@@ -213,10 +242,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--streams", type=int, default=500, help="at once (default: 500)")
     parser.add_argument("--waves", type=int, default=5, help="default: 5")
+    parser.add_argument("--detached", action="store_true", help="runs outlive their clients")
     args = parser.parse_args()
     if not (1 <= args.streams <= 1000 and 1 <= args.waves <= 100):
         parser.error("--streams is from 1 to 1000, the service's cap, and --waves from 1 to 100")
-    rest, waves = asyncio.run(measure(args.streams, args.waves))
+    rest, waves = asyncio.run(measure(args.streams, args.waves, args.detached))
     print(json.dumps(describe()))
     print(f"at rest: {json.dumps(rest)}")
     for number, figures in enumerate(waves, 1):

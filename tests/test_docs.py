@@ -26,7 +26,8 @@ async def test_examples_that_check_themselves(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("number", range(1, len(examples("docs/recipes.md"))))
-async def test_a_recipe_is_short_and_works_alone(number):
+async def test_a_recipe_is_short_and_works_alone(number, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     recipes = examples("docs/recipes.md")
     assert len(recipes[number].splitlines()) < 25 and "assert" in recipes[number]
     await run_examples(recipes[0], recipes[number])

@@ -112,3 +112,5 @@ class StoredRun:
     """The items before those. Of a chat's turns, only the first is given them."""
     waits: dict[str, Wait]
     """By the id of their `pending`, in the order of the calls."""
+    open_text: str
+    """What the model said before calls that are under way, which is not yet among the items."""

@@ -68,7 +68,8 @@ def _about(service: Service, chat: ChatSummary) -> Json:
 
 async def _turn(service: Service, run: StoredRun) -> Json:
     shown = await service.shown_stored(run, own_items_only=True)
-    texts = [{"round": round, "text": text} for round, text in texts_of(shown).items()]
+    said = texts_of(service.so_far(run))
+    texts = [{"round": round, "text": text} for round, text in said.items()]
     more = {"question": _question(shown["items"]), "created_at": run.summary.created_at}
     return shown | more | {"texts": texts}
 

@@ -220,7 +220,10 @@ class Service:
 
     def so_far(self, run: StoredRun) -> Json:
         """What its events can be rebuilt from. Reasoning is shown only as it is made."""
-        return public_result(run.result, show_reasoning=False)
+        shown = public_result(run.result, show_reasoning=False)
+        if run.open_text:
+            shown["items"].append({"type": "message", "content": run.open_text})
+        return shown
 
     async def _shown(
         self, user: str, result: Result[Any], summary: RunSummary | None, waits: dict[str, Wait]

@@ -126,7 +126,8 @@ async def _runs(sql: Sql, which: str, values: Json) -> list[StoredRun]:
         result, start = as_it_stands(last.ledger, summary.status), _start_of(last.ledger)
         earlier, result.items = [] if runs else result.items[:start], result.items[start:]
         waits = await _waits(sql, names, last.ledger, has_asked=summary.has_asked)
-        runs.append(StoredRun(summary, result, earlier, waits))
+        reply = last.ledger.reply if result.status in ("running", "interrupted") else None
+        runs.append(StoredRun(summary, result, earlier, waits, reply.text() if reply else ""))
     return runs
 
 

@@ -117,9 +117,7 @@ async def test_a_replica_that_lacks_the_tool_spends_no_yes(http, replica, desk):
     assert ((await decide(http, id, True)).json()["status"], len(desk.payments)) == ("ok", 1)
 
 
-async def test_the_inbox_takes_two_queries_and_says_when_there_are_more(
-    serve, journal, monkeypatch
-):
+async def test_the_inbox_takes_two_queries_and_says_if_there_are_more(serve, journal, monkeypatch):
     monkeypatch.setattr(_approval_routes, "_MOST_LOOKED_AT", 25)
     http = await serve(may_decide=only_the_boss)
     await start(http, "; ".join(f"pay_later {n}" for n in range(30)))

@@ -149,7 +149,7 @@ async def test_an_answer_that_does_not_fit_leaves_the_call_waiting(http, chat_on
     assert "invalid_decision" in (await chat("give", [{"digits": "none"}]))["error"]
     assert len(await journal.paused()) == 1
     await chat("regenerate")
-    assert (await chat("give", []))["status"] == "completed"
+    assert (await chat("give", [{"digits": 1}]))["status"] == "completed"
 
 
 @pytest.mark.parametrize("question", ["job now", "job aside"])

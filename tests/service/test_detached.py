@@ -35,6 +35,7 @@ def model():
     rounds = {
         "go": [["Let me look.", call("count", text="")], ["Wait.", call("slow_read", text="")]],
         "read, then pay": [[call("slow_read", text=""), call("slow_pay", text="5")]],
+        "write": [["Starting.", call("job", text="aside")], call("slow_read", text="")],
         "ask": [["Asking.", call("pay", text="5")], call("slow_read", text="")],
     }
     rounds["fail"] = [*rounds["go"], error(status=400)]
@@ -83,11 +84,11 @@ async def test_its_answer_is_otherwise_the_same(http, serve, model, desk):
 async def test_any_other_run_is_followed_in_the_journal(http, replica, desk, headers):
     joiner = await replica() if headers else http
     async with (
-        listening(http, "/runs", ASK, headers) as own,
+        listening(http, "/runs", {"input": "write"}, headers) as own,
         listening(joiner, f"/runs/{own.run_id}/events") as joined,
     ):
         await joined.until("call_ended")
-        assert story(joined.events) == {1: "Let me look.", "count": "ok"}
+        assert story(joined.events) == {1: "Starting.", "job": "answer_later"}
         desk.released.set()
         assert await joined.until("result") == await own.until("result")
     ended = events_of(await joiner.get(f"/runs/{own.run_id}/events"))

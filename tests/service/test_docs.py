@@ -13,14 +13,14 @@ import pytest
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
-from async_tools.testing import ScriptedModel, call
+from async_tools.testing import ScriptedModel, call, usage
 
 from ..examples import examples, run_examples
 from ..support import ROOT
-from .support import CLIENTS, client_for, decide, launched, needs_clients, serving, start
+from .support import CLIENTS, client_for, decide, launched, needs_clients, serving, start, until
 
 PAGE = (ROOT / "docs" / "service.md").read_text("utf-8")
-EXAMPLE, WITH_A_MANAGER = examples("docs/service.md")
+EXAMPLE, WITH_A_MANAGER, WITH_BUDGETS = examples("docs/service.md")
 REFUND = [call("refund", order_id="A100"), lambda turn: turn.outputs[0]["data"]]
 
 
@@ -110,6 +110,66 @@ async def test_a_manager_approves_a_customers_refund_and_not_her_own(shop):
     assert refunds() == [("ada", "A100")]
 
 
+class Accounts:
+    """Stands for the reader's `accounts.py`. A token costs a cent."""
+
+    MANAGERS = ("grace",)
+    authenticate = staticmethod(bearer)
+
+    def __init__(self):
+        self.told, self.charges = {}, {}
+
+    async def model(self, user):
+        return "large" if user == "ada" else "small"
+
+    async def dollars_left(self, user):
+        return 3 - sum(tokens for who, _, tokens in self.charges.values() if who == user) / 100
+
+    async def tell_managers(self, id, user, pending):
+        self.told[id] = user, pending
+
+    async def charge_once(self, key, user, model, tokens):
+        self.charges[key] = user, model, tokens["total_tokens"]
+
+
+async def test_the_service_with_budgets_takes_under_40_lines(tmp_path, monkeypatch):
+    def script(turn):
+        is_asked = turn.round == 1 and "Refund" in turn.question
+        return [REFUND[0] if is_asked else "Done.", usage(input_tokens=90, output_tokens=10)]
+
+    def has(records, count):
+        return until(lambda: asyncio.sleep(0, len(records) == count))
+
+    assert len(WITH_BUDGETS.splitlines()) < 40
+    monkeypatch.chdir(tmp_path)
+    accounts, model = Accounts(), ScriptedModel(script)
+    tools = SimpleNamespace(refund=(await run_examples(EXAMPLE))["refund"])
+    monkeypatch.setitem(sys.modules, "accounts", accounts)
+    monkeypatch.setitem(sys.modules, "tools", tools)
+    async with model.serve() as endpoint:
+        monkeypatch.setenv("OPENAI_BASE_URL", endpoint)
+        monkeypatch.setenv("OPENAI_API_KEY", "scripted")
+        app = (await run_examples(WITH_BUDGETS))["app"]
+        async with (
+            app.router.lifespan_context(app),
+            serving(app) as url,
+            client_for(f"{url}/assistant", authorization="Bearer ada") as http,
+        ):
+            await start(http, "Refund A100", chat_id="c")
+            await has(accounts.told, 1)
+            [(user, pending)] = accounts.told.values()
+            decided = await decide(http, pending.id, True, {"authorization": "Bearer grace"})
+            assert (user, decided.json()["status"]) == ("ada", "ok")
+            await start(http, "Thanks", chat_id="c")
+            assert "refunded A100" in json.dumps(model.requests[-1])
+            await start(http, "Hello", {"authorization": "Bearer bob"}, chat_id="c")
+            await has(accounts.charges, 3)
+            refused = (await start(http, "More", chat_id="c")).json()
+    assert (refused["status"], refused["reason"]) == ("stopped", "Your budget is used up.")
+    charged = [("ada", "large", 100), ("ada", "large", 200), ("bob", "small", 100)]
+    assert sorted(accounts.charges.values()) == charged
+
+
 async def run_in_node(source, url, *actions, meanwhile=None):
     """What is on screen, or printed, in the end."""
     source = source.replace('"/assistant', f'"{url.join("/assistant")}')
@@ -132,7 +192,7 @@ async def test_the_use_chat_client_waits_for_the_manager(shop):
         [waiting] = (await shop.get("/approvals")).json()["approvals"]
         await decide(shop, waiting["id"], True)
 
-    [source] = blocks("service", "jsx")
+    [source] = blocks("front-ends", "jsx")
     waiting = await run_in_node(source, shop.base_url, "say Refund A100", "see Check")
     assert "Send" not in waiting
     [request] = (await shop.get("/approvals")).json()["approvals"]
@@ -150,7 +210,7 @@ async def test_both_clients_decide_where_their_user_may(serve, desk):
         return Starlette(routes=[Mount("/assistant", app)])
 
     url = (await serve(authenticate=bearer, wrap=mounted)).base_url
-    [component], [script] = blocks("service", "jsx"), blocks("front-ends", "js")
+    [component], [script] = blocks("front-ends", "jsx"), blocks("front-ends", "js")
     actions = ["say pay 5", "press Approve", "see paid", "say pay 6", "press Deny", "see denied"]
     await run_in_node(component, url, *actions)
     assert await run_in_node(script.replace("Refund A100", "pay 7"), url) == "paid\n"
