@@ -111,6 +111,7 @@ async def be_service(model_url: str) -> None:
             runner = at.Runner(client, executor, model="scripted", journal=journal)
             app = create_app(runner, authenticate=lambda request: "load", deps_for=deps_for)
             app.add_route("/gate", show_gate, methods=["GET", "POST"])
+            app.add_route("/deps", lambda request: JSONResponse(gate.deps_open))
             app.add_route("/levels", show_levels)
             server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
             serving = asyncio.create_task(server.serve([sock]))
@@ -178,10 +179,6 @@ async def wave(http: httpx2.AsyncClient, streams: int) -> Json:
 
 
 async def detached_wave(http: httpx2.AsyncClient, streams: int) -> Json:
-    async def until(level: str, at_most: int) -> None:
-        while (await http.get("/levels")).json()[level] > at_most:
-            await asyncio.sleep(0.2)
-
     began = time.perf_counter()
     headers = {"Accept": "text/event-stream", "Run-Detached": "true"}
     async with asyncio.timeout(WAVE_SECONDS):
@@ -192,9 +189,11 @@ async def detached_wave(http: httpx2.AsyncClient, streams: int) -> Json:
         peak = (await http.get("/levels")).json()
         for client in clients:
             client.cancel()
-        await until("sockets", peak["sockets"] - streams)
+        while (await http.get("/levels")).json()["sockets"] > peak["sockets"] - streams:
+            await asyncio.sleep(0.5)
         await http.post("/gate")
-        await until("deps", 0)
+        while (await http.get("/deps")).json():  # `/levels` is slow enough to starve the runs.
+            await asyncio.sleep(0.2)
         runs, cursor = [], ""
         while len(runs) < streams:
             page = (await http.get("/runs", params={"limit": 100, "cursor": cursor})).json()
