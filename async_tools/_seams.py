@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from ._engine.agents import AgentTool
-from ._engine.answers import vetted
+from ._engine.answers import validate_answer
 from ._engine.call import Answered, CallRecord, Checked, Edited, Intent, Verdict, new_intent
 from ._engine.chat import Mail, Turn, changes_between, news_of, read_mail
 from ._engine.check import validate
@@ -210,7 +210,7 @@ async def missing_tools(runner: "Runner", run_id: str, user: str) -> list[str]:
     """The tools and sub-agents that the run's waiting writes need, and the runner lacks."""
     assert runner._journal is not None
     calls = calls_of(await runner._journal._load(user, run_id))
-    found = (toolset_for(*each, runner._toolset) for each in calls if each[1].is_open)
+    found = (toolset_for(*each, runner._toolset) for each in calls if each[1].is_undecided)
     return [name for name in found if isinstance(name, str)]
 
 
@@ -253,7 +253,7 @@ def find_tool(executor: Executor, name: str) -> Tool | None:
 def misfit_of_answer(tool: Tool, value: object) -> str | None:
     """Why a call of this tool would refuse the answer, if it would."""
     try:
-        vetted(tool, value)
+        validate_answer(tool, value)
     except Invalid as error:
         return str(error)
     return None

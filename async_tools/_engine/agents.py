@@ -20,6 +20,7 @@ from .._types.records import Result
 from .._types.tasks import in_own_task
 from .call import CallRecord
 from .ledger import Halt, Ledger
+from .plan import IN_ORDER
 from .run import CallOrigin, Run, Toolset
 
 _Task = Annotated[str, Field(description="The whole task: it sees nothing else of this chat.")]
@@ -37,7 +38,7 @@ class Agent:
     @property
     def can_write(self) -> bool:
         """A client tool counts too, since the run has to be stored while it waits."""
-        return any(tool.kind in ("write", "client") for tool in self.toolset.tools.values())
+        return any(tool.kind in IN_ORDER for tool in self.toolset.tools.values())
 
     async def carry_on(self, outer: Run, record: CallRecord, ledger: Ledger) -> Result[Any]:
         """Run the sub-agent from wherever its ledger stands. Raises `RunError` if it fails."""
@@ -71,7 +72,11 @@ def agent_tool(agent: Agent, *, name: str, description: str) -> Callable[..., An
 def _is_for(agent: Agent, origin: CallOrigin) -> bool:
     """Its writes are ordered and stored under one call, so it runs once, as that call's tool."""
     tool, record = origin.record.tool, origin.record
-    return isinstance(tool, AgentTool) and tool.agent is agent and origin.run.ledger.enter(record)
+    return (
+        isinstance(tool, AgentTool)
+        and tool.agent is agent
+        and origin.run.ledger.claim_sub_agent(record)
+    )
 
 
 async def _answer(agent: Agent, outer: Run, record: CallRecord, task: str) -> object:

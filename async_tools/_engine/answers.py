@@ -1,8 +1,8 @@
 """Calls that wait for a value: client tools, and writes that have returned `Later`.
 
-Such a call is `waiting`, as one that needs approval is, and the schedule treats both alike. The
-answer comes from the `answer` callback, or else through the journal, where anyone may record it at
-any time: even before a job's tool has returned, or while another process holds the run.
+Such a call is `waiting`, as one that needs approval is. The answer comes from the `answer`
+callback, or else through the journal, where anyone may record it at any time: even before a job's
+tool has returned, or while another process holds the run.
 
 An answer is input like any other. It is validated before it is recorded, and on its way to the
 model it passes the `around_call` hooks and the limit on outputs, as a tool's own value does.
@@ -41,7 +41,7 @@ async def put_to_client(run: Run, step: Step) -> None:
 
 async def collect_answers(run: Run, step: Step) -> None:
     """Settle each waiting call of a step that can have its answer. Raises `Halt` to pause."""
-    # A job can answer, and its tool then fail.
+    # An answer can arrive before the job's tool raises, and then resolves its unknown outcome.
     waiting = [r for r in step if r.awaits_answer or (r.answer and r.phase == "unknown")]
     for record in waiting:
         if record.answer or record.has_lapsed:
@@ -56,7 +56,7 @@ async def collect_answers(run: Run, step: Step) -> None:
         raise Halt("paused")
 
 
-def vetted(tool: Tool, value: object) -> Answered:
+def validate_answer(tool: Tool, value: object) -> Answered:
     """An answer as it is stored. Raises `Invalid` if it does not fit the tool's return type."""
     if isinstance(value, ToolError):
         return Answered(error=str(value))
@@ -113,7 +113,7 @@ async def _ask_callback(run: Run, record: CallRecord) -> None:
                 said = await said
         except ToolError as error:
             said = error
-        run.ledger.answer(record, vetted(record.tool, said))
+        run.ledger.answer(record, validate_answer(record.tool, said))
 
     await run.flush()
     with run.clock.stopped(), anyio.move_on_after(record.timeout) as waiting:

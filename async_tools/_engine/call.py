@@ -1,13 +1,22 @@
 """One record for each call, the phases that it goes through, and the moves between them.
 
 All that is known of a call is in its `CallRecord`: its verdict, its edit, its intent and its
-outcome. A journal stores records and loads them again, so a resumed call is an ordinary call that
-happens to start in a later phase. Only the ledger changes a record, and only as `MOVES` allows.
+outcome. In a live run only the ledger changes a record, and its phase only as `MOVES` allows. A
+journal's reader makes records in whatever phase they were stored, so a resumed call is an ordinary
+call that starts later in the table. Nothing here does I/O.
 
-A read goes `checked → cleared → begun → settled`. A write that needs approval goes through
-`waiting` before it is cleared. A client tool goes `checked → waiting → settled`, and a write that
-returns `Later` waits after it has begun. Why a call waits is the `kind` of its request. Nothing
-here does I/O.
+    a read                   checked → cleared → begun → settled
+    a write with approval    checked → waiting → cleared → begun → settled
+    a client tool            checked → waiting → settled
+    a job                    as a write, but begun → waiting → settled
+
+The *outcome* is what became of a call, and the *output* is what the model is told. They come
+together, with two exceptions. A *late* call, which the run has gone on without, has an output that
+says it waits. And an interrupted call has an output for that attempt's result alone.
+
+A *verdict* is a yes or a no, and an *answer* is a value. A call that gets neither in time *lapses*.
+A *job* is a write that has returned `Later`, and its *ticket* is the id by which it is answered.
+A write's *marks* say what it is about: two writes that share one are writes to the same thing.
 """
 
 from contextlib import suppress
@@ -73,7 +82,7 @@ Verdict = bool | str | Edited
 
 
 class Intent(NamedTuple):
-    """What is on disk before a write begins."""
+    """A write's arguments, key and ticket. A journal has them on disk before its tool starts."""
 
     arguments: Json
     idempotency_key: str
@@ -161,7 +170,7 @@ class CallRecord:
 
     @property
     def awaits_answer(self) -> bool:
-        """It stays true until the answer has been taken up."""
+        """It waits for a value, and not for a verdict. That holds until it has been settled."""
         return self.phase == "waiting" and bool(self.request and self.request.kind != "approval")
 
     @property
@@ -169,7 +178,7 @@ class CallRecord:
         return self.phase == "waiting" and self.verdict is None and not self.awaits_answer
 
     @property
-    def is_open(self) -> bool:
+    def is_undecided(self) -> bool:
         """It waits, and nothing can be done about it until someone decides or answers."""
         is_unanswered = self.awaits_answer and not (self.answer or self.has_lapsed)
         return is_unanswered or self.awaits_verdict
@@ -189,7 +198,7 @@ class CallRecord:
     @property
     def takes_answer(self) -> bool:
         """A job takes one at any time from its start, until its outcome is known."""
-        return not self.answer and (self.phase != "settled" if self.intent else self.is_open)
+        return not self.answer and (self.phase != "settled" if self.intent else self.is_undecided)
 
     @property
     def has_yes(self) -> bool:

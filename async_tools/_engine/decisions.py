@@ -13,7 +13,7 @@ from .._types.errors import RunError
 from .._types.outcomes import value_of
 from .._types.waiting import Answer, Edit
 from .agents import AgentTool
-from .answers import vetted
+from .answers import validate_answer
 from .approval import objection
 from .call import Answered, CallRecord, Checked, Edited, Verdict
 from .check import check_as_shown, check_edit
@@ -65,7 +65,7 @@ async def vet(
         elif record.ticket and isinstance(answer, Answer) and record.takes_answer:
             tool = _require_toolset(ledger, record, toolset).tools[record.call.name]
             try:
-                result.answers[record.ticket] = vetted(tool, answer.value)
+                result.answers[record.ticket] = validate_answer(tool, answer.value)
             except Invalid as error:
                 raise _invalid(f"the answer to {tool.name!r}", str(error)) from None
     return result
@@ -95,9 +95,9 @@ def require_compatible(root: Ledger, toolset: Toolset) -> None:
                 continue
             elif record.has_yes and not record.awaits_answer:
                 _require_as_shown(record, _require_toolset(ledger, record, toolset))
-            elif ledger.caller and record.pauses and record.is_open:
+            elif ledger.parent and record.pauses and record.is_undecided:
                 # Without its sub-agent, the call above it would be refused, and this one with it.
-                _require_toolset(*ledger.caller, toolset)
+                _require_toolset(*ledger.parent, toolset)
 
 
 def reopen_for_retry(root: Ledger, key: str, by: str | None, toolset: Toolset) -> None:
@@ -131,10 +131,10 @@ def calls_of(root: Ledger) -> Iterator[tuple[Ledger, CallRecord]]:
 def toolset_for(ledger: Ledger, record: CallRecord, root: Toolset) -> Toolset | str:
     """The toolset that has this call's tool, or else the name of the first tool that is missing."""
     toolset: Toolset | str = root
-    if ledger.caller:
-        toolset = toolset_for(*ledger.caller, root)
+    if ledger.parent:
+        toolset = toolset_for(*ledger.parent, root)
         if isinstance(toolset, Toolset):
-            tool = toolset.tools[ledger.caller[1].call.name]
+            tool = toolset.tools[ledger.parent.record.call.name]
             toolset = tool.agent.toolset if isinstance(tool, AgentTool) else tool.name
     if isinstance(toolset, Toolset) and record.call.name not in toolset.tools:
         return record.call.name

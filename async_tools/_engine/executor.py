@@ -168,6 +168,6 @@ async def _answer(run: Run, reply: Reply) -> Round:
     if ledger.halt and ledger.halt.error:
         conclude(ledger)
         raise ledger.halt.error
-    items, outputs = ledger.answered()
+    items, outputs = ledger.round_items()
     calls, final = [record.call for record in ledger.open], final_call(ledger)
     return Round(outputs, items + outputs, calls, final.call if final else None)

@@ -23,11 +23,10 @@ from .._wires.wire import Ask, Request, Wire, WireError
 from .ledger import Halt
 from .models import Models
 from .output import Previews
+from .plan import IN_ORDER
 from .request import body_of, next_fields
 from .run import Run
 from .steering import BeforeRound, steer
-
-_IN_ORDER = ("write", "client")  # No call that follows one of these starts early.
 
 
 class Fetcher(ExitStack):
@@ -105,7 +104,7 @@ class Fetcher(ExitStack):
     def keep_round(self) -> None:
         """Call it before a round closes. A fallback gets its own reasoning back, and no other."""
         if self._portable is not None:
-            items, outputs = self._run.ledger.answered()
+            items, outputs = self._run.ledger.round_items()
             self._history().extend(items + outputs)
             self._ported += len(portable(items + outputs))
 
@@ -120,7 +119,7 @@ class Fetcher(ExitStack):
             body=body,
             stream=self._stream,
             limits=run.limits,
-            writes={name for name, tool in run.offered_tools().items() if tool.kind in _IN_ORDER},
+            writes={name for name, tool in run.offered_tools().items() if tool.kind in IN_ORDER},
             custom=custom,
             on_call=on_call,
             on_text=lambda text: run.observer.text(round, text) if text else None,

@@ -21,7 +21,7 @@ from .._types.outcomes import Outcome, failure, timed_out, value_of, without_dat
 from .._types.waiting import Later
 from .batcher import Batcher
 from .call import CallRecord
-from .invoke import Attempt, Captured, Raised, Returned, captured, caught, outcome_of, timeout_of
+from .invoke import Captured, Invocation, Raised, Returned, captured, caught, outcome_of, timeout_of
 from .run import Run, call_copy
 
 Proceed = Callable[[], Awaitable[Any]]
@@ -37,22 +37,22 @@ class NoValue(Exception):
         self.outcome = outcome
 
 
-async def invoke_in_hooks(attempt: Attempt) -> list[Captured]:
+async def invoke_in_hooks(invocation: Invocation) -> list[Captured]:
     """Hooks and tool share the call's timeout."""
-    deadline = anyio.current_time() + timeout_of(attempt.tool, attempt.run.limits)
-    attempt.start_timing()
-    if attempt.tool.kind == "write":
-        return [await _Write(attempt, deadline).run()]
-    attempt.mark_begun()
-    if attempt.tool.kind == "batch":
-        return await _batch(attempt, deadline)
+    deadline = anyio.current_time() + timeout_of(invocation.tool, invocation.run.limits)
+    invocation.start_timing()
+    if invocation.tool.kind == "write":
+        return [await _Write(invocation, deadline).run()]
+    invocation.mark_begun()
+    if invocation.tool.kind == "batch":
+        return await _batch(invocation, deadline)
 
     async def proceed() -> Any:
-        [result] = await attempt.invoke(attempt.records, deadline - anyio.current_time())
+        [result] = await invocation.invoke(invocation.records, deadline - anyio.current_time())
         return unwrap(result)
 
     scope = anyio.CancelScope(deadline=deadline)
-    return [await run_hooks(attempt.run, attempt.records[0], proceed, scope)]
+    return [await run_hooks(invocation.run, invocation.records[0], proceed, scope)]
 
 
 async def run_hooks(
@@ -100,12 +100,12 @@ class _Proceeding:
     result: Captured = field(init=False)
 
 
-async def _batch(attempt: Attempt, deadline: float) -> list[Captured]:
+async def _batch(invocation: Invocation, deadline: float) -> list[Captured]:
     """Each call has its hooks in a task of its own, and those that proceed go as one batch."""
 
     async def send(calls: list[_Proceeding]) -> None:
         left = deadline - anyio.current_time()
-        results = await attempt.invoke([each.record for each in calls], left)
+        results = await invocation.invoke([each.record for each in calls], left)
         for each, result in zip(calls, results, strict=True):
             each.result = result
             each.has_result.set()
@@ -117,14 +117,14 @@ async def _batch(attempt: Attempt, deadline: float) -> list[Captured]:
         return unwrap(call.result)
 
     async def hooks_of(record: CallRecord) -> Captured:
-        attempt.run.observer.hooks_started(record.call)
+        invocation.run.observer.hooks_started(record.call)
         scope = anyio.CancelScope(deadline=deadline)
-        return await run_hooks(attempt.run, record, partial(proceed, record), scope)
+        return await run_hooks(invocation.run, record, partial(proceed, record), scope)
 
     async with anyio.create_task_group() as senders:
-        batcher = Batcher(senders, send, len(attempt.records))
+        batcher = Batcher(senders, send, len(invocation.records))
         async with anyio.create_task_group() as group:
-            tasks = [group.start_soon(hooks_of, record) for record in attempt.records]
+            tasks = [group.start_soon(hooks_of, record) for record in invocation.records]
         senders.cancel_scope.cancel()  # No hook waits for what is still in flight.
     await anyio.lowlevel.checkpoint_if_cancelled()
     return [task.return_value for task in tasks]
@@ -133,8 +133,8 @@ async def _batch(attempt: Attempt, deadline: float) -> list[Captured]:
 class _Write:
     """A write's hooks, in this task, and its tool, in another."""
 
-    def __init__(self, attempt: Attempt, deadline: float) -> None:
-        self._attempt = attempt
+    def __init__(self, invocation: Invocation, deadline: float) -> None:
+        self._invocation = invocation
         self._hooks_scope = anyio.CancelScope(deadline=deadline)
         self._may_proceed = True
         self._result: Captured | None = None
@@ -142,14 +142,14 @@ class _Write:
         self._group: anyio.abc.TaskGroup
 
     async def run(self) -> Captured:
-        attempt = self._attempt
-        with anyio.CancelScope() as attempt.shelter:
+        invocation = self._invocation
+        with anyio.CancelScope() as invocation.shelter:
             async with anyio.create_task_group() as self._group:
-                record = attempt.records[0]
-                said = await run_hooks(attempt.run, record, self._proceed, self._hooks_scope)
+                record = invocation.records[0]
+                said = await run_hooks(invocation.run, record, self._proceed, self._hooks_scope)
                 self._may_proceed = False
         if self._result is not None:
-            return after_write(attempt.run, attempt.records[0], self._result, said)
+            return after_write(invocation.run, invocation.records[0], self._result, said)
         await anyio.lowlevel.checkpoint_if_cancelled()
         error = said.error if isinstance(said, Raised) else None
         if isinstance(error, ToolError):
@@ -168,26 +168,26 @@ class _Write:
         await self._tool_ended.wait()
         assert self._result is not None
         if _has_failed(self._result):
-            self._may_proceed = self._attempt.tool.idempotent and not self._is_aborted()
+            self._may_proceed = self._invocation.tool.idempotent and not self._is_aborted()
         return unwrap(self._result)
 
     def _is_aborted(self) -> bool:
         return isinstance(self._result, Raised) and isinstance(self._result.error, Abort)
 
     async def _write(self) -> None:
-        attempt, scope = self._attempt, self._hooks_scope
+        invocation, scope = self._invocation, self._hooks_scope
         await anyio.lowlevel.checkpoint_if_cancelled()
         left = scope.deadline - anyio.current_time()
         if left <= 0:
             return  # With no time left, the write could only be torn in half.
         scope.deadline = math.inf  # The waits for a thread and the journal are not the call's time.
         if self._result and _is_in_doubt(self._result):
-            attempt.run.ledger.note_doubt(attempt.records[0])
+            invocation.run.ledger.note_doubt(invocation.records[0])
         try:
-            attempt.began_at = None
-            [self._result] = await attempt.invoke(attempt.records, left)
+            invocation.began_at = None
+            [self._result] = await invocation.invoke(invocation.records, left)
         finally:
-            began_at = anyio.current_time() if attempt.began_at is None else attempt.began_at
+            began_at = anyio.current_time() if invocation.began_at is None else invocation.began_at
             scope.deadline = began_at + left
         self._tool_ended.set()
 

@@ -37,7 +37,7 @@ async def include(run: Run, reads: tuple[object, ...]) -> tuple[list[Call], list
         calls.append(call)
         if call is record.call:
             new[record] = item
-    with ledger.includes(list(new)):
+    with ledger.staging_reads(list(new)):
         try:
             await Schedule(run).answer_included(list(new))
         except BaseExceptionGroup as errors:
@@ -47,7 +47,7 @@ async def include(run: Run, reads: tuple[object, ...]) -> tuple[list[Call], list
             raise
         reply = Reply(list(new.values()), custom=run.toolset.tools)
         made, outputs = reply.answered([record.call for record in new])
-        ledger.include(made + outputs)
+        ledger.add_staged_reads(made + outputs)
     return calls, made + outputs
 
 

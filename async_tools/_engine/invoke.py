@@ -41,7 +41,7 @@ Captured = Returned | Raised | Outcome
 """What came of a call. It is an `Outcome` already if the tool had no say, as in a timeout."""
 
 
-class Attempt:
+class Invocation:
     """One read, batch or write, from the moment that only its hooks stand in its way."""
 
     __slots__ = ("_timed_from", "began_at", "records", "run", "shelter", "slot", "tool")
@@ -60,7 +60,7 @@ class Attempt:
     def invoke(
         self, records: list[CallRecord], seconds: float | None = None
     ) -> Awaitable[list[Captured]]:
-        """Call the tool for these of the attempt's calls, with what is left of their time."""
+        """Call the tool for these of the invocation's calls, with what is left of their time."""
         run, tool = self.run, self.tool
         calls = [each.checked.arguments for each in records]
         if tool.remote:  # It validates them again, which must give a write the same values.

@@ -1,4 +1,4 @@
-"""A run's progress, and the only code that changes it.
+"""A run's progress. While a run is under way, no other code changes it.
 
 The ledger holds all that another process would need to carry a run on: the history, a record for
 each call, the response being answered, and how the run ended. None of its methods waits, so between
@@ -6,7 +6,8 @@ any two awaits it is in a state that a run can go on from. That is what makes it
 run anywhere, and to store it at any moment.
 
 It needs no tools and no model. So a journal can load a ledger, have it cancel the run or build its
-`Result`, and store the changes, with the same code that a live run uses.
+`Result`, and store the changes, with the same code that a live run uses. Only in making or loading
+a ledger does other code set its fields.
 
 A round is *open* from its first call until every call has an output. Then it is *closed*: its items
 join the history, which only grows. A *late* call is one that still waits after its round closed.
@@ -78,6 +79,13 @@ class Family:
     """Whether `pause=False` is ignored inside sub-agents."""
 
 
+class Parent(NamedTuple):
+    """The call that a sub-agent answers, and the ledger that it is in."""
+
+    ledger: "Ledger"
+    record: CallRecord
+
+
 class Change(NamedTuple):
     """A copy of a record, for a journal to store."""
 
@@ -125,7 +133,7 @@ class Ledger:
     late: list[CallRecord] = field(default_factory=list)
     """The calls that the run has gone on without, and that have no outcome yet."""
     last_text: str = ""
-    including: list[CallRecord] = field(default_factory=list)
+    staged_reads: list[CallRecord] = field(default_factory=list)
     """The reads that a hook is adding to the last of them, until all have their outputs."""
 
     # The open round. Reads that start early are in `open` before there is a `reply`.
@@ -136,8 +144,7 @@ class Ledger:
 
     # Sub-agents.
     family: Family = field(default_factory=Family)
-    caller: "tuple[Ledger, CallRecord] | None" = None
-    """For a sub-agent: the call that it answers."""
+    parent: Parent | None = None
     path: tuple[Place, ...] = ()
     """The places of the calls that lead from the outermost run to this one."""
     inner: dict[Place, "Ledger"] = field(default_factory=dict)
@@ -168,7 +175,7 @@ class Ledger:
 
     def delegate(self, record: CallRecord, inner: "Ledger", *, can_write: bool) -> None:
         """Make `inner` the ledger of the sub-agent that answers this call."""
-        inner.family, inner.caller = self.family, (self, record)
+        inner.family, inner.parent = self.family, Parent(self, record)
         inner.path = (*self.path, record.place)
         inner.run_id = f"{self.run_id}/{record.call.round}.{record.call.index}"
         if can_write:  # One that only reads is simply run again after a crash.
@@ -180,13 +187,13 @@ class Ledger:
         if usage:
             add_usage(self.usage, usage)
             add_usage(self.usage_by_model.setdefault(model, {}), usage)
-        if self.caller:
-            self.caller[0].spend(model, usage)
+        if self.parent:
+            self.parent.ledger.spend(model, usage)
 
     def count_prefetch(self, what: str) -> None:
         self.prefetches[what] += 1
-        if self.caller:
-            self.caller[0].count_prefetch(what)
+        if self.parent:
+            self.parent.ledger.count_prefetch(what)
 
     @property
     def has_server_state(self) -> bool:
@@ -200,7 +207,7 @@ class Ledger:
 
     def has_dropped(self, record: CallRecord) -> bool:
         """Whether `tools=` has taken away this call's tool, or a sub-agent that leads to it."""
-        is_above = self.caller is not None and self.caller[0].has_dropped(self.caller[1])
+        is_above = self.parent is not None and self.parent.ledger.has_dropped(self.parent.record)
         return is_above or record.call.name not in self.tools
 
     # ---- A chat
@@ -275,14 +282,14 @@ class Ledger:
         if self.reply is None and self.open:
             self.state.roll_back()
 
-    def answered(self) -> tuple[list[Json], list[Json]]:
+    def round_items(self) -> tuple[list[Json], list[Json]]:
         """The open round's items, as they are to be replayed, and its outputs."""
         if self.reply is None:
             return [], []
         return self.reply.answered([record.call for record in self.open])
 
     def close_round(self, ending: Ending | None) -> None:
-        items, outputs = self.answered()
+        items, outputs = self.round_items()
         self.items += self._to_keep(items + outputs)
         self.records += self.open
         self.sent = len(self.items) - len(outputs)
@@ -297,20 +304,20 @@ class Ledger:
         self.sent_back += 1
 
     @contextmanager
-    def includes(self, records: list[CallRecord]) -> Iterator[None]:
-        """Unless the block ends with `include`, these reads leave no trace but their events."""
-        self.including = records
+    def staging_reads(self, records: list[CallRecord]) -> Iterator[None]:
+        """Unless the block calls `add_staged_reads`, these leave no trace but their events."""
+        self.staged_reads = records
         try:
             yield
         finally:
-            for record in self.including:
+            for record in self.staged_reads:
                 self.settle(record, _INTERRUPTED)
-            self.including = []
+            self.staged_reads = []
 
-    def include(self, items: list[Json]) -> None:
+    def add_staged_reads(self, items: list[Json]) -> None:
         self.items += items
-        self.records += self.including
-        self.including = []
+        self.records += self.staged_reads
+        self.staged_reads = []
 
     def _to_keep(self, items: list[Json]) -> list[Json]:
         """A fallback server's reasoning and ids would make the run's own server refuse them all."""
@@ -323,7 +330,7 @@ class Ledger:
         record.checked, record.call.arguments = checked, call.arguments
         if record.place in self.inner:  # New code may have left its sub-agent with no write.
             record.call.kind = "write"
-        elif not (record.request and record.call.kind):  # It still waits as what it was then.
+        elif not (record.request and record.call.kind):  # A waiting call keeps its stored kind.
             record.call.kind = call.kind or record.call.kind
 
     def rename(self, record: CallRecord, call_id: str) -> None:
@@ -351,8 +358,7 @@ class Ledger:
         if record.pauses:
             record.pauses = False
             self.hold(record, record.current_marks())
-        told = _as_waiting(record)
-        record.call.status, record.call.output = told.status, told.output
+        _give_output(record, _as_waiting(record))
         self.observer.call_ended(record.call, None)
 
     def hold(self, record: CallRecord, marks: tuple[str, ...]) -> None:
@@ -420,7 +426,7 @@ class Ledger:
         call.ahead_ms = max(0.0, round((asked_at - started_at) * 1000, 3))
         self.count_prefetch("used")
 
-    def enter(self, record: CallRecord) -> bool:
+    def claim_sub_agent(self, record: CallRecord) -> bool:
         """Whether a call's sub-agent may start. That is true once, and only of a cleared call."""
         may_start = record.phase in ("cleared", "begun") and not record.has_delegated
         record.has_delegated = True
@@ -436,13 +442,13 @@ class Ledger:
 
     def note_write(self) -> None:
         """From now on, a sub-agent that ends unfinished has done a part of its task."""
-        if self.caller:
-            outer, record = self.caller
+        if self.parent:
+            outer, record = self.parent
             outer.note_doubt(record)
             outer.note_write()
 
     def settle(self, record: CallRecord, outcome: Outcome) -> None:
-        """Give a call its outcome. The first one stands."""
+        """Give a call its outcome, unless it has one. Only `resolve` replaces an unknown one."""
         if not record.has_outcome:
             self._give_outcome(record, outcome)
 
@@ -456,32 +462,35 @@ class Ledger:
         outcome = _as_told(record, outcome)
         move: Move = "doubt" if outcome.status == "outcome_unknown" else "settle"
         record.move(move)
-        if move == "doubt":
-            record.intent = record.intent or new_intent(record.call.arguments, idempotent=False)
-            self.family.unknown_writes |= record.identities()
-        elif record.intent and self.family.unknown_writes:
-            self.family.unknown_writes -= record.identities()
+        self._track_unknown_writes(record)
         if outcome.status == "ok" and record.checked.tool and record.checked.tool.final:
             record.value = outcome.value
         if outcome.error and self.changes is not None:
             record.error = f"{type(outcome.error).__name__}: {mask_text(str(outcome.error))}"
         if self.late and record in self.late:
-            self._release(record)
+            self._stop_holding(record)
         if record.place in self.inner:
             self.inner[record.place].abandon("its caller went on without it")
         was_interrupted = self.halt is not None and record.pauses and record.has_output
-        record.call.status, record.call.output = outcome.status, outcome.output
+        _give_output(record, outcome)
         self._changed(record, None if record.is_retry and move == "doubt" else move)
         if not was_interrupted:  # Then the observers have had its end already.
             self.observer.call_ended(record.call, outcome.error)
         if record.answer:  # It came too late for this attempt, and the next will take it up.
             self._reopen(record)
 
+    def _track_unknown_writes(self, record: CallRecord) -> None:
+        if record.phase == "unknown":  # An operator finds it by the key of its intent.
+            record.intent = record.intent or new_intent(record.call.arguments, idempotent=False)
+            self.family.unknown_writes |= record.identities()
+        elif record.intent and self.family.unknown_writes:
+            self.family.unknown_writes -= record.identities()
+
     def refuse_excess(self, records: list[CallRecord], refusal: Outcome) -> None:
         """Settle the calls past `max_calls`. They can be very many, so observers are told once."""
         for record in records:
             record.move("settle")
-            record.call.status, record.call.output = refusal.status, refusal.output
+            _give_output(record, refusal)
         self.observer.excess_refused([record.call for record in records])
 
     def settle_lapsed(self) -> None:
@@ -499,14 +508,14 @@ class Ledger:
         """The late calls, and those of the open round that have no outcome."""
         return self.late + [each for each in self.open if each.pauses and not each.has_outcome]
 
-    def _release(self, record: CallRecord) -> None:
+    def _stop_holding(self, record: CallRecord) -> None:
         self.late.remove(record)
         for mark in record.marks:
             if self.family.held.get(mark) == (*self.path, record.place):
                 del self.family.held[mark]
 
     def _changed(self, record: CallRecord, move: Move | None = None) -> None:
-        if self.including and not record.is_write:
+        if self.staged_reads and not record.is_write:
             return  # Included reads are stored together with their items.
         is_closed = record.call.round <= self.rounds
         # An early read is not stored before its response is, since it may yet be dropped.
@@ -590,8 +599,7 @@ class Ledger:
                 self._show_interrupted(record)
 
     def _show_interrupted(self, record: CallRecord) -> None:
-        outcome = _as_told(record, _INTERRUPTED)
-        record.call.status, record.call.output = outcome.status, outcome.output
+        _give_output(record, _as_told(record, _INTERRUPTED))
         self.observer.call_ended(record.call, None)
 
     # ---- The result
@@ -620,7 +628,7 @@ class Ledger:
     @property
     def has_work(self) -> bool:
         """Whether a late call, at any depth, can be taken up."""
-        is_own = any(not record.is_open for record in self.late)
+        is_own = any(not record.is_undecided for record in self.late)
         return is_own or any(inner.has_work for inner in self.inner.values())
 
     def result(self) -> Result[Any]:
@@ -646,7 +654,7 @@ class Ledger:
         if result.status in ("running", "interrupted"):  # These are read from a journal.
             result.calls += [each.call for each in self.open if each.has_output or each.intent]
         else:
-            items, outputs = self.answered()
+            items, outputs = self.round_items()
             result.items += self._to_keep(items + outputs)
             result.calls += [record.call for record in self.open]
             if self.halt and not self.is_over and result.status != "paused":
@@ -660,11 +668,15 @@ class Ledger:
         if not (is_paused or self.late or self.inner):
             return []
         # A sub-agent's result is passed on among events, where a job's ticket must not be.
-        undecided = [r for r in self.waiting() if r.is_open and not (self.caller and r.intent)]
+        undecided = [r for r in self.waiting() if r.is_undecided and not (self.parent and r.intent)]
         pausing = [record for record in undecided if record.pauses and is_paused]
         late = [record for record in undecided if not record.pauses]
         requests = (record.request for record in pausing + late)
         return [replace(each, arguments=copied(each.arguments)) for each in requests if each]
+
+
+def _give_output(record: CallRecord, told: Outcome) -> None:
+    record.call.status, record.call.output = told.status, told.output
 
 
 def _as_waiting(record: CallRecord) -> Outcome:

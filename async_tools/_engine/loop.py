@@ -83,7 +83,12 @@ async def _take_rounds(run: Run, fetcher: Fetcher, typed: TypedAnswer) -> None:
         if ending and await _was_told_more(run, ending):
             ending = None
         fetcher.keep_round()
-        await typed.close_round(run, ending)
+        ending_or_note = ending and typed.judge(ledger, ending)
+        if isinstance(ending_or_note, str):
+            ledger.send_back(ending_or_note)
+            await run.commit()
+        else:
+            ledger.close_round(ending_or_note)
 
 
 async def _answer_late_calls(run: Run) -> None:

@@ -18,7 +18,7 @@ from .._types.json import clip
 from .._types.mask import mask_text
 from .._types.records import Result
 from .._types.reply import MISFIT_NOTE, Reply
-from .ledger import Ending
+from .ledger import Ending, Ledger
 from .run import Run
 
 _GROWTH = 16
@@ -36,18 +36,15 @@ class TypedAnswer:
         """The ending, with its answer read as the type."""
         return self._read(ending)[0]
 
-    async def close_round(self, run: Run, ending: Ending | None) -> None:
-        """Close the open round. If its answer is sent back, the run has no ending yet."""
-        ledger = run.ledger
-        ending, can_be_mended = self._read(ending) if ending else (None, False)
+    def judge(self, ledger: Ledger, ending: Ending) -> Ending | str:
+        """As `read`, but if the open round's answer is to be sent back, the note for the model."""
+        ending, can_be_mended = self._read(ending)
         # A final tool's value is the application's, and asking again could repeat a write.
         is_models_own = not any(record.call.status == "ok" for record in ledger.open)
-        if ending and can_be_mended and is_models_own and ledger.sent_back < self.retries:
+        if can_be_mended and is_models_own and ledger.sent_back < self.retries:
             reason = clip(mask_text(ending.reason or ""), _MAX_REASON_LENGTH)
-            ledger.send_back(MISFIT_NOTE + to_json(reason).decode())
-            await run.commit()
-        else:
-            ledger.close_round(ending)
+            return MISFIT_NOTE + to_json(reason).decode()
+        return ending
 
     def _read(self, ending: Ending) -> tuple[Ending, bool]:
         if self.type is None:

@@ -6,9 +6,9 @@ from .._types.waiting import Later
 from .approval import authorized
 from .call import CallRecord
 from .hooks import invoke_in_hooks
-from .invoke import Attempt, Captured, Returned, outcome_of
+from .invoke import Captured, Invocation, Returned, outcome_of
 from .run import Run
-from .shared import SharedAttempt
+from .shared import SharedInvocation
 
 
 async def perform(run: Run, records: list[CallRecord], *, is_announced: bool = False) -> None:
@@ -28,7 +28,9 @@ async def perform(run: Run, records: list[CallRecord], *, is_announced: bool = F
             # An early read may have been dropped by now.
             records = [record for record in records if not record.has_outcome]
             if records:
-                await _attempt((SharedAttempt if tool.shared else Attempt)(run, records, slot))
+                await _invoke_and_settle(
+                    (SharedInvocation if tool.shared else Invocation)(run, records, slot)
+                )
     finally:
         if slot:
             slot.leave()
@@ -43,21 +45,21 @@ async def announce(run: Run, records: list[CallRecord]) -> None:
     await run.flush()
 
 
-async def _attempt(attempt: Attempt) -> None:
-    run, records = attempt.run, attempt.records
+async def _invoke_and_settle(invocation: Invocation) -> None:
+    run, records = invocation.run, invocation.records
     try:
         if run.toolset.around_call:
-            results = await invoke_in_hooks(attempt)
+            results = await invoke_in_hooks(invocation)
         else:
-            results = await attempt.invoke(records)
+            results = await invocation.invoke(records)
     finally:
-        attempt.stop_timing()
+        invocation.stop_timing()
     for record, result in zip(records, results, strict=True):
         if record.is_write and isinstance(result, Returned) and isinstance(result.value, Later):
             _wait_for_job(run, record, result.value)
         else:
             settle_with(run, record, result)
-    if attempt.tool.kind == "write":
+    if invocation.tool.kind == "write":
         await run.commit()  # A write's outcome is on disk before the model hears of it.
 
 

@@ -10,6 +10,9 @@ from .call import CallRecord
 
 Step = list[CallRecord]
 
+IN_ORDER = ("write", "client")
+"""The kinds of call that wait for the whole response, and that later calls wait for."""
+
 
 def plan(records: Iterable[CallRecord]) -> list[Step]:
     """The first step holds the reads before any other call, and may be empty."""

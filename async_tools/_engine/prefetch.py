@@ -36,7 +36,7 @@ from .call import CallRecord, Identity
 from .check import check
 from .ledger import Ledger
 from .perform import announce, perform
-from .places import Guess, current_guess
+from .permits import Guess, current_guess
 from .run import Prefetcher, Run
 
 _MAX_EMITTED = 1000
@@ -220,7 +220,7 @@ class _Prefetch(Guess, Observer):
     def _scratch_run(self) -> Run:
         """It shares the run's limits and usage, but has no listener and no journal."""
         scratch, real = copy(self._run), self._run.ledger
-        scratch.ledger = Ledger(real.run_id, {}, real.tools, usage=real.usage, caller=real.caller)
+        scratch.ledger = Ledger(real.run_id, {}, real.tools, usage=real.usage, parent=real.parent)
         scratch.ledger.usage_by_model, scratch.ledger.family = real.usage_by_model, real.family
         scratch.ledger.state.values = copied(real.state.values)
         scratch.observer, scratch.outbox, scratch.lease = self, None, None
@@ -249,7 +249,7 @@ def _is_writing(ledger: Ledger) -> bool:
 
 def _was_made(ledger: Ledger, guessed: CallRecord) -> bool:
     """Whether the model has had this read since the last write, or is about to."""
-    records = (*ledger.records, *ledger.including, *ledger.open)
+    records = (*ledger.records, *ledger.staged_reads, *ledger.open)
     wrote_at = max((each.call.started_at or 0 for each in records if each.is_write), default=0)
     return any(
         each.has_arguments_of(guessed)

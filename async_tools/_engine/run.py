@@ -25,7 +25,7 @@ from .._types.records import Call
 from .call import CallRecord
 from .lease import Lease
 from .ledger import Halt, Ledger
-from .places import Places
+from .permits import Permits
 from .slots import Slots
 
 Approver = Callable[[Context[Any], Call], object]
@@ -146,7 +146,7 @@ class Run:
         self.outer = outer
         self.limits = ledger.limits or toolset.limits
         self.tools = {name: toolset.tools[name] for name in ledger.tools if name in toolset.tools}
-        self.concurrency = Places(self.limits.max_concurrency)
+        self.concurrency = Permits(self.limits.max_concurrency)
         self.prefetcher = Prefetcher()
         self.clock: Clock = Clock(self.limits.run_timeout, outer.clock if outer else None)
         self.log = Log(ledger.run_id)
@@ -162,7 +162,7 @@ class Run:
     def _trace(self) -> Observer | None:
         if self.new_observer is None:
             return None
-        agent = self.ledger.caller[1].tool if self.outer and self.ledger.caller else None
+        agent = self.ledger.parent.record.tool if self.outer and self.ledger.parent else None
         return self.new_observer(self.toolset.tools, agent, self.log)
 
     def offered_tools(self) -> Mapping[str, Tool]:

@@ -5,11 +5,11 @@ response has ended, each of them is compared with its final form, and dropped if
 Writes wait for the whole response and keep the model's order, step by step as `plan` says.
 
 Every read, batch and write has a task of its own, so no call sees another's context variables or
-timeouts. A call that was stored, or that the run went on without, takes the same steps as a new
-one: its record says how far it has come.
+timeouts. A call that was stored, or that the run went on without, passes through `recovery` and
+then takes the same steps as a new one: its record says how far it has come.
 """
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextvars import copy_context
 from functools import partial
 from typing import NamedTuple
@@ -22,17 +22,18 @@ from .._tools.kinds import is_addressed, may_call
 from .._tools.tool import Tool
 from .._types.calls import read_call
 from .._types.json import Json
-from .._types.outcomes import failure, outcome_unknown
+from .._types.outcomes import failure
 from .._types.reply import Reply
 from .agents import AgentTool, answer_late_calls_in
-from .answers import check_for_answer, collect_answers, put_to_client, take_answer
+from .answers import collect_answers, put_to_client, take_answer
 from .approval import Approvals
 from .batcher import Batcher
-from .call import CallRecord, Checked, Edited, lapse_of
-from .check import check, check_as_shown
-from .ledger import Halt, Ledger
+from .call import CallRecord, Checked, lapse_of
+from .check import check
+from .ledger import Ledger
 from .perform import perform
-from .plan import Step, plan
+from .plan import IN_ORDER, Step, plan
+from .recovery import is_due, is_left_for_another, recheck_response, take_up
 from .run import Run
 
 Fetch = Callable[[Callable[[int, Json], None]], Awaitable[Reply]]
@@ -70,7 +71,7 @@ class Schedule:
         run, ledger = self._run, self._ledger
         async with anyio.create_task_group() as self._group:
             if ledger.reply:
-                self._recheck(ledger.reply)
+                self._refuse_excess(recheck_response(run, ledger.reply))
             else:
                 self._receive(await fetch(self._start_early))
             reads, *later_steps = plan(self._refuse(ledger.open))
@@ -86,19 +87,19 @@ class Schedule:
         run, ledger = self._run, self._ledger
         for record in list(ledger.late):
             if is_due(run, record):
-                self._take_over(record, run.toolset.tools if record.answer else run.tools)
+                take_up(run, record, run.toolset.tools if record.answer else run.tools)
                 if record.answer:
                     if record.checked.tool:  # Otherwise it is left for a process that has the tool.
                         await take_answer(run, record)
                 elif record.has_lapsed:
                     ledger.settle(record, lapse_of(record))
-                elif record.checked.refusal and self._cannot_wait(record):
-                    ledger.settle(record, record.checked.refusal)
                 elif not record.checked.refusal:
                     await self._take_steps([[record]], [record])
+                elif not is_left_for_another(ledger, record):
+                    ledger.settle(record, record.checked.refusal)
         for inner in ledger.inner.values():
-            if inner.ending and inner.caller and inner.has_late_calls:
-                await self._answer_late_calls_in(inner, inner.caller[1])
+            if inner.ending and inner.parent and inner.has_late_calls:
+                await self._answer_late_calls_in(inner, inner.parent.record)
 
     async def _answer_late_calls_in(self, inner: Ledger, record: CallRecord) -> None:
         tool = self._run.toolset.tools.get(record.call.name)
@@ -182,7 +183,7 @@ class Schedule:
                 ledger.rename(record, item.get("call_id") or "")
             else:
                 record = self._new_record(item, index)
-                is_past_a_write = is_past_a_write or record.call.kind in ("write", "client")
+                is_past_a_write = is_past_a_write or record.call.kind in IN_ORDER
             records.append(record)
         for dropped in self._early.values():
             if dropped.cancel:
@@ -194,45 +195,6 @@ class Schedule:
             records.append(CallRecord(call))
         ledger.receive(reply, records)
         self._refuse_excess(records[limits.max_calls :])
-
-    def _recheck(self, reply: Reply) -> None:
-        """Check the calls of a stored response against this process's tools."""
-        run, ledger = self._run, self._ledger
-        # A resume may bring a lower limit, which cannot undo what was done under the old one.
-        reached = max((r.call.index + 1 for r in ledger.open if r.phase != "checked"), default=0)
-        most = max(run.limits.max_calls, reached)
-        for record, item in zip(ledger.open[:most], reply.calls(), strict=False):
-            call, checked = check(item, record.place, self._tools, run.limits)
-            is_whole = record.has_output or record.intent  # Its stored call holds any edit.
-            ledger.recheck(record, record.call if is_whole else call, checked)
-            if not record.has_output and (record.request or record.intent):
-                self._take_over(record, run.toolset.tools if _is_job(record) else self._tools)
-        if any(r.pauses and r.checked.refusal and not self._cannot_wait(r) for r in ledger.open):
-            raise Halt("paused")
-        self._refuse_excess(ledger.open[most:])
-
-    def _take_over(self, record: CallRecord, tools: Mapping[str, Tool]) -> None:
-        """Hold a stored call to what an earlier attempt asked about it, or began."""
-        ledger, call = self._ledger, record.call
-        if record.place in ledger.inner:
-            return
-        checked = check_as_shown(record, tools, self._run.limits)
-        if record.answer or record.awaits_answer:
-            ledger.recheck(record, call, check_for_answer(record, checked))
-            if record.phase == "begun" and record.intent and record.pauses:
-                # Its process died before its tool returned, but the job has been done.
-                ledger.wait(record, record.job_request())
-        else:
-            ledger.recheck(record, call, checked)
-            if isinstance(record.verdict, Edited) and not checked.refusal:
-                ledger.edit(record, record.verdict.fields, checked)
-            if record.phase == "begun" and not _may_repeat(record):
-                ledger.settle(record, outcome_unknown("Its process stopped midway."))
-
-    def _cannot_wait(self, record: CallRecord) -> bool:
-        """A request that this process's tools would refuse is left for another's to take up."""
-        waits = record.awaits_verdict or (record.awaits_answer and not record.has_lapsed)
-        return not waits or (self._ledger.has_dropped(record) and not _is_job(record))
 
     def _refuse_excess(self, records: list[CallRecord]) -> None:
         if records:
@@ -259,26 +221,3 @@ class Schedule:
                 why = "the response was not complete"
                 ledger.settle(record, failure("cancelled", f"Not run: {why}."))
         return [record for record in unstarted if not record.has_outcome]
-
-
-def is_due(run: Run, record: CallRecord) -> bool:
-    """Whether to take up a late call now."""
-    ledger = run.ledger
-    if record.answer or record.is_retry or (ledger.has_dropped(record) and not _is_job(record)):
-        return True
-    can_be_asked = run.caller.answer if record.awaits_answer else run.caller.approve
-    # A write of the open round keeps its place in the model's order, after those that pause.
-    return record.call.round < ledger.round and (not record.is_open or can_be_asked is not None)
-
-
-def _is_job(record: CallRecord) -> bool:
-    """It has begun, so its answer counts even if `tools=` has since dropped its tool."""
-    return record.is_write and (record.awaits_answer or record.answer is not None)
-
-
-def _may_repeat(record: CallRecord) -> bool:
-    """Whether a write that had begun can run again. One that may have returned `Later` cannot."""
-    tool, intent = record.checked.tool, record.intent
-    if tool is None or intent is None or record.checked.refusal:
-        return False
-    return intent.idempotent and tool.idempotent and (record.is_retry or not tool.answer_validator)

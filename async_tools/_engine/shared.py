@@ -1,8 +1,8 @@
 """`shared=`: the calls of many runs, answered by the same queries.
 
 A call joins a query of its tool and scope that has not been sent, or else opens one. A query is
-sent as soon as it has a place, so calls gather only while all the places are taken. No call joins a
-query that has been sent, since that could miss a write which the call's run has just made.
+sent as soon as it has a permit, so calls gather only while all the permits are taken. No call joins
+a query that has been sent, since that could miss a write which the call's run has just made.
 
 A query belongs to no run. It has a task of its own, with no run's context variables, so a run that
 is cancelled or out of time just stops waiting for it. The last call to stop waiting cancels the
@@ -26,8 +26,8 @@ from .._types.outcomes import Outcome, internal_error, timed_out
 from .._types.tasks import start_detached
 from .._types.values import as_plain
 from .call import CallRecord, Identity
-from .invoke import Attempt, Captured, Raised, Returned, caught, invoke, timeout_of
-from .places import Guess, Places, current_guess, give_way
+from .invoke import Captured, Invocation, Raised, Returned, caught, invoke, timeout_of
+from .permits import Guess, Permits, current_guess, give_way
 from .run import Run
 from .slots import Slot
 
@@ -41,7 +41,7 @@ _scopes: RunVar[dict[Hashable, "_Scope"]] = RunVar("async_tools shared scopes")
 class _Waiter:
     """One call's part in a query."""
 
-    attempt: Attempt
+    invocation: Invocation
     deadline: float
     result: Captured | None = None
 
@@ -55,14 +55,14 @@ class _Scope:
     key: Hashable
     deps: Any
     listed_in: dict[Hashable, "_Scope"]
-    places: Places = field(default_factory=lambda: Places(_QUERIES_IN_A_SCOPE))
+    permits: Permits = field(default_factory=lambda: Permits(_QUERIES_IN_A_SCOPE))
     queries: int = 0
     latest: "_Query | None" = None
     unsent: dict[Identity, "_Query"] = field(default_factory=dict)
 
 
-class SharedAttempt(Attempt):
-    """An attempt whose tool is called by shared queries. All else stays the call's own."""
+class SharedInvocation(Invocation):
+    """An invocation whose tool is called by shared queries. All else stays the call's own."""
 
     __slots__ = ()
 
@@ -185,13 +185,13 @@ class _Query(Guess):
         self.has_ended.set()
 
     async def _send_in_turn(self) -> None:
-        attempt, places = next(iter(self._waiting)).attempt, self._within.places
-        if attempt.tool.max_concurrency:
-            slots = attempt.run.toolset.slots
-            slot = await slots.take(attempt.tool.name, attempt.tool.max_concurrency)
+        invocation, permits = next(iter(self._waiting)).invocation, self._within.permits
+        if invocation.tool.max_concurrency:
+            slots = invocation.run.toolset.slots
+            slot = await slots.take(invocation.tool.name, invocation.tool.max_concurrency)
         else:
-            await places.acquire()
-            slot = Slot(places, places)
+            await permits.acquire()
+            slot = Slot(permits, permits)
         try:
             self._close()
             await self._send(list(self._calls.values()), slot)
@@ -211,7 +211,7 @@ class _Query(Guess):
         if not calls:
             return
         patient = max(self._waiting, key=lambda waiter: waiter.deadline)
-        tool, limits = patient.attempt.tool, patient.attempt.run.limits
+        tool, limits = patient.invocation.tool, patient.invocation.run.limits
         seconds = patient.deadline - anyio.current_time()
         ctx, arguments = SharedContext(self._within.deps), [each for each, _ in calls]
         results = await invoke(tool, ctx, arguments, limits, slot, None, seconds)
@@ -236,7 +236,7 @@ def _may_quote_another_run(calls: list[_Call], results: list[Captured]) -> bool:
         is_shown
         and len(calls) > 1
         and all(type(each) is type(first) and each == first for each in results)
-        and len({waiter.attempt.run for _, waiters in calls for waiter in waiters}) > 1
+        and len({waiter.invocation.run for _, waiters in calls for waiter in waiters}) > 1
     )
 
 

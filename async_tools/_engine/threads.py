@@ -14,7 +14,7 @@ from typing import Any
 import anyio
 
 from .._types.outcomes import Outcome, failure
-from .places import give_way, is_guessing
+from .permits import give_way, is_guessing
 from .slots import Slot
 
 _MAX_OVERDUE = 128

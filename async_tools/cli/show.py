@@ -85,7 +85,7 @@ def _last_question(items: list[Json]) -> str:
 def _call(path: tuple[Place, ...], record: CallRecord, unknown: set[str]) -> Json:
     call, request = record.call, record.request
     key = record.intent.idempotency_key if record.intent else None
-    waits = {"kind": request.kind, "id": request.id} if request and record.is_open else None
+    waits = {"kind": request.kind, "id": request.id} if request and record.is_undecided else None
     return {
         "path": path,
         "name": call.name,

@@ -48,7 +48,7 @@ def dump_ledger(ledger: Ledger) -> str:
         stored["prefetches"] = ledger.prefetches
     if ledger.usage_by_model:
         stored["usage_by_model"] = ledger.usage_by_model
-    if ledger.family.chat and not ledger.caller:
+    if ledger.family.chat and not ledger.parent:
         stored |= _fields(ledger, TURN) | {"agents_pause": ledger.family.agents_pause}
     if ledger.sent_back:
         stored["sent_back"] = ledger.sent_back

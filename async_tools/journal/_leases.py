@@ -254,7 +254,9 @@ class Leases:
         try:
             async with self._queue.transaction() as sql, self.amending(sql, names) as ledger:
                 is_paused = ledger.halt is not None
-                if is_paused and any(each.is_open and each.pauses for each in ledger.waiting()):
+                if is_paused and any(
+                    each.is_undecided and each.pauses for each in ledger.waiting()
+                ):
                     raise Unfinished("this chat waits for a decision or an answer", run_id)
                 if not (may_end or is_paused or ledger.ending):
                     raise Unfinished(f"run {run_id!r} is still interrupted", run_id)

@@ -164,9 +164,11 @@ async def _waits(sql: Sql, names: Json, root: Ledger, *, has_asked: bool) -> dic
             waits.append(Wait(pending, calls, is_open, is_late, asked.expires_at, asked))
         if record.request and record.request.kind != "approval":
             expires_at = expiries.get(record.request.id)
-            waits.append(Wait(record.request, calls, record.is_open, is_late, expires_at, None))
+            waits.append(
+                Wait(record.request, calls, record.is_undecided, is_late, expires_at, None)
+            )
     return {wait.pending.id: wait for wait in waits}
 
 
 def _calls_above(ledger: Ledger) -> tuple[Call, ...]:
-    return (*_calls_above(ledger.caller[0]), ledger.caller[1].call) if ledger.caller else ()
+    return (*_calls_above(ledger.parent.ledger), ledger.parent.record.call) if ledger.parent else ()

@@ -184,7 +184,7 @@ class _LedgerWriter:
     def is_finished(self) -> bool:
         """A sub-agent that has ended need not be looked at in every commit of its caller."""
         has_ended = self._saved.final_state is not None
-        return bool(self._ledger.caller) and has_ended and not self._ledger.changes
+        return bool(self._ledger.parent) and has_ended and not self._ledger.changes
 
     async def write(self, sql: Sql, approval_timeout: float, tidings: _Tidings) -> Committed:
         ledger, saved, names = self._ledger, self._saved, self._names
@@ -296,7 +296,7 @@ class _LedgerWriter:
             elif record.phase == "settled" and (was_awaited == "doubt" or not record.pauses):
                 tidings.unfollows.append(place)
         before, after = self._saved.final_state, now.final_state
-        if after is not None and not ledger.caller:
+        if after is not None and not ledger.parent:
             if before is None:
                 tidings.facts.append(_notices.fact_of_ending(ledger))
             elif before != after:
@@ -335,7 +335,7 @@ def _intent_of(record: CallRecord) -> Json:
 
 def _parts(ledger: Ledger) -> dict[str, Any]:
     """What may be large, and so is written only when it has changed."""
-    unknown_writes = None if ledger.caller else ledger.family.unknown_writes
+    unknown_writes = None if ledger.parent else ledger.family.unknown_writes
     return {
         "reply": ledger.reply,
         "state": dump(ledger.state.kept) if ledger.state.kept else None,

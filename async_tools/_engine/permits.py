@@ -1,9 +1,9 @@
 """A limit on concurrency in which guesses give way to real calls.
 
-A guess is work that nobody has asked for yet, such as a prefetch. It queues for a place as a call
-does. But a real call that finds no place free cancels the guesses that are queued ahead of it, and
-the latest one that has a place. A guess only reads, so nothing is lost but its head start. From the
-moment that a real call waits for a guess, the guess counts as that call.
+A guess is work that nobody has asked for yet, such as a prefetch. It queues for a permit as a call
+does. But a real call that finds no permit free cancels the guesses that are queued ahead of it, and
+the latest one that has a permit. A guess only reads, so nothing is lost but its head start. From
+the moment that a real call waits for a guess, the guess counts as that call.
 """
 
 from contextvars import ContextVar
@@ -18,21 +18,21 @@ class Guess:
         self.scope = anyio.CancelScope()
         self.is_wanted = False
         """A real call waits for it, so it no longer gives way."""
-        self.queued_at: list[Places] = []
+        self.queued_at: list[Permits] = []
         self.waits_for: list[Guess] = []
         """The shared queries that it has joined."""
 
     def want(self) -> None:
         if not self.is_wanted:
             self.is_wanted = True
-            for places in self.queued_at:
-                places.promote(self)
+            for permits in self.queued_at:
+                permits.promote(self)
             for guess in self.waits_for:
                 guess.want()
 
     def leave_queues(self) -> None:
-        for places in self.queued_at:
-            places.guesses.pop(self, None)
+        for permits in self.queued_at:
+            permits.guesses.pop(self, None)
 
 
 def is_guessing() -> bool:
@@ -42,18 +42,18 @@ def is_guessing() -> bool:
 
 
 async def give_way() -> None:
-    """Cancel the guess that this task works for. A hook could make a value of a mere failure."""
+    """Cancel the guess that this task works for. An exception could be caught by a hook."""
     guess = current_guess.get()
     if guess:
         guess.scope.cancel()
         await anyio.lowlevel.checkpoint()
 
 
-class Places:
+class Permits:
     def __init__(self, limit: int) -> None:
         self._semaphore = anyio.Semaphore(limit, fast_acquire=True)
         self.guesses: dict[Guess, bool] = {}
-        """In order of arrival, and for each whether it has its place yet."""
+        """In order of arrival, and for each whether it has its permit yet."""
 
     async def acquire(self) -> None:
         guess = current_guess.get()
@@ -77,14 +77,14 @@ class Places:
 
     def promote(self, guess: Guess) -> None:
         """If it is still queued, others give way to it as to a call that has just come."""
-        has_place = self.guesses.pop(guess, True)
-        if not has_place:
+        has_permit = self.guesses.pop(guess, True)
+        if not has_permit:
             self._make_room()
 
     def _make_room(self) -> None:
         while self.guesses:
-            guess, has_place = self.guesses.popitem()
+            guess, has_permit = self.guesses.popitem()
             if not guess.is_wanted:
                 guess.scope.cancel()
-                if has_place:
+                if has_permit:
                     return
