@@ -6,10 +6,12 @@ tagged with its run's id. It refuses a history that has "bad", and a hook stops 
 
 import json
 import random
+from functools import partial
 
 import anyio
 
 import async_tools as at
+from async_tools.journal import _journal
 from async_tools.testing import call, error
 from tests.journal.talk import said
 from tests.journal.world import die, exit_code, open_journal, processes, spawn, step_at_each_commit
@@ -52,11 +54,12 @@ class Application:
         self.diary, self.steps_left = diary, -1
         self.journal = open_journal(address, notify=self.notify, timeout=60)
         step_at_each_commit(self.journal, self.step)
+        write_tool = partial(at.write_tool, self.write, authorize=self.authorize)
         tools = [
             at.read_tool(self.look),
-            at.write_tool(self.write, name="refund", key="order"),
-            at.write_tool(self.write, name="credit", key="order", pause=False),
-            at.write_tool(self.write, name="gift", approval=False),
+            write_tool(name="refund", key="order"),
+            write_tool(name="credit", key="order", pause=False),
+            write_tool(name="gift", approval=False),
         ]
         options = {"journal": self.journal, "before_round": guard, "retries": 0}
         self.runner, _ = scripted_runner(tools, script, **options)
@@ -68,6 +71,12 @@ class Application:
 
     async def look(self):
         await anyio.sleep(0.01)  # This gives the other process a chance to get in between.
+
+    async def authorize(self, ctx, arguments):
+        """This is the last that a write does before it commits its intent."""
+        await self.look()
+        self.diary.add("about to begin", ctx.run_id, ctx.call.call_id)
+        return True
 
     async def write(self, ctx: at.Context, order: str, tag: str):
         self.diary.add("began", ctx.run_id, ctx.call.call_id, ctx.call.name, tag)
@@ -103,6 +112,7 @@ class Application:
 
 
 async def serve(pipe, address, diary):
+    _journal._STOPPING_SECONDS = 0  # Waiting for the run to end would hide a write that began.
     application = Application(address, diary)
     async with application.journal:
         while True:

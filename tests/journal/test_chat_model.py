@@ -17,7 +17,7 @@ from tests.journal.replica import Diary, Replica
 from tests.journal.talk import records_of_news, said
 from tests.journal.world import database, expire_leases, on_each_database, open_journal
 
-SEEDS = range(int(os.environ.get("ASYNC_TOOLS_TEST_CHAT_SEEDS", "1")))
+SEEDS = range(1, 1 + int(os.environ.get("ASYNC_TOOLS_TEST_CHAT_SEEDS", "1")))
 STEPS = 80
 MESSAGES = ["hello", "gift", "refund", "credit+refund", "bad", "secret", *["credit"] * 4]
 ACTIONS = {"say": 10, "decide": 6, "tell": 3, "stop": 3, "retry": 2, "forget": 0.4, "prune": 0.3}
@@ -172,13 +172,15 @@ class Model:
         assert len(set(orders)) == len(orders), "a repeat waits too"
 
     def check_diary(self, diary):
-        began, stopped, ids = Counter(), set(), defaultdict(set)
+        began, stopped, too_late, ids = Counter(), set(), set(), defaultdict(set)
         for what, *entry in diary.read():
             if what == "began":
-                run_id, call_id, name, tag = entry
+                _, call_id, name, tag = entry
                 began[call_id] += 1
-                assert run_id not in stopped, "a write began after stop"
+                assert call_id not in too_late, "a write began after stop"
                 assert name == "gift" or (name, tag) in self.yeses, "a write began without a yes"
+            elif what == "about to begin":
+                too_late |= {entry[1]} if entry[0] in stopped else set()
             elif what == "stopped":
                 stopped.add(entry[0])
             else:
