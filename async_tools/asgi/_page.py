@@ -17,6 +17,7 @@ _TYPES = {
     ".css": "text/css",
     ".js": "text/javascript",
     ".svg": "image/svg+xml",
+    ".txt": "text/plain",
 }
 _HEADERS = {
     "Content-Security-Policy": (
@@ -66,7 +67,8 @@ def page_routes(page: Page | bool) -> list[Route]:
     if not page:
         return []
     said = Page() if page is True else page
-    files = {path.name: path.read_bytes() for path in _STATIC.iterdir() if path.suffix in _TYPES}
+    served = (path for path in _STATIC.rglob("*") if path.suffix in _TYPES)
+    files = {path.relative_to(_STATIC).as_posix(): path.read_bytes() for path in served}
 
     async def file(request: Request) -> Response:
         name = request.path_params.get("name", "index.html")
@@ -77,4 +79,4 @@ def page_routes(page: Page | bool) -> list[Route]:
     async def about(request: Request) -> Response:
         return json_response(asdict(said))
 
-    return [Route("/", file), Route("/static/{name}", file), Route("/about", about)]
+    return [Route("/", file), Route("/static/{name:path}", file), Route("/about", about)]

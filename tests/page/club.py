@@ -6,7 +6,9 @@ Run as a module, it serves the journal and the port that it is given, until it i
 import asyncio
 import sys
 from contextlib import AsyncExitStack
+from typing import Literal
 
+from pydantic import BaseModel, Field
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
@@ -29,12 +31,24 @@ async def echo(text: str) -> str:
     return text
 
 
+class Search(BaseModel):
+    looking_for: str
+
+
 @at.read_tool
 async def slow_read(ctx: at.Context, text: str) -> str:
     """Report, and wait to be released."""
-    ctx.emit(f"looking for {text}")
+    ctx.emit(Search(looking_for=text))
     await ctx.deps.hold()
     return "read"
+
+
+@at.read_tool
+async def look_ahead(ctx: at.Context, text: str) -> str:
+    """Start the read that the model will ask for next."""
+    ctx.prefetch("echo", text=text)
+    await asyncio.sleep(0.05)  # so that the lead is long enough to see
+    return "looked"
 
 
 @at.write_tool
@@ -42,6 +56,37 @@ async def pay(ctx: at.Context, text: str, times: int) -> str:
     """The member decides."""
     ctx.deps.writes.append((ctx.user, text, times))
     return "paid"
+
+
+@at.write_tool
+async def book(ctx: at.Context, text: str, locker: str | None, guests: int | None) -> str:
+    """The member decides, and two of its arguments are left empty."""
+    ctx.deps.writes.append((text, locker, guests))
+    return "booked"
+
+
+class Kit(BaseModel):
+    size: Literal["small", "large"]
+    number: int = Field(ge=1, le=99, description="From 1 to 99.")
+    is_goalkeeper: bool = False
+    nickname: str | None = None
+
+
+@at.client_tool
+def ask_kit(text: str) -> Kit:
+    """Ask the member for their kit."""
+
+
+@at.client_tool
+def ask_name(text: str) -> str:
+    """Ask the member for a name."""
+
+
+@at.write_tool(approval=False)
+async def print_cards(ctx: at.Context, text: str) -> at.Later[str]:
+    """A job, which the chat waits for if the text says so."""
+    ctx.deps.tickets.append(ctx.ticket)
+    return at.Later(pause=text == "and wait")
 
 
 @at.write_tool(approval=False)
@@ -65,17 +110,33 @@ async def refund_later(ctx: at.Context, text: str) -> str:
     return "refunded"
 
 
+TOOLS = [echo, slow_read, look_ahead, ask_kit, ask_name, print_cards]
+TOOLS += [pay, book, stamp, refund, refund_later]
+
+
 def script(turn):
-    """`pay 5; echo hi` makes those two calls, and the answer lists what they gave."""
+    """`pay 5; echo hi` makes those two calls, and the answer lists what they gave.
+
+    What follows ` then ` is the next round's, and `say` is text before the calls.
+    """
     if turn.question == "stumble":
         if turn.attempt == 1:
             return ["A false start.", call("echo", text="unwanted"), broken()]
         return [reasoning("Second thoughts."), "A true answer."]
-    if turn.round > 1:
-        return ", ".join(output.get("data") or output["code"] for output in turn.outputs)
-    steps = [step.strip().partition(" ") for step in turn.question.split(";")]
-    more = {"pay": {"times": 2**53 + 1 if "ledger" in turn.question else 1}}
-    return [call(name, text=text, **more.get(name, {})) for name, _, text in steps]
+    if turn.question.startswith("clerk ") and turn.round == 1:  # a sub-agent does the rest
+        return call("clerk", input=turn.question.removeprefix("clerk "))
+    rounds = turn.question.split(" then ")
+    if turn.round > len(rounds):
+        return ", ".join(str(output.get("data") or output["code"]) for output in turn.outputs)
+    steps = [step.strip().partition(" ") for step in rounds[turn.round - 1].split(";")]
+    more = {
+        "pay": {"times": 2**53 + 1 if "ledger" in turn.question else 1},
+        "book": {"locker": None, "guests": None},
+    }
+    return [
+        text if name == "say" else call(name, text=text, **more.get(name, {}))
+        for name, _, text in steps
+    ]
 
 
 def may_decide(user, owner, pending):
@@ -88,9 +149,11 @@ class Club:
         self.fault = None
         self.model = ScriptedModel(lambda turn: self.fault or script(turn))
         self.users = {"": "ada", "b" * 16: "bob", "t" * 16: "treasurer"}  # by token
-        self.writes = []
+        self.writes, self.tickets = [], []
         self.entered, self.released, self.cancelled = (asyncio.Event() for _ in range(3))
         self.loses_answer_to = None
+        self.is_awake = asyncio.Event()
+        self.is_awake.set()
         self._stack = AsyncExitStack()
 
     async def hold(self):
@@ -105,20 +168,27 @@ class Club:
         journal = self.journal_path and await self._stack.enter_async_context(
             SQLiteJournal(self.journal_path, approval_timeout=approval_timeout)
         )
-        executor = at.Executor([echo, slow_read, pay, stamp, refund, refund_later])
         client = self.model.client().with_options(max_retries=0)
-        runner = at.Runner(client, executor, model="scripted", journal=journal, retries=1)
+        clerk = at.Runner(client, at.Executor(TOOLS), model="scripted")
+        executor = at.Executor([*TOOLS, clerk.as_tool(name="clerk", description="Does the work.")])
+        self.journal = journal
+        self.runner = at.Runner(client, executor, model="scripted", journal=journal, retries=1)
         options = {"page": PAGE, "may_decide": may_decide if journal else None} | options
-        service = create_app(runner, authenticate=self._user, deps=self, **options)
+        service = create_app(self.runner, authenticate=self._user, deps=self, **options)
         self._site = Starlette(routes=[Mount("/club", service)])
         origin = await self._stack.enter_async_context(serving(self, self.port))
         self.url, self.port = f"{origin}/club/", int(origin.rpartition(":")[2])
+
+    async def reopen(self, **options):
+        await self.close()
+        await self.open(**options)
 
     async def close(self):
         await self._stack.aclose()
 
     async def __call__(self, scope, receive, send):
-        """The site, behind a proxy that can lose the answer to one request."""
+        """The site, behind a proxy that can freeze, or lose the answer to one request."""
+        await self.is_awake.wait()
         is_lost = self.loses_answer_to and self.loses_answer_to in scope["path"]
         if not (is_lost and scope["method"] == "POST"):
             await self._site(scope, receive, send)

@@ -47,6 +47,7 @@ async def club(tmp_path):
     await club.open()
     yield club
     club.released.set()
+    club.is_awake.set()
     await club.close()
 
 

@@ -1,23 +1,21 @@
-"""Asking, watching and deciding."""
+"""Asking and watching."""
 
 import pytest
 from playwright.async_api import expect
 
 import async_tools as at
 from async_tools.asgi import Page
+from async_tools.testing import ScriptedModel
 from tests.examples import examples, run_examples
 from tests.service.support import COMMAND, client_for, launched, serving, until
 
-from .club import echo
+from .club import echo, script
 from .steps import (
     answers_are,
     ask,
     button,
-    come_back_to,
-    from_menu,
     in_one_browser,
     on_a_phone,
-    on_both_screens,
     press,
     tab_to,
 )
@@ -42,9 +40,9 @@ async def test_the_demo_works_by_keyboard_alone(visit):
         await expect(page.locator(".output").first).to_contain_text('"cancelled"')
 
 
-async def test_a_bar_grows_and_a_stopped_run_can_be_tried_again(page, club):
-    await ask(page, "slow_read a key")
-    await expect(page.locator(".progress")).to_have_text("looking for a key")
+async def test_a_bar_grows_and_what_was_said_outlasts_a_stop(page, club):
+    await ask(page, "say One moment.; slow_read a key")
+    await expect(page.locator(".progress")).to_have_text('{"looking_for":"a key"}')
     bar = page.locator(".bar.call")
     first = (await bar.bounding_box())["width"]
 
@@ -54,25 +52,63 @@ async def test_a_bar_grows_and_a_stopped_run_can_be_tried_again(page, club):
     await until(has_grown)
     await button(page, "Stop").click()
     await club.cancelled.wait()
-    await expect(page.locator("summary .state")).to_have_text("stopped")
-    club.released.set()
-    await page.reload()  # what was stopped stays so
-    await button(page, "Try again").click()
-    await expect(page.get_by_role("status")).to_contain_text("read")
-    await ask(page, "echo next")
-    await answers_are(page, "read", "next")
-    assert club.model.requests[-1]["input"][0]["content"] == "slow_read a key"
+    await expect(page.locator(".note")).to_contain_text("Stopped")
+    await ask(page, "say Let me see.; echo next")
+    await answers_are(page, "One moment.", "Let me see.next")
+    assert club.model.requests[-1]["input"][0]["content"] == "say One moment.; slow_read a key"
+    await page.reload()
+    await expect(page.locator(".answer").last.locator("p")).to_have_text(["Let me see.", "next"])
 
 
-async def test_a_chat_goes_on_past_a_stopped_run(page, club):
-    await ask(page, "slow_read")
-    await club.entered.wait()
-    await expect(page.locator(".bar.call")).to_be_visible()
-    await press(page, "Stop")
+async def test_half_an_answer_outlasts_a_stop(visit, club):
+    club.model = ScriptedModel(script, per_word=0.05)
+    await club.reopen()
+    page = await visit()
+    await ask(page, f"say {'and on ' * 300}")
+    await expect(page.locator(".answer")).to_contain_text("and on and on")
+    async with page.expect_response(lambda response: "/chats/" in response.url):
+        await press(page, "Stop")
+    await expect(page.locator(".note")).to_contain_text("Stopped")
     await ask(page, "echo next")
-    await answers_are(page, "", "next")
-    await expect(page.locator(".note").first).to_contain_text("Cancelled")
-    assert club.model.requests[-1]["input"][0]["content"] == "slow_read"
+    await expect(page.locator(".answer")).to_contain_text(["and on and on", "next"])
+
+
+async def test_a_prefetched_read_is_drawn_before_its_call(page):
+    await ask(page, "look_ahead next then echo next")
+    for _ in ("as it happens", "from the journal"):
+        await answers_are(page, "next")
+        await expect(page.locator(".early").last).to_contain_text("before its call")
+        marks = (".bar.ahead", ".bar.response >> nth=1", ".called")
+        read, response, called = [(await page.locator(mark).bounding_box())["x"] for mark in marks]
+        assert read < min(response, called)
+        await page.reload()
+
+
+@on_a_phone
+async def test_an_answer_is_markdown_with_no_html_no_images_and_only_web_links(page, club):
+    club.fault = "\n\n".join(
+        [
+            "## Fees\n3. **Adults** pay `12` &amp; up\n4. setup.py",
+            f"| who | fee |\n|---|--:|\n| ada{'a' * 60} | 12 |",
+            f"```\n{MARKUP}\n```\n{MARKUP}",
+            f"![a chart]({club.url}chart.png) [rules](https://club.example/rules) http://a.example",
+            "[a](javascript:void(0)) [b](mailto:a@club.example) [c](/club/me) [d](//club.example)",
+        ]
+    )
+    await ask(page, "What are the fees?")
+    answer = page.locator(".answer")
+    await expect(answer).to_contain_text("[a chart]")
+    await expect(button(page, "Ask")).to_be_visible()
+    await expect(answer.locator("h3, ol[start='3'] strong, code, td.right, pre")).to_have_text(
+        ["Fees", "Adults", "12", "12", MARKUP]
+    )
+    await expect(answer.locator("li").first).to_have_text("Adults pay 12 & up")
+    await expect(answer.locator("p").first).to_have_text(MARKUP)
+    links = await answer.locator("a").evaluate_all("links => links.map((a) => [a.href, a.rel])")
+    addresses = ("https://club.example/rules", "http://a.example/")
+    assert links == [[address, "noopener noreferrer"] for address in addresses]
+    assert await answer.locator("img, b").count() == 0
+    assert await page.evaluate(OVERFLOW) == 0
 
 
 @on_a_phone
@@ -87,7 +123,7 @@ async def test_markup_stays_text_and_fits_a_phone(page, club):
     await press(page, "Approve")
     await answers_are(page, f"{MARKUP}{'w' * 200}, denied, paid")
     await expect(page.locator(".why").first).to_have_text("Nothing was changed.")
-    await expect(page.locator(".write b")).to_have_text(["Denied", "Done"])
+    await expect(page.locator(".write b")).to_have_text(["Denied by ada", "Done"])
     await expect(page.locator("#chats")).to_contain_text("<img")
     assert await page.locator("main img, nav img").count() == 0
     assert await page.evaluate(OVERFLOW) == 0
@@ -95,8 +131,7 @@ async def test_markup_stays_text_and_fits_a_phone(page, club):
 
 
 async def test_a_discarded_response_is_taken_back(visit, club):
-    await club.close()
-    await club.open(show_reasoning=True)
+    await club.reopen(show_reasoning=True)
     page = await visit()
     await ask(page, "stumble")
     await answers_are(page, "A true answer.")
@@ -105,81 +140,24 @@ async def test_a_discarded_response_is_taken_back(visit, club):
     await expect(page.locator(".reasoning p")).to_have_text("Second thoughts.")
 
 
-async def test_arguments_are_edited_before_approval(page, club):
-    await ask(page, "pay ledger")
-    card = page.locator("#turns .approval")
-    await expect(card).to_contain_text("9007199254740993")  # more digits than a double holds
-    await tab_to(page, button(page, "Edit"))
-    for typed, refusal in [("many", "times must be a number"), ("2.5", "refused: times")]:
-        await card.get_by_label("times", exact=True).fill(typed)
-        await press(page, "Approve")
-        await expect(card.get_by_role("alert")).to_contain_text(refusal)
-    await card.get_by_label("times", exact=True).fill(" ３ ")
-    await press(page, "Approve")
-    await answers_are(page, "paid")
-    assert club.writes == [("ada", "ledger", 3)]
-    await page.reload()
-    await expect(page.locator(".write .what")).to_have_text("pay ledger, 3")
-    await expect(page.locator(".write .why")).to_have_text("The approver changed times to 3.")
-
-
-@on_both_screens
-async def test_a_member_sees_what_the_treasurer_decides(page, visit, club):
-    await ask(page, "refund_later 1")
-    await answers_are(page, "awaiting_approval")
-    await ask(page, "refund 2")
-    await expect(page.locator("#turns .heading")).to_contain_text(["someone else's"] * 2)
-    await expect(button(page, "Approve")).to_have_count(0)
-
-    inbox = await visit(f"{club.url}#token={'t' * 16}")
-    await expect(inbox.locator("#inbox-summary")).to_have_text("2 writes wait for your decision.")
-    assert "token" not in inbox.url
-    club.loses_answer_to = "/approvals/"
-    await press(inbox, "Approve")
-    await expect(inbox.locator(".heading").first).to_contain_text("Approved by treasurer. Done")
-    await inbox.get_by_label("Reason").last.fill("Too late.")
-    await press(inbox, "Deny")
-    await expect(inbox.locator(".heading").last).to_contain_text("Nothing was changed")
-
-    await come_back_to(page)
-    await expect(page.locator(".write b")).to_have_text(["Done", "Denied"])
-    await expect(page.locator(".why")).to_have_text(
-        ["This was settled after the answer above.", "Nothing was changed. Reason: Too late."]
-    )
-    bars = await page.locator("article").first.locator(".bar").all()
-    first_response, last_response, write = [(await bar.bounding_box())["x"] for bar in bars]
-    assert first_response < last_response < write
-    await answers_are(page, "awaiting_approval", "denied")
-    assert club.writes == [("ada", "1")]
-
-
-async def test_a_paused_chat_goes_on_once_its_write_is_withdrawn(page, club):
-    await ask(page, "refund 2")
-    await expect(button(page, "Withdraw")).to_be_enabled()
-    await ask(page, "echo more")
-    await expect(page.locator("#ask-problem")).to_contain_text("decided or withdrawn")
-    await press(page, "Withdraw")
-    await expect(page.locator(".write")).to_contain_text("Nothing was changed")
-    await press(page, "Ask")
-    await answers_are(page, "", "more")
-    await from_menu(page, "Inbox")
-    await expect(page.locator("#inbox-summary")).to_contain_text("Nothing waits")
-    assert club.writes == []
-
-
 async def test_without_a_journal_each_question_stands_alone(visit, club):
-    await club.close()
     club.journal_path = None
-    await club.open(page=True)
+    await club.reopen(page=True)
     page = await visit(club.url.rstrip("/"))
     await expect(page.locator("#promise")).to_contain_text("no journal")
     await ask(page, "pay 1")
     await expect(page.locator(".write")).to_contain_text("needs a journal")
     club.loses_answer_to = "/runs"
     await ask(page, "stamp once")
+    await expect(page.locator("#ask-problem")).to_contain_text("may repeat a write")
+    await ask(page, "slow_read")
+    await expect(page.locator(".progress").last).to_be_visible()
+    await press(page, "Stop")
+    await club.cancelled.wait()
     await expect(page.locator(".note").last).to_contain_text("may repeat a write")
-    await ask(page, "echo hi")
-    await answers_are(page, "approval_required", "", "hi")
+    club.released.set()
+    await press(page, "Ask again")
+    await answers_are(page, "approval_required", "", "read")
     assert club.writes == [("ada", "once")]
 
 
@@ -194,12 +172,11 @@ async def test_the_example_in_the_manual(club):
 
 async def test_only_the_pages_files_are_served_and_with_strict_headers(club):
     async with client_for(club.url) as http:
-        for path in ("", "static/page.js"):
+        for path in ("", "static/page.js", "static/vendor/markdown-it.js"):
             policy = (await http.get(path)).headers["content-security-policy"]
             assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy
         assert (await http.get("static/_page.py")).status_code == 404
-    await club.close()
-    await club.open(page=False)
+    await club.reopen(page=False)
     async with client_for(club.url) as http:
         assert [(await http.get(path)).status_code for path in ("", "about")] == [404, 404]
     with pytest.raises(TypeError, match=r"\(label, question\) pair, not 'hi'"):

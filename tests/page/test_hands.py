@@ -5,7 +5,7 @@ import time
 from playwright.async_api import expect
 
 from .conftest import SCREENS
-from .steps import answers_are, ask, button, in_one_browser, on_both_screens
+from .steps import answers_are, ask, button, in_one_browser, on_a_phone, on_both_screens, press
 
 pytestmark = in_one_browser
 
@@ -59,6 +59,17 @@ async def test_two_links_by_key_are_no_double_click(page):
     await expect(page.locator("#inbox-title")).to_be_focused()
 
 
+@on_a_phone
+async def test_tab_stays_in_the_open_menu(page):
+    await press(page, "Menu")
+    await expect(button(page, "Close")).to_be_focused()
+    for _ in range(8):
+        await page.keyboard.press("Tab")
+        assert await page.locator(":is(main, header) :focus").count() == 0
+    await press(page, "Close")
+    await expect(button(page, "Menu")).to_be_focused()
+
+
 async def test_a_held_enter_approves_nothing(page, club):
     await page.get_by_role("button", name="Pay the fee").focus()
     await page.keyboard.down("Enter")
@@ -73,7 +84,7 @@ async def test_a_held_enter_approves_nothing(page, club):
     assert club.writes == []
 
 
-@on_both_screens
+@on_a_phone
 async def test_the_view_follows_an_answer_unless_the_reader_has_scrolled_up(page, club):
     lines = "\n".join(map(str, range(60)))
     await ask(page, f"echo {lines}")

@@ -1,6 +1,5 @@
 """The page's state comes back from the service."""
 
-import re
 import sqlite3
 import sys
 from contextlib import closing
@@ -9,16 +8,17 @@ from pathlib import Path
 from playwright.async_api import expect
 
 from async_tools.testing import error
-from tests.service.support import launched
+from tests.service.support import launched, until
 
 from . import club as application
 from .steps import (
     answers_are,
     ask,
     button,
+    come_back_to,
     from_menu,
     in_one_browser,
-    on_both_screens,
+    on_a_phone,
     press,
     sign_in,
 )
@@ -26,7 +26,7 @@ from .steps import (
 pytestmark = in_one_browser
 
 
-@on_both_screens
+@on_a_phone
 async def test_a_chat_and_its_card_outlast_reload_back_and_signing_in_again(visit, club):
     async def all_is_there():
         await expect(page.locator(".question")).to_have_text(["echo hi", "pay 5"])
@@ -44,7 +44,9 @@ async def test_a_chat_and_its_card_outlast_reload_back_and_signing_in_again(visi
     await page.reload()
     await all_is_there()
     await from_menu(page, "New chat")
-    await expect(page.locator("#waiting-chat")).to_contain_text("A write still waits in “echo hi”")
+    await expect(page.locator("#waiting-chat")).to_contain_text(
+        "Something still waits in “echo hi”"
+    )
     await page.go_back()
     await all_is_there()
     await from_menu(page, "Sign out", "button")
@@ -57,31 +59,112 @@ async def test_a_chat_and_its_card_outlast_reload_back_and_signing_in_again(visi
     assert club.writes == [("bob", "5", 1)]
 
 
-async def test_earlier_chats_go_on_from_their_newest_run(page, club):
+async def test_two_tabs_show_every_turn_of_their_chat(page, visit, club):
     await ask(page, "echo one")
     await answers_are(page, "one")
-    stale = page.url
-    await ask(page, "echo two")
-    await answers_are(page, "one", "two")
-    await from_menu(page, "New chat")
-    await ask(page, "echo other")
-    await expect(page.locator("#chats .title")).to_have_text(["echo other", "echo one"])
-    await from_menu(page, "echo one")
-    await answers_are(page, "one", "two")
-    await page.goto(stale)
+    [chat] = (await club.journal.chats(user="ada")).chats
+    [first] = (await club.journal.chat(chat.id, user="ada")).runs
+    other = await visit(f"{club.url}#chat={first.run_id}")  # an older version's address
+    await answers_are(other, "one")
+    await ask(other, "refund_later two")
+    await answers_are(other, "one", "awaiting_approval")
     await ask(page, "echo three")
-    await answers_are(page, "one", "two", "three")
+    await come_back_to(other)
+    for tab in (page, other):
+        await come_back_to(tab)
+        await answers_are(tab, "one", "awaiting_approval", "three")
+        await expect(button(tab, "Withdraw")).to_be_visible()
 
 
-async def test_a_reload_in_mid_run_carries_it_on(page, club):
-    await ask(page, "slow_read")
-    await expect(page.locator(".bar.call")).to_be_visible()
+async def test_a_chat_is_deleted_after_a_warning(page, club):
+    await ask(page, "print_cards")
+    await answers_are(page, "answer_later")
+    await from_menu(page, "New chat")
+    await ask(page, "refund 2")
+    await expect(page.locator("#chats .mark")).to_have_text(["waiting"] * 2)
+    await press(page, "Delete “refund 2”")
+    await expect(page.get_by_role("dialog")).to_contain_text("is withdrawn")
+    await page.keyboard.press("Enter")  # a stray one declines
+    await press(page, "Delete “print_cards”")
+    await press(page, "Delete")
+    await expect(page.locator("#trouble")).to_contain_text("not deleted: it has a job under way")
+    await press(page, "Delete “refund 2”")
+    await press(page, "Delete")
+    await expect(page.locator("#chats .title")).to_have_text(["print_cards"])
+    await expect(page.locator("#welcome")).to_be_visible()
+    assert [each.title for each in (await club.journal.chats(user="ada")).chats] == ["print_cards"]
+
+
+async def test_a_running_chat_is_joined_and_stop_keeps_its_write_from_beginning(page, club):
+    await ask(page, "echo first then slow_read a key then stamp it")
+    await expect(page.locator(".progress").last).to_contain_text("a key")
     await page.get_by_label("Question").fill("half a thought")
     await page.reload()
-    await club.cancelled.wait()
-    club.released.set()
-    await answers_are(page, "read")
+    await expect(page.locator(".progress").last).to_contain_text("a key")
     await expect(page.get_by_label("Question")).to_have_value("half a thought")
+    await from_menu(page, "Inbox")
+    await page.go_back()
+    await expect(page.locator("summary .state")).to_contain_text(["✓", "running"])
+    await expect(page.locator(".bar.response")).to_have_count(2)
+    assert not club.cancelled.is_set()
+    await press(page, "Stop")
+    await expect(page.locator(".note")).to_contain_text("Stopped")
+    assert club.cancelled.is_set()
+    club.released.set()
+    await ask(page, "echo next")
+    await answers_are(page, "", "next")
+    assert club.writes == []
+
+
+async def test_a_frozen_server_is_named_and_a_stop_reaches_it_when_it_wakes(page, club):
+    await ask(page, "slow_read then stamp it")
+    await expect(page.locator("summary .state")).to_have_text("running")
+    club.is_awake.clear()
+    await come_back_to(page)
+    await expect(page.locator("#unreachable")).to_be_visible()
+    await expect(page.locator("summary .state")).to_have_text("no news")
+    await press(page, "Stop")
+    await expect(page.locator(".note")).to_contain_text("has not confirmed it")
+    club.is_awake.set()
+    await expect(page.locator(".note")).to_contain_text("Stopped")
+    await expect(page.locator("#unreachable")).to_be_hidden()
+
+    club.is_awake.clear()  # now before the run has a name, and the user leaves as well
+    await ask(page, "slow_read again then stamp it")
+    await press(page, "Stop")
+    await from_menu(page, "Inbox")
+    club.is_awake.set()
+
+    async def are_both_stopped():
+        [chat] = (await club.journal.chats(user="ada")).chats
+        runs = (await club.journal.chat(chat.id, user="ada")).runs
+        return [run.status for run in runs] == ["cancelled"] * 2
+
+    await until(are_both_stopped)
+    assert club.writes == []
+
+
+async def test_a_question_that_was_not_taken_is_back_in_the_box(visit, club):
+    await club.reopen(max_body_bytes=1000)
+    page = await visit()
+    box = page.get_by_label("Question")
+    await ask(page, "echo " + "长" * 400)
+    await expect(page.locator("#ask-problem")).to_contain_text("1,000 bytes at most")
+    await expect(box).to_have_value("echo " + "长" * 400)
+
+    async def lose_the_answer(route):
+        await route.fetch()
+        await route.abort()
+
+    await page.route("**/runs", lose_the_answer)
+    await ask(page, "stamp once")
+    await expect(page.locator(".note")).to_contain_text("Trying again")
+    await page.reload()
+    await page.unroute_all(behavior="ignoreErrors")
+    await expect(box).to_have_value("stamp once")
+    await press(page, "Ask")
+    await answers_are(page, "stamped")
+    assert club.writes == [("ada", "once")]
 
 
 async def test_after_a_lost_answer_the_page_finds_out_what_happened(page, club):
@@ -97,18 +180,18 @@ async def test_after_a_lost_answer_the_page_finds_out_what_happened(page, club):
     assert club.writes == [("ada", "once"), ("ada", "5", 1)]
 
 
-async def test_a_restart_that_forgets_the_chat_offers_to_start_over(page, club):
-    await ask(page, "echo one")
-    await answers_are(page, "one")
+async def test_a_restart_that_forgets_the_chat_warns_before_anything_is_repeated(page, club):
+    await ask(page, "stamp once")
+    await answers_are(page, "stamped")
     forgotten = page.url
     await club.close()
     await ask(page, "echo two")
     await expect(page.locator(".note").last).to_contain_text("Trying again")
     club.journal_path = club.journal_path.with_name("empty.db")
     await club.open()
-    await expect(page.locator(".note").last).to_contain_text("no longer has this chat")
-    await expect(page.locator(".timeline").last).to_be_hidden()
-    await press(page, "Ask in a new chat")
+    await expect(page.locator("#trouble")).to_contain_text("may repeat a write")
+    await expect(page.get_by_label("Question")).to_have_value("echo two")
+    await press(page, "Ask")
     await answers_are(page, "two")
     await page.goto(forgotten)
     await expect(page.locator("#trouble")).to_contain_text("no longer has it")
@@ -116,7 +199,7 @@ async def test_a_restart_that_forgets_the_chat_offers_to_start_over(page, club):
     await answers_are(page, "three")
 
 
-async def test_after_a_crash_it_says_how_long_to_wait_and_goes_on(visit, club):
+async def test_after_a_crash_a_run_can_be_continued(visit, club):
     await club.close()
     command = (sys.executable, "-m", application.__name__, club.journal_path, club.port)
     async with launched(*command, cwd=Path(__file__).parents[2]) as (process, url):
@@ -127,21 +210,18 @@ async def test_after_a_crash_it_says_how_long_to_wait_and_goes_on(visit, club):
         await process.wait()
     club.released.set()
     await club.open()
-    await expect(page.locator(".note")).to_contain_text(re.compile(r"by itself within [1-3]?\d s"))
     with closing(sqlite3.connect(club.journal_path)) as journal, journal:
-        journal.execute("UPDATE async_tools_runs SET held_until = 1")  # those seconds pass
+        journal.execute("UPDATE async_tools_runs SET held_until = 1")  # its lease runs out
+    await press(page, "Continue")
     await answers_are(page, "read")
 
 
 async def test_a_request_that_has_lapsed_is_no_dead_end(visit, club):
-    await club.close()
-    await club.open(approval_timeout=0.001)
+    await club.reopen(approval_timeout=0.001)
     page = await visit()
     await ask(page, "pay 5")
-    await expect(page.locator("summary .state")).to_have_text("waiting")
-    await page.reload()
-    await expect(page.locator(".note")).to_have_text("Nobody decided in time.")
-    await expect(page.locator("#turns .approval, .write")).to_have_count(0)
+    await expect(page.locator(".why")).to_contain_text("Nobody decided in time.")
+    await expect(page.locator("#turns .approval")).to_have_count(0)
     await press(page, "Continue")
     await answers_are(page, "denied")
     assert club.writes == []

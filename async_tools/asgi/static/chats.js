@@ -1,79 +1,93 @@
 // The list of earlier chats.
 
-import { byId, fromTemplate, setText } from "./text.js";
+import { confirmed } from "./confirm.js";
+import { path } from "./service.js";
+import { announce, byId, fromTemplate, setText } from "./text.js";
 
-const MARKS = { paused: "waiting", interrupted: "stopped" };
+const CHATS_AT_ONCE = 50;
+const MARKS = { running: "running", interrupted: "cut off" };
+const REFUSALS = {
+  busy: "it is answering a question. Stop that first",
+  unfinished: "it has a job under way, or a write whose outcome is unknown",
+};
 
-export const linkTo = (runId) => `#chat=${encodeURIComponent(runId)}`;
+export const linkTo = (chatId) => `#chat=${encodeURIComponent(chatId)}`;
 
 export class Chats {
+  /** The most recently used first. */
+  all = [];
   #service;
-  #newest = new Map(); // each chat's newest run
+  #onDeleted;
   #items = new Map();
-  #cursor = null;
-  #hasPaged = false;
-  #shownRunId = null;
-  #reads = 0;
-  #latestRead = 0;
+  #pages = 1;
+  #shownId = null;
+  #readAt = 0;
 
-  constructor(service) {
+  constructor(service, onDeleted) {
     this.#service = service;
-    byId("more-chats").onclick = () => this.#read(this.#cursor).catch(() => {});
+    this.#onDeleted = onDeleted;
+    byId("more-chats").hidden = true;
+    byId("more-chats").onclick = () => {
+      this.#pages++;
+      this.refresh();
+    };
   }
 
-  /** Newest first. */
-  get all() {
-    const time = (run) => Date.parse(run.created_at);
-    return [...this.#newest.values()].sort((a, b) => time(b) - time(a));
-  }
-
-  newestOf(chatId) {
-    return this.#newest.get(chatId)?.run_id;
-  }
-
-  refresh() {
-    return this.#read(null);
-  }
-
-  markShown(runId) {
-    this.#shownRunId = runId;
-    this.#draw();
-  }
-
-  async #read(cursor) {
-    const query = new URLSearchParams({ limit: 100, ...(cursor && { cursor }) });
-    const read = ++this.#reads;
-    const { runs, next } = await this.#service.get(`runs?${query}`);
-    if (!cursor && read < this.#latestRead) return; // it was overtaken
-    if (!cursor) this.#latestRead = read;
-    if (!cursor && !next) this.#newest.clear(); // this is all that the service has
-    this.#hasPaged ||= Boolean(cursor);
-    if (cursor || !this.#hasPaged) this.#cursor = next;
-    for (const run of runs.toReversed()) {
-      const known = this.#newest.get(run.chat_id);
-      const isOlder = known && Date.parse(run.created_at) < Date.parse(known.created_at);
-      if (!isOlder) this.#newest.set(run.chat_id, run);
+  /** A failure leaves the list as it was, until the next time. */
+  async refresh() {
+    const askedAt = performance.now();
+    const chats = new Map();
+    let page = {};
+    for (let pages = 0; pages < this.#pages && page.next !== null; pages++) {
+      const query = new URLSearchParams({ limit: CHATS_AT_ONCE, cursor: page.next ?? "" });
+      page = await this.#service.get(`chats?${query}`).catch(() => null);
+      if (!page) return;
+      for (const chat of page.chats) chats.set(chat.chat_id, chat);
     }
+    if (askedAt < this.#readAt) return; // it was overtaken
+    this.#readAt = askedAt;
+    this.all = [...chats.values()];
+    byId("more-chats").hidden = !page.next;
     this.#draw();
+  }
+
+  markShown(chatId) {
+    this.#shownId = chatId;
+    this.#draw();
+  }
+
+  async #delete({ chat_id: id, waiting }, title) {
+    const more = waiting ? " What waits in it for a decision or an answer is withdrawn." : "";
+    const warning = `Delete “${title}” for good?${more} What its writes did stays done.`;
+    if (!(await confirmed(warning, "Delete"))) return;
+    const problem = await this.#service.delete(path`chats/${id}`).catch((problem) => problem);
+    if (problem && problem.code !== "unknown_chat") {
+      const why = REFUSALS[problem.code] ?? problem.message;
+      return setText(byId("trouble"), `“${title}” was not deleted: ${why}.`);
+    }
+    this.#onDeleted(id === this.#shownId);
+    announce(`“${title}” was deleted.`);
+    await this.refresh();
   }
 
   #draw() {
     const list = byId("chats");
-    const runs = this.all;
-    for (const [place, run] of runs.entries()) {
-      if (!this.#items.has(run.chat_id)) this.#items.set(run.chat_id, fromTemplate("chat-link"));
-      const item = this.#items.get(run.chat_id);
-      const link = item.querySelector("a");
-      link.href = linkTo(run.run_id);
-      link.ariaCurrent = run.run_id === this.#shownRunId ? "page" : null;
-      setText(item.querySelector(".title"), run.title || "Untitled");
-      setText(item.querySelector(".mark"), MARKS[run.status] ?? "");
+    for (const [place, chat] of this.all.entries()) {
+      if (!this.#items.has(chat.chat_id)) this.#items.set(chat.chat_id, fromTemplate("chat-link"));
+      const item = this.#items.get(chat.chat_id);
+      const [link, remove] = item.children;
+      const title = chat.title || "Untitled";
+      link.href = linkTo(chat.chat_id);
+      link.ariaCurrent = chat.chat_id === this.#shownId ? "page" : null;
+      remove.ariaLabel = `Delete “${title}”`;
+      remove.onclick = () => this.#delete(chat, title);
+      setText(item.querySelector(".title"), title);
+      setText(item.querySelector(".mark"), chat.waiting ? "waiting" : (MARKS[chat.status] ?? ""));
       if (list.children[place] !== item) list.insertBefore(item, list.children[place] ?? null);
     }
-    while (list.children.length > runs.length) list.lastChild.remove();
-    byId("more-chats").hidden = !this.#cursor;
-    const waiting = runs.find((run) => run.status === "paused");
-    byId("waiting-chat").href = linkTo(waiting?.run_id ?? "");
-    setText(byId("waiting-chat"), waiting ? `A write still waits in “${waiting.title}”` : "");
+    while (list.children.length > this.all.length) list.lastChild.remove();
+    const waiting = this.all.find((chat) => chat.waiting);
+    byId("waiting-chat").href = linkTo(waiting?.chat_id ?? "");
+    setText(byId("waiting-chat"), waiting ? `Something still waits in “${waiting.title}”` : "");
   }
 }

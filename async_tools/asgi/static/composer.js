@@ -1,8 +1,10 @@
 // The question box and the examples.
 
+import { isPlainEnter } from "./fields.js";
 import * as memory from "./memory.js";
 import { byId, fromTemplate } from "./text.js";
 
+const PAUSED = "This chat goes on once what waits above is settled. Or start a new chat.";
 const box = byId("question");
 
 export class Composer {
@@ -18,9 +20,10 @@ export class Composer {
     }
     byId("ask").onsubmit = (event) => {
       event.preventDefault();
-      if (!this.ask(box.value.trim())) return;
-      box.value = "";
-      memory.draft.set("");
+      const question = box.value.trim();
+      if (!this.#mayAsk(question)) return;
+      this.#fill(""); // first, since a question that is refused comes straight back
+      this.ask(question);
     };
     byId("stop").onclick = () => {
       this.#chat.last.stop();
@@ -28,8 +31,7 @@ export class Composer {
     };
     box.oninput = () => memory.draft.set(box.value);
     box.onkeydown = (event) => {
-      const isComposing = event.isComposing || event.keyCode === 229; // Enter picks a candidate
-      if (event.key !== "Enter" || event.shiftKey || isComposing) return;
+      if (!isPlainEnter(event)) return;
       event.preventDefault();
       byId("ask").requestSubmit();
     };
@@ -38,29 +40,27 @@ export class Composer {
   attach(chat) {
     this.#chat = chat;
     box.value = memory.draft.get();
+    byId("ask-problem").textContent = "";
     this.draw();
   }
 
-  /** A question that the service has not taken is back in the box after signing in again. */
-  keepUnsent() {
-    const last = this.#chat?.last;
-    if (last?.isPlaying && !last.id && !box.value) memory.draft.set(last.question);
+  detach() {
     this.#chat = null;
     box.value = "";
   }
 
-  /** Whether the question was taken. */
+  /** Puts a question that the service has not taken back in the box, before what is typed there. */
+  takeBack(why = "") {
+    this.#fill([memory.unsent.get(), memory.draft.get()].filter(Boolean).join("\n"));
+    memory.unsent.set("");
+    byId("ask-problem").textContent = why;
+  }
+
   ask(question) {
-    if (!question || this.#isBusy) return false;
-    if (this.#isPaused) {
-      byId("ask-problem").textContent =
-        "This chat goes on once the write above is decided or withdrawn. Or start a new chat.";
-      return false;
-    }
+    if (!this.#mayAsk(question)) return;
     this.focus();
-    byId("trouble").textContent = "";
+    byId("trouble").textContent = byId("ask-problem").textContent = "";
     this.#chat.ask(question);
-    return true;
   }
 
   focus() {
@@ -69,24 +69,38 @@ export class Composer {
   }
 
   draw() {
-    const isPlaying = Boolean(this.#chat.last?.isPlaying);
-    if (document.activeElement === byId(isPlaying ? "send" : "stop")) this.focus();
-    byId("chat").classList.toggle("begun", Boolean(this.#chat.last) || this.#chat.isLoading);
-    byId("stop").hidden = !isPlaying;
-    byId("send").hidden = isPlaying;
-    byId("send").disabled = this.#chat.isLoading;
-    if (!this.#isPaused) byId("ask-problem").textContent = "";
+    const { last, isLoading } = this.#chat;
+    const canStop = Boolean(last?.isUnderWay && !last.stopping);
+    if (document.activeElement === byId(canStop ? "send" : "stop")) this.focus();
+    byId("chat").classList.toggle("begun", Boolean(last) || isLoading);
+    byId("stop").hidden = !canStop;
+    byId("send").hidden = canStop;
+    byId("send").disabled = this.#isBusy;
+    if (!this.#isPaused && byId("ask-problem").textContent === PAUSED) {
+      byId("ask-problem").textContent = "";
+    }
     for (const example of byId("examples").querySelectorAll("button")) {
       example.disabled = this.#isBusy || this.#isPaused;
     }
   }
 
+  #fill(text) {
+    box.value = text;
+    memory.draft.set(text);
+  }
+
+  #mayAsk(question) {
+    if (!question || this.#isBusy) return false;
+    if (this.#isPaused) byId("ask-problem").textContent = PAUSED;
+    return !this.#isPaused;
+  }
+
   get #isBusy() {
-    return this.#chat.isLoading || Boolean(this.#chat.last?.isPlaying);
+    return this.#chat.isLoading || Boolean(this.#chat.last?.isUnderWay);
   }
 
   get #isPaused() {
-    const { head } = this.#chat;
-    return head?.result?.status === "paused" && head.problem?.code !== "unknown_run";
+    const { last } = this.#chat;
+    return last?.result?.status === "paused" && last.pending.length > 0;
   }
 }

@@ -1,7 +1,10 @@
 // What to say under a run that has not simply answered, and what to offer.
 
+import { isReachable } from "./service.js";
+
+const RISK = "Asking again starts over, and may repeat a write.";
 const STATUSES = {
-  cancelled: "Cancelled. What had not begun will not run.",
+  cancelled: "Stopped. What had not begun will not run.",
   failed: "The run failed.",
   incomplete: "The answer was cut short.",
   invalid_output: "The answer is not in the form that was asked for.",
@@ -12,41 +15,39 @@ const STATUSES = {
   token_limit: "The run used all of its tokens.",
 };
 
-/** Gives { note, tone, offer }. An offer is "retry", "continue" or "restart". */
+/** Gives { note, tone, offer }. An offer is "again", "retry", "continue" or "end". */
 export function endingOf(run) {
-  const { problem, result } = run;
-  if (run.isPlaying) return { note: problem ? delayOf(problem) : "", tone: "waiting" };
-  if (problem?.code === "unknown_run") {
-    return { note: "The service no longer has this chat.", tone: "bad", offer: "restart" };
+  const { problem, result, stopping, me } = run;
+  if (run.lostAs)
+    return { note: run.lostAs === "unfinished" ? "How this ended is not known." : "" };
+  if (stopping === "asked") {
+    const unheard = "The service has not confirmed it, so a write may still begin.";
+    return waiting(isReachable() ? "Stopping…" : `Stopping… ${unheard}`);
   }
-  if (problem && !run.request?.body?.decisions) {
-    const isHopeless = problem.status < 500 && ![409, 429].includes(problem.status);
-    const canRetry = run.me.journal ? run.isOpen || !run.id : true;
-    const offer = canRetry && !isHopeless ? "retry" : undefined;
-    return { note: `That failed: ${problem.message}.${riskOf(run)}`, tone: "bad", offer };
+  if (stopping && me.journal && run.isUnderWay) {
+    return waiting("Stopping. A write that has begun is left to finish.");
   }
-  if (run.isStopped && (run.isOpen || !result)) {
-    const note = `Stopped. A write that had started still finishes.${riskOf(run)}`;
-    return { note, offer: "retry" };
+  if (run.isStreaming) return waiting(problem ? `Trying again: ${problem.message}.` : "");
+  if (!me.journal && (problem || (stopping && !result))) {
+    const what = problem ? `That failed: ${problem.message}.` : "Stopped.";
+    return { note: `${what} ${RISK}`, tone: problem ? "bad" : "quiet", offer: "again" };
   }
-  if (result?.status === "running") return { note: "Under way…", tone: "waiting" };
+  if (result?.status === "running") return waiting("Under way…");
+  if (problem && !run.deciding) {
+    const offer = result?.status === "interrupted" ? "retry" : undefined;
+    return { note: `That failed: ${problem.message}.`, tone: "bad", offer };
+  }
   if (result?.status === "interrupted") return { note: "This was interrupted.", offer: "continue" };
-  if (result?.status === "paused" && !result.pending.length) {
-    return { note: "Nobody decided in time.", offer: "continue" };
+  if (result?.status === "paused" && run.pending.every(({ kind }) => kind === "later")) {
+    if (!run.pending.length) return { note: "Nothing waits any more.", offer: "continue" };
+    return { note: "The chat goes on when the job is done.", offer: "end" };
   }
+  if (run.wasOvertaken) return waiting("Your decision came too late, and was not used.");
   const note = STATUSES[result?.status] ?? "";
   const reason = result?.status === "stopped" && result.reason;
   return { note: reason ? `${note} ${reason}` : note };
 }
 
-function delayOf({ code, message, retryAfter }) {
-  if (code === "unreachable") return "The connection was lost. Trying again…";
-  if (code !== "busy") return `Trying again: ${message}.`;
-  const when = retryAfter ? `within ${retryAfter} s` : "shortly";
-  return `The run is still held by a server. If that has crashed, this goes on by itself ${when}.`;
-}
-
-function riskOf(run) {
-  const mayHaveRun = run.id || run.isStopped || run.problem.code === "unreachable";
-  return mayHaveRun && !run.me.journal ? " Trying again starts over, and may repeat a write." : "";
+function waiting(note) {
+  return { note, tone: "waiting" };
 }

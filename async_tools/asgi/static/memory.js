@@ -1,11 +1,11 @@
-// The little that the browser keeps. All else comes from the service.
+// The little that the browser keeps, for this tab alone. All else comes from the service.
 
-function slot(storage, name) {
+function slot(name) {
   const key = `async-tools ${location.pathname} ${name}`; // a site may mount several apps
   let value = "";
   const attempt = (use) => {
     try {
-      use(window[storage]);
+      use(sessionStorage);
     } catch {
       // With storage blocked, the value lasts until the page is left.
     }
@@ -22,10 +22,15 @@ function slot(storage, name) {
   };
 }
 
-export const token = slot("sessionStorage", "token");
-export const draft = slot("sessionStorage", "draft");
-export const lastUser = slot("sessionStorage", "user");
-/** The run that this tab was streaming: after a reload it goes on by itself. */
-export const playing = slot("sessionStorage", "playing");
-/** The run that the user stopped last: no tab carries it on unasked. */
-export const stopped = slot("localStorage", "stopped");
+export const token = slot("token");
+export const draft = slot("draft");
+export const lastUser = slot("user");
+/** A question that the service is not known to have taken. It goes back in the box. */
+export const unsent = slot("unsent");
+/** The key that it was sent with, as JSON. */
+export const tried = slot("tried");
+
+/** Leaves nothing that one user typed for the next. */
+export function forgetTyping() {
+  for (const each of [draft, unsent, tried]) each.set("");
+}

@@ -19,8 +19,9 @@ let workspace = null;
 
 /** Leaves nothing of one user's for the next. */
 function clear(isSignedIn) {
-  const own = "#turns, #chats, #requests, #announcer, #trouble, .count, a.banner";
+  const own = "#turns, #chats, #requests, #announcer, #trouble, #warning, .count, a.banner";
   for (const element of document.querySelectorAll(own)) element.replaceChildren();
+  byId("confirm").close();
   showView(isSignedIn ? null : "sign-in");
   byId("menu").hidden = byId("open-menu").hidden = !isSignedIn;
 }
@@ -28,12 +29,13 @@ function clear(isSignedIn) {
 const session = new Session({
   onEnter(service, me) {
     clear(true);
+    composer.takeBack();
     workspace = new Workspace(service, me, composer);
     workspace.open();
   },
   onLeave() {
     workspace = null;
-    composer.keepUnsent();
+    composer.detach();
     clear(false);
   },
 });
@@ -55,6 +57,12 @@ byId("menu").addEventListener("click", (event) => {
   event.preventDefault();
   workspace.go(link.hash); // also where it is the address already
 });
+// On a narrow screen the menu covers the page, so Tab must not reach what is behind it.
+byId("menu").addEventListener("beforetoggle", ({ newState }) => {
+  for (const behind of document.querySelectorAll("header, main"))
+    behind.inert = newState === "open";
+});
+matchMedia("(min-width: 60rem)").onchange = () => byId("menu").togglePopover(false);
 history.scrollRestoration = "manual";
 ignoreRepeats();
 follow(byId("chat"));

@@ -1,178 +1,190 @@
-// One run, kept in step with the service through lost answers, restarts and others' decisions.
-// With a journal every request here is safe to repeat: no write runs twice.
+// One turn of a chat: what the service last said of it, and the stream that is open for it, if any.
+//
+// With a journal a run does not depend on this page. It goes on when a stream is dropped, so Stop
+// is a request of its own, and every request here is safe to repeat. Without a journal, dropping
+// the stream cancels the run, and nothing is repeated.
 
-import * as memory from "./memory.js";
-import { runPath } from "./service.js";
+import { path } from "./service.js";
 import { Trace } from "./trace.js";
-import { backOff, pause } from "./waiting.js";
-
-const WATCH_SECONDS = 2;
-const MOST_BROKEN_STREAMS = 5;
+import { backOff, pause, persist } from "./waiting.js";
 
 export class Run {
   id = null;
   result = null;
   trace = new Trace();
-  /** Why the latest request is waiting, or what it failed with. */
+  /** The calls that wait. */
+  pending = [];
+  /** The id of the one whose decision is on its way. */
+  deciding = null;
+  /** Whether the user's last decision came after another, which stands. */
+  wasOvertaken = false;
+  /** Why the latest request is being repeated, or what it failed with. */
   problem = null;
-  /** The request that is under way or has failed, until the service is known to have it. */
-  request = null;
-  isStopped = false;
+  /** "asked" once Stop has been pressed, and "confirmed" once no write can begin any more. */
+  stopping = null;
+  /** Set if the service no longer has it: "finished" or "unfinished", as it was last seen. */
+  lostAs = null;
   onChange = () => {};
-  #playing = null;
-  #changes = 0;
+  #stream = null;
+  #patience = new AbortController();
+  #heardAt = 0;
 
-  /** `view` is aborted when the run is no longer shown. A stream that is open then plays out. */
-  constructor({ service, me, view }, question) {
-    Object.assign(this, { service, me, view, question });
+  /** `view` is aborted when the chat is no longer shown. `readChat` throws if it cannot be read. */
+  constructor({ service, me, view, readChat }, question) {
+    Object.assign(this, { service, me, view, readChat, question });
   }
 
-  get isPlaying() {
-    return Boolean(this.#playing);
+  get isStreaming() {
+    return Boolean(this.#stream);
   }
 
-  /** Whether it has to be carried on or cancelled before the chat can continue. */
-  get isOpen() {
-    const status = this.result?.status ?? "interrupted";
-    return Boolean(this.id && this.me.journal) && ["running", "interrupted"].includes(status);
+  get isUnderWay() {
+    return this.isStreaming || this.result?.status === "running";
   }
 
-  start(previous) {
-    const body = { input: this.question };
-    const request = { path: "runs", body };
-    if (this.me.journal) {
-      if (previous) body.previous_run_id = previous.id;
-      if (previous?.isOpen) request.first = () => previous.#giveUp();
-      request.headers = { "Idempotency-Key": crypto.getRandomValues(new Uint32Array(4)).join("-") };
+  /** Whether the service may have said more of it than a read that began at this time can show. */
+  hasNewsSince(time) {
+    return this.isStreaming || this.#heardAt > time;
+  }
+
+  /** Takes its turn from a read of the chat, and joins it if it is running. */
+  load(turn, askedAt) {
+    if (this.hasNewsSince(askedAt)) return;
+    const hasFailed = ["interrupted", "failed"].includes(turn.status);
+    if (!hasFailed || this.problem?.isPassing) this.problem = null;
+    this.id = turn.run_id;
+    this.#accept(turn);
+    if (turn.status === "running") this.#play({ path: path`runs/${this.id}/events` });
+  }
+
+  lose() {
+    const isOpen = ["running", "paused", "interrupted"].includes(this.result?.status ?? "running");
+    this.lostAs = isOpen || this.pending.length ? "unfinished" : "finished";
+    this.pending = [];
+    this.result &&= { ...this.result, status: "lost" };
+    this.onChange();
+  }
+
+  /** Asks the question. If the run has no `id` afterwards, `problem` says why it did not begin. */
+  start(body, headers) {
+    return this.#play({ path: "runs", body, headers });
+  }
+
+  /** Resolves to the Problem that the decision was refused with, if it was. */
+  async decide(id, decision) {
+    this.deciding = id;
+    await this.resume({ [id]: decision });
+    const refusal = this.deciding && this.problem;
+    const request = this.result?.approvals.find((each) => each.id === id);
+    if (refusal) this.problem = null;
+    else this.wasOvertaken = Boolean(request) && isOvertaken(decision, request, this.me.user);
+    this.deciding = null;
+    this.onChange();
+    return refusal;
+  }
+
+  resume(decisions = {}) {
+    this.stopping = null;
+    return this.#play({ path: path`runs/${this.id}/resume`, body: { decisions } });
+  }
+
+  /** If the run's id is not known yet, the request goes when it is. It outlasts the view. */
+  async stop() {
+    this.stopping = this.me.journal ? "asked" : "confirmed";
+    this.#patience.abort();
+    if (!this.me.journal) this.#stream?.abort();
+    this.onChange();
+    if (!(this.me.journal && this.id)) return;
+    const send = () => this.service.post(path`runs/${this.id}/stop`, {});
+    try {
+      const result = await persist(send, this.service.signal);
+      this.stopping = "confirmed";
+      this.#heardAt = performance.now();
+      if (!this.isStreaming) this.#accept(result);
+    } catch (problem) {
+      Object.assign(this, { problem, stopping: null });
     }
-    this.#play(request);
-    this.#watch();
+    this.onChange();
   }
 
-  recover(result) {
-    this.id = result.run_id;
-    this.isStopped = memory.stopped.get() === this.id;
-    this.#accept(result);
-    const wasCutOff = result.status === "running" || memory.playing.get() === this.id;
-    if (this.isOpen && wasCutOff && !this.isStopped) this.carryOn();
-    this.#watch();
-  }
-
-  decide(id, decision) {
-    this.#play(this.#resumption({ [id]: decision }));
-  }
-
-  withdraw() {
-    this.#play({ first: () => this.#cancel() });
-  }
-
-  carryOn() {
-    this.#play(this.request);
-  }
-
-  stop() {
-    this.isStopped = true;
-    if (this.id) memory.stopped.set(this.id);
-    this.#playing?.abort();
-  }
-
-  #resumption(decisions) {
-    return { path: runPath(this.id, "/resume"), body: { decisions } };
-  }
-
-  async #cancel() {
-    this.#accept(await this.service.post(runPath(this.id, "/cancel"), {}));
-  }
-
-  /** If it has ended meanwhile, a cancel would withdraw the writes that it left waiting. */
-  async #giveUp() {
-    await this.#refresh();
-    if (this.isOpen) await this.#cancel();
-  }
-
+  /** Follows a request's stream. One that changes something is repeated until its stream begins. */
   async #play(request) {
-    if (this.#playing) return;
-    this.#playing = new AbortController();
-    const signal = AbortSignal.any([this.#playing.signal, this.view]);
-    Object.assign(this, { request, problem: null, isStopped: false });
-    if (memory.stopped.get() === this.id) memory.stopped.set("");
-    this.#changed();
-    for (let failures = 0, streams = 0; !signal.aborted; failures++) {
+    if (this.#stream) return;
+    this.#stream = new AbortController();
+    this.#patience = new AbortController();
+    const patience = AbortSignal.any([this.#patience.signal, this.view]);
+    if (request.body) Object.assign(this, { problem: null, wasOvertaken: false });
+    this.onChange();
+    const attempt = { hasBegun: false, wasLost: false };
+    for (let failures = 0; !(failures && patience.aborted); failures++) {
       try {
-        await this.#send(() => streams++);
+        // A service that has lost the chat must not begin it anew.
+        if (failures) await this.readChat();
+        if (!(failures && patience.aborted)) await this.#follow(request, attempt);
         break;
       } catch (problem) {
-        this.trace.close();
-        if (signal.aborted) break;
+        this.trace.close(this.me.journal ? "no news" : "stopped");
+        if (this.#stream.signal.aborted) break;
         this.problem = problem;
-        if (problem.body?.result && !this.me.journal) this.#accept(problem.body.result);
-        if (!problem.isPassing || !this.me.journal || streams >= MOST_BROKEN_STREAMS) break;
-        this.#changed();
-        await pause(Math.min(backOff(failures), problem.code === "busy" ? 1 : Infinity), signal);
+        if (problem.body?.result) this.#accept(problem.body.result);
+        if (!this.#repeats(request, attempt, problem)) break;
+        this.onChange();
+        await pause(backOff(failures), patience);
       }
     }
-    if (this.isStopped) this.problem = null;
-    if (this.problem || this.isStopped) await this.#refresh();
-    if (!this.view.aborted && memory.playing.get() === this.id) memory.playing.set("");
-    this.#playing = null;
-    this.#changed();
+    this.#stream = null;
+    this.#heardAt = performance.now();
+    this.onChange();
   }
 
-  async #send(onBegun) {
-    const request = this.request ?? this.#resumption({});
-    await request.first?.();
-    const events = request.path ? this.service.stream(request, this.#playing.signal) : [];
-    for await (const [name, data] of events) {
+  #repeats(request, attempt, { code, isPassing }) {
+    attempt.wasLost ||= code === "unreachable";
+    const isAnothersTurn = code === "busy" && !this.id && !attempt.wasLost;
+    return this.me.journal && request.body && isPassing && !attempt.hasBegun && !isAnothersTurn;
+  }
+
+  async #follow({ headers, ...request }, attempt) {
+    const { signal } = this.#stream;
+    headers = { ...headers, "Run-Detached": "true" };
+    for await (const [name, data] of this.service.stream({ ...request, headers }, signal)) {
       if (name === "run_id") {
-        onBegun();
-        this.id = data;
-        this.problem = this.result = null;
-        // From here on it is this run that goes on: a service that has lost it must not start anew.
-        if (this.me.journal) this.request = null;
-        memory.playing.set(this.id);
+        attempt.hasBegun = true;
+        this.#begin(data);
       } else if (name === "result") {
-        this.trace.close();
+        this.trace.close("no news");
         this.#accept(data);
       } else {
         this.trace.add(name, data);
       }
-      this.#changed();
-    }
-    this.request = this.problem = null;
-  }
-
-  async #watch() {
-    while (this.me.journal && !this.view.aborted) {
-      await pause(WATCH_SECONDS, this.view);
-      const isMoving = this.result ? this.result.status === "running" : Boolean(this.id);
-      const isWaiting = isMoving || this.result?.pending.length;
-      const isLost = this.problem?.code === "unknown_run";
-      if (!isWaiting || isLost || this.#playing || document.hidden || this.view.aborted) continue;
-      await this.#refresh();
-      if (this.result?.status === "interrupted" && !this.problem) {
-        if (memory.stopped.get() !== this.id) this.carryOn();
-      }
+      this.onChange();
     }
   }
 
-  async #refresh() {
-    if (!(this.id && this.me.journal)) return;
-    const changes = this.#changes;
-    const answer = await this.service.get(runPath(this.id)).catch((problem) => problem);
-    if (changes !== this.#changes) return; // it is out of date already
-    if (answer.run_id) return this.#accept(answer);
-    if (answer.code === "unknown_run") this.problem = answer;
-    this.#changed();
+  #begin(id) {
+    const wasUnnamed = !this.id;
+    this.id ??= id;
+    this.pending = this.pending.filter((each) => !this.deciding || each.id !== this.deciding);
+    this.problem = this.deciding = null;
+    if (this.me.journal) this.result = { approvals: [], ...this.result, status: "running" };
+    if (wasUnnamed && this.stopping) this.stop();
+    // Only now may leaving drop the stream: a Stop that came early needed the id.
+    const stream = this.#stream;
+    if (this.view.aborted) stream.abort();
+    else this.view.addEventListener("abort", () => stream.abort(), { signal: stream.signal });
   }
 
   #accept(result) {
     this.result = result;
+    this.pending = result.pending;
     this.trace.settle(result);
-    this.#changed();
+    this.onChange();
   }
+}
 
-  #changed() {
-    this.#changes++;
-    if (!this.view.aborted) this.onChange();
-  }
+/** Whether a request has been decided, and not by this decision. */
+function isOvertaken(decision, { approved, withdrawn, edited, by }, user) {
+  if (approved === null) return false;
+  if (decision.withdraw) return !withdrawn;
+  if (decision.arguments) return !approved || by !== user;
+  return approved !== (decision === true) || Boolean(edited);
 }

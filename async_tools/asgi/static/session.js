@@ -24,7 +24,7 @@ export class Session {
     byId("switch").onclick = () => this.#showForm("");
     byId("stay").onclick = () => this.signIn("");
     byId("sign-out").onclick = () => {
-      memory.draft.set("");
+      memory.forgetTyping();
       history.replaceState(null, "", location.pathname + location.search);
       this.signIn("");
     };
@@ -51,7 +51,7 @@ export class Session {
     }
     if (signal.aborted) return;
     if (![me.user, ""].includes(memory.lastUser.get())) {
-      memory.draft.set("");
+      memory.forgetTyping();
       if (location.hash.startsWith("#chat=")) history.replaceState(null, "", "#");
     }
     memory.lastUser.set(me.user);

@@ -1,4 +1,4 @@
-// Everything from users, models and tools reaches the page through textContent.
+// Everything from users, models and tools reaches the page as text, and never as markup.
 
 export const byId = (id) => document.getElementById(id);
 

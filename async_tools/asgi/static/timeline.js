@@ -1,8 +1,10 @@
 // Draws a trace: the model's responses on top, and a row for each call under them.
 
+import { isReachable } from "./service.js";
 import * as text from "./text.js";
+import { keyOf } from "./trace.js";
 
-const WORDS = { pending: "waiting", awaiting_approval: "waiting" };
+const WORDS = { pending: "waiting", awaiting_approval: "waiting", answer_later: "under way" };
 
 export class Timeline {
   #root;
@@ -21,13 +23,12 @@ export class Timeline {
     const rounds = responses.at(-1)?.round;
     text.setText(this.#root.querySelector(".state"), rounds ? text.count(rounds, "round") : "");
     for (const [call, row] of this.#rows) {
-      if (calls.get(`${call.round}.${call.index}`) === call) continue;
+      if (calls.get(keyOf(call)) === call) continue;
       row.remove();
       this.#rows.delete(call);
     }
     const list = this.#root.querySelector(".calls");
-    const ordered = [...calls.values()].sort((a, b) => a.round - b.round || a.index - b.index);
-    for (const [place, call] of ordered.entries()) {
+    for (const [place, call] of this.#trace.ordered.entries()) {
       if (!this.#rows.has(call)) {
         const row = text.fromTemplate("call");
         row.ontoggle = () => fillDetails(row, call);
@@ -56,10 +57,7 @@ export class Timeline {
       ...responses.map((r) => ({ ...r, kind: r.isDiscarded ? "bar discarded" : "bar response" })),
       ...pauses.map((start) => ({ kind: "pause", start })),
     ]);
-    for (const [{ start, end }, row] of this.#rows) {
-      const bars = start === undefined ? [] : [{ kind: "bar call", start, end }];
-      place(row.querySelector(".track"), bars);
-    }
+    for (const [call, row] of this.#rows) place(row.querySelector(".track"), marksOf(call));
     const step = tickStep(span);
     this.#root.style.setProperty("--step", percent(step));
     const ticks = [];
@@ -69,21 +67,42 @@ export class Timeline {
     }
     place(this.#root.querySelector(".ticks"), ticks);
     cancelAnimationFrame(this.#frame);
-    if (isLive) this.#frame = requestAnimationFrame(() => this.#drawBars());
+    if (isLive && isReachable()) this.#frame = requestAnimationFrame(() => this.#drawBars());
   }
+}
+
+/** A prefetched read is striped for as long as it ran before the model's call, which is a dot. */
+function marksOf({ start, end, prefetched, ahead_ms }) {
+  if (start === undefined) return [];
+  if (!prefetched) return [{ kind: "bar call", start, end }];
+  const calledAt = start + ahead_ms;
+  return [
+    { kind: "lead", start, end: calledAt },
+    { kind: "bar call ahead", start, end: Math.min(end, calledAt) },
+    ...(end > calledAt ? [{ kind: "bar call", start: calledAt, end }] : []),
+    { kind: "called", start: calledAt },
+  ];
 }
 
 function fillRow(row, call) {
   const set = (selector, words) => text.setText(row.querySelector(selector), words);
-  const status = call.status ?? "running";
+  const heard = call.status ?? "running";
+  const status = heard === "running" && !isReachable() ? "no news" : heard;
   const word = WORDS[status] ?? status.replaceAll("_", " ");
   row.dataset.status = word;
   set(".label b", text.visible(call.name));
   set(".hint", text.showHint(call.arguments).slice(0, 200));
-  set(".state", status === "ok" ? `✓ ${text.showTime(call.duration_ms)}` : word);
+  set(".state", status === "ok" ? `✓ ${describeLength(call)}` : word);
   const isReporting = status === "running" && call.reports.length;
   set(".progress", isReporting ? text.showValue(call.reports.at(-1)).slice(0, 200) : "");
+  set(".early", call.prefetched ? `began ${text.showTime(call.ahead_ms)} before its call` : "");
   if (row.open) fillDetails(row, call);
+}
+
+/** The time that a tool took says nothing of how long a person or a job did. */
+function describeLength({ kind, isLate, ranLate, duration_ms }) {
+  if (kind === "client") return "answered";
+  return isLate && !ranLate ? "done" : text.showTime(duration_ms);
 }
 
 function fillDetails(row, call) {

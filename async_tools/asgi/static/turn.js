@@ -1,13 +1,20 @@
-// Draws one run: its question, timeline and answer, its writes, and those that wait.
+// Draws one run: its question, timeline and answer, its writes, and the calls that wait.
 
-import { Approval } from "./approval.js";
+import { Approval, Form } from "./cards.js";
+import { confirmed } from "./confirm.js";
 import { endingOf } from "./ending.js";
+import { Markdown } from "./markdown.js";
 import { fromTemplate, setText } from "./text.js";
 import { Timeline } from "./timeline.js";
-import { drawWrite } from "./writes.js";
+import { drawWrite, writesOf } from "./writes.js";
 
-const OFFERS = { retry: "Try again", continue: "Continue", restart: "Ask in a new chat" };
-const UNENDED = ["running", "started", "stopped", "awaiting_approval"];
+const OFFERS = {
+  again: "Ask again",
+  retry: "Try again",
+  continue: "Continue",
+  end: "Stop waiting",
+};
+const SKIPPED = { error: "The user chose not to answer." };
 
 export class Turn {
   element = fromTemplate("turn");
@@ -15,23 +22,25 @@ export class Turn {
   isLast = true;
   #find = (selector) => this.element.querySelector(selector);
   #cards = new Map();
+  #answer = new Markdown(this.#find(".answer"));
   #timeline;
-  #onRestart;
+  #askAgain;
 
-  constructor(run, onRestart) {
+  constructor(run, askAgain) {
     this.run = run;
-    this.#onRestart = onRestart;
+    this.#askAgain = askAgain;
     this.#timeline = new Timeline(this.#find(".timeline"), run.trace);
-    this.#find(".question").textContent = run.question;
   }
 
   draw() {
-    const { text, reasoning } = this.run.trace;
+    if (!this.element.isConnected) return;
+    const { trace, question } = this.run;
     const hadFocus = this.element.contains(document.activeElement);
+    setText(this.#find(".question"), question);
     this.#timeline.draw();
-    setText(this.#find(".answer"), text);
-    setText(this.#find(".reasoning p"), reasoning);
-    this.#find(".reasoning").hidden = !reasoning;
+    this.#answer.show(trace.texts, trace.isLive);
+    setText(this.#find(".reasoning p"), trace.reasoning);
+    this.#find(".reasoning").hidden = !trace.reasoning;
     this.#drawWrites();
     this.#drawCards();
     this.#drawEnding();
@@ -42,22 +51,18 @@ export class Turn {
 
   /** What a screen reader says when the run has come to rest. */
   get summary() {
-    const parts = this.element.querySelectorAll(".answer, .write, .heading, h3, .note");
+    const parts = this.element.querySelectorAll(".answer > *, .write, .heading, .name, .note");
     return [...parts].map((part) => part.textContent).join(" ");
   }
 
-  get #pending() {
-    const { result, problem } = this.run;
-    return result && problem?.code !== "unknown_run" ? result.pending : [];
+  /** The card takes the focus, not its button, so that a stray Enter decides nothing. */
+  focusCard() {
+    const request = this.run.pending.find((each) => each.may_decide);
+    this.#cards.get(request?.id)?.element.focus({ preventScroll: true });
   }
 
   #drawWrites() {
-    const hasCard = (call) => this.#pending.some(({ call_id }) => call_id === call.call_id);
-    const isPaused = this.run.result?.status === "paused" && this.#pending.length;
-    const writes = [...this.run.trace.calls.values()]
-      .filter((call) => call.kind === "write" && !UNENDED.includes(call.status))
-      .filter((call) => call.status !== "pending" || (isPaused && !hasCard(call)))
-      .map(drawWrite);
+    const writes = writesOf(this.run).map(drawWrite);
     const list = this.#find(".writes");
     if (list.textContent !== writes.map((write) => write.textContent).join("")) {
       list.replaceChildren(...writes);
@@ -66,33 +71,36 @@ export class Turn {
 
   #drawCards() {
     const { run } = this;
+    const requests = run.pending.filter(({ kind }) => kind !== "later");
     for (const [id, card] of this.#cards) {
-      if (this.#pending.some((request) => request.id === id)) continue;
+      if (requests.some((request) => request.id === id)) continue;
       card.element.remove();
       this.#cards.delete(id);
     }
-    for (const request of this.#pending) {
+    for (const request of requests) {
       if (!this.#cards.has(request.id)) this.#addCard(request);
-      const isDecided = request.id in (run.request?.body?.decisions ?? {});
-      const isSending = isDecided && run.isPlaying;
-      const waitsFor = request.may_decide ? "your" : "someone else's";
+      const isSending = run.deciding === request.id;
       this.#cards.get(request.id).show({
-        heading: isSending ? "Sending your decision…" : `This write waits for ${waitsFor} approval`,
-        problem: isDecided && !isSending && run.problem ? `Not decided: ${run.problem.message}` : "",
+        heading: isSending ? "Sending…" : headingOf(request),
         isOpen: !isSending,
-        isHeld: run.isPlaying,
+        isHeld: run.isStreaming,
       });
     }
   }
 
   #addCard(request) {
-    const card = new Approval(request, {
-      onDecide: request.may_decide && ((decision) => this.run.decide(request.id, decision)),
-      onWithdraw: () => this.run.withdraw(),
+    const isForm = request.kind === "client";
+    const decide = async (decision) => {
+      const refusal = await this.run.decide(request.id, decision);
+      if (refusal) card.complain(`Not accepted: ${refusal.message}`);
+    };
+    const card = new (isForm ? Form : Approval)(request, {
+      onDecide: request.may_decide && decide,
+      onWithdraw: () => decide(isForm ? SKIPPED : { withdraw: true }),
       canEdit: this.run.me.edits,
     });
     this.#cards.set(request.id, card);
-    this.#find(".approvals").append(card.element);
+    this.#find(".cards").append(card.element);
   }
 
   #drawEnding() {
@@ -102,11 +110,20 @@ export class Turn {
     this.#find(".ending").dataset.tone = tone;
     setText(this.#find(".note"), note);
     setText(button, OFFERS[offer] ?? "");
-    button.hidden = !(offer && (this.isLast || offer === "continue"));
-    button.onclick = () => {
-      this.element.focus({ preventScroll: true });
-      if (offer === "restart") this.#onRestart(this.run.question);
-      else this.run.carryOn();
-    };
+    button.hidden = !offer || (offer === "again" && !this.isLast);
+    button.onclick = () => this.#take(offer);
   }
+
+  async #take(offer) {
+    this.element.focus({ preventScroll: true });
+    if (offer === "again") return this.#askAgain();
+    if (offer !== "end") return this.run.resume();
+    const warning = "The job cannot be called back. It may still happen, and this turn ends here.";
+    if (await confirmed(warning, OFFERS.end)) this.run.stop();
+  }
+}
+
+function headingOf({ kind, may_decide }) {
+  if (kind === "client") return "This waits for your answer";
+  return `This write waits for ${may_decide ? "your" : "someone else's"} approval`;
 }

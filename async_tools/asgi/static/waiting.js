@@ -1,7 +1,5 @@
 // Waiting, and trying again.
 
-import { byId, setText } from "./text.js";
-
 /** Ends early when the user or the network comes back, or when `signal` is aborted. */
 export function pause(seconds, signal) {
   const over = new AbortController();
@@ -22,21 +20,15 @@ export function backOff(failures) {
 
 /** Repeats a request that is safe to repeat until the service answers it. */
 export async function persist(request, signal) {
-  let failures = 0;
-  try {
-    for (; ; failures++) {
-      try {
-        const answer = await request();
-        signal.throwIfAborted();
-        return answer;
-      } catch (problem) {
-        if (signal.aborted || !problem.isPassing) throw problem;
-        if (failures) setText(byId("trouble"), `Trying again: ${problem.message}.`);
-        await pause(backOff(failures), signal);
-        signal.throwIfAborted();
-      }
+  for (let failures = 0; ; failures++) {
+    try {
+      const answer = await request();
+      signal.throwIfAborted();
+      return answer;
+    } catch (problem) {
+      if (signal.aborted || !problem.isPassing) throw problem;
+      await pause(backOff(failures), signal);
+      signal.throwIfAborted();
     }
-  } finally {
-    if (failures) setText(byId("trouble"), "");
   }
 }

@@ -1,9 +1,10 @@
-// A signed-in user's page. The address says what is shown: #new, #chat=RUN_ID or #inbox.
+// A signed-in user's page. The address says what is shown: #new, #chat=ID or #inbox.
 
 import { Chat } from "./chat.js";
 import { Chats, linkTo } from "./chats.js";
 import { Inbox } from "./inbox.js";
 import * as scroll from "./scroll.js";
+import { isReachable, path } from "./service.js";
 import { byId, setText } from "./text.js";
 import { pause } from "./waiting.js";
 
@@ -22,12 +23,13 @@ export class Workspace {
   #chats;
   #inbox;
   #view = new AbortController();
+  #timer = null;
 
   constructor(service, me, composer) {
     this.#service = service;
     this.#me = me;
     this.#composer = composer;
-    this.#chats = new Chats(service);
+    this.#chats = new Chats(service, (wasShown) => wasShown && this.go("#new"));
     this.#inbox = new Inbox(service, me);
     byId("history").hidden = byId("open-inbox").hidden = !me.journal;
     byId("promise").textContent = me.journal
@@ -42,7 +44,7 @@ export class Workspace {
     if (!location.hash) {
       const [latest] = this.#chats.all;
       const isUnfinished = ["paused", "running"].includes(latest?.status);
-      if (isUnfinished) history.replaceState(null, "", linkTo(latest.run_id));
+      if (isUnfinished) history.replaceState(null, "", linkTo(latest.chat_id));
       else if (this.#inbox.fromOthers) history.replaceState(null, "", "#inbox");
     }
     this.route();
@@ -74,47 +76,56 @@ export class Workspace {
     this.#keepFresh(isInbox ? INBOX_SECONDS : ELSEWHERE_SECONDS, view);
   }
 
-  async #showChat(runId, view) {
-    let listed = runId;
-    const onChange = () => {
-      this.#composer.draw();
-      if (!(chat.head && this.#me.journal)) return;
-      history.replaceState(null, "", linkTo(chat.head.id));
-      this.#chats.markShown(chat.head.id);
-      if (!(chat.last.isPlaying && listed === chat.head.id)) this.#refresh();
-      listed = chat.head.id;
-    };
-    const onRestart = (question) => {
-      this.go("#new");
-      this.#composer.ask(question);
-    };
-    const chat = new Chat({ service: this.#service, me: this.#me, view }, { onChange, onRestart });
+  async #showChat(id, view) {
+    const context = { service: this.#service, me: this.#me, view };
+    const chat = new Chat(context, {
+      onChange: () => {
+        this.#composer.draw();
+        if (!chat.isKept) return;
+        if (id !== chat.id) history.replaceState(null, "", linkTo(chat.id)); // a new chat's address
+        id = chat.id;
+        this.#chats.markShown(chat.id);
+      },
+      onNews: () => this.#refreshSoon(),
+      onUnsent: (why) => this.#composer.takeBack(why),
+      onRestart: (question) => {
+        this.go("#new");
+        this.#composer.ask(question);
+      },
+    });
     this.#composer.attach(chat);
     this.#composer.focus();
-    if (!runId) return;
-    try {
-      await chat.load(runId, async (chatId) => {
-        await this.#refresh();
-        return this.#chats.newestOf(chatId);
-      });
-    } catch (problem) {
-      if (view.aborted) return;
-      const isGone = problem.code === "unknown_run";
-      if (isGone) history.replaceState(null, "", "#new");
-      const words = isGone ? "the service no longer has it" : problem.message;
-      setText(byId("trouble"), `That chat cannot be shown: ${words}. This is a new one.`);
-    }
+    if (id) await chat.load(id).catch((problem) => this.#failToShow(id, problem, view));
+  }
+
+  async #failToShow(id, problem, view) {
+    const isGone = problem.code === "unknown_chat";
+    // An older version of the page put a run's id in the address.
+    const run = isGone && (await this.#service.get(path`runs/${id}`).catch(() => null));
+    if (view.aborted) return;
+    const isElsewhere = run && run.chat_id !== id;
+    if (isGone) history.replaceState(null, "", isElsewhere ? linkTo(run.chat_id) : "#new");
+    if (isElsewhere) return this.route();
+    const words = isGone ? "the service no longer has it" : problem.message;
+    const risk = "This is a new one, so asking again may repeat a write.";
+    setText(byId("trouble"), `That chat cannot be shown: ${words}. ${risk}`);
   }
 
   async #keepFresh(seconds, view) {
     while (!view.aborted) {
       if (!document.hidden) await this.#refresh();
-      await pause(seconds, view);
+      await pause(isReachable() ? seconds : INBOX_SECONDS, view);
     }
   }
 
-  /** A failure leaves the lists as they were, until the next time. */
+  /** Changes come in bursts, and one look serves them all. */
+  #refreshSoon() {
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(() => this.#refresh(), 100);
+  }
+
   async #refresh() {
-    if (this.#me.journal) await Promise.allSettled([this.#chats.refresh(), this.#inbox.refresh()]);
+    if (this.#me.journal) await Promise.all([this.#chats.refresh(), this.#inbox.refresh()]);
+    else if (!isReachable()) await this.#service.get("me").catch(() => {});
   }
 }
