@@ -10,6 +10,7 @@ from .._types.records import Call
 from .observer import Observer
 
 _standard = logging.getLogger("async_tools")
+_USUAL = ("ok", "awaiting_approval", "answer_later")
 
 
 class Log(Observer):
@@ -38,7 +39,9 @@ class Log(Observer):
             self._structlog.contextvars.bind_contextvars(**label)
 
     def call_ended(self, call: Call, error: BaseException | None) -> None:
-        level = logging.ERROR if error else logging.INFO if call.status == "ok" else logging.WARNING
+        level = (
+            logging.ERROR if error else logging.INFO if call.status in _USUAL else logging.WARNING
+        )
         if level < self._level:
             return
         label = self._label(call)

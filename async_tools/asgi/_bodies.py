@@ -45,7 +45,7 @@ def _verdict_of(value: object) -> Verdict:
         return Edit(value["arguments"])
     raise ValueError(
         f"must be true, false, a reason to refuse of at most {_MAX_REASON_LENGTH} characters, "
-        'or {"arguments": {...}}'
+        'or {"arguments": {...}}; a client tool takes {"answer": value}'
     )
 
 

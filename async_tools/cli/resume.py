@@ -120,7 +120,8 @@ async def _resolve(args: argparse.Namespace, journal: journals.Journal, report: 
         await journal.resolve(id, happened=happened, by=args.by)
     write = await _write(args, journal, id)
     if not was_unknown and write.status != ("ok" if happened else "tool_error"):
-        raise CommandError(f"that {write.name} is {write.status}, not unknown; nothing was changed")
+        known = f"that {write.name} is {write.status}, not unknown; nothing was changed"
+        raise CommandError(f"{known}. `async-tools show` says who settled it")
     if args.json:
         report.result(await journal.result(args.run_id, user=args.user))
     tense = "is" if was_unknown else "was already"

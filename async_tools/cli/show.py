@@ -142,7 +142,7 @@ def _print_call(console: Console, call: Json) -> None:
     if call["output"]:
         detail(f"output: {_short(str(call['output']))}", "dim")
     if call["error"]:
-        detail(f"exception: {one_line(call['error'])}", "red")
+        detail(f"last exception: {one_line(call['error'])}", "red")
     if call["operator"]:
         detail(f"answered, retried or resolved by {call['operator']}")
     if call["waits"]:
