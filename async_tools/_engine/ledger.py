@@ -30,7 +30,7 @@ from .._types.outcomes import Outcome, failure, outcome_unknown, telling_of_edit
 from .._types.records import Call, Pending, Result
 from .._types.reply import Reply
 from .call import Answered, CallRecord, Checked, Intent, Move, Verdict, lapse_of, new_intent
-from .chat import Mail, Rejection, read_mail, without_rejected
+from .chat import Mail, Rejection, read_mail, without_rejected, without_unanswered
 from .state import State
 
 _AWAITING = failure(
@@ -215,7 +215,9 @@ class Ledger:
     def follow(self, before: "Ledger | None", mail: list[Mail], first_state: Json) -> None:
         """Put a chat's history and mail before this new run's input, and its state underneath."""
         own_items, own_state = self.items, self.state.kept
-        self.items, self.sent = before.history() if before else ([], 0)
+        history, sent = before.history() if before else ([], 0)
+        self.items = without_unanswered(history, own_items)
+        self.sent = max(0, sent - (len(history) - len(self.items)))
         self.start, self.heard = len(self.items), before.heard if before else 0
         self.state = State(before.state.kept if before else first_state)
         self.hear(mail)

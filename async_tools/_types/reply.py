@@ -134,10 +134,15 @@ class Reply:
         outputs = (item for item in self.items if str(item.get("type")).endswith("_output"))
         answered = {item.get("call_id") for item in outputs} - {None}
         for item in self.items:
-            asks = item.get("type") in _FOR_THE_CLIENT or item.get("execution") == "client"
-            if asks and item.get("call_id") not in answered and not self._is_custom(item):
+            is_open = asks_the_client(item) and item.get("call_id") not in answered
+            if is_open and not self._is_custom(item):
                 return str(item["type"])
         return None
+
+
+def asks_the_client(item: Json) -> bool:
+    """Whether the server takes this item back only together with its answer."""
+    return item.get("type") in _FOR_THE_CLIENT or item.get("execution") == "client"
 
 
 def usage_counts(usage: object) -> Json:

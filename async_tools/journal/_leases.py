@@ -99,7 +99,7 @@ class Leases:
             before = await _turns.join(sql, names, ledger, turn, is_alone=is_alone, tidied=tidied)
         ledger.keep_changes()
         writer = self._writer(names, ledger)
-        if before and not before.ledger.rejection:
+        if before and ledger.items[: ledger.start] == before.ledger.items:
             writer.begin_after(before.last_item, len(before.ledger.items))
         lease = await self._lend(sql, names, ledger, writer)
         lease.has_fresh_mail = True

@@ -321,6 +321,30 @@ async def test_a_question_whose_answer_was_cut_off_is_no_longer_new(talk):
     assert said(talk.sent) == ["one", "two"]
 
 
+THOUGHT = {"type": "reasoning", "id": "rs_1", "summary": []}
+MAY_I = {"type": "mcp_approval_request", "id": "mcpr_1", "name": "delete", "server_label": "crm"}
+YOU_MAY = {"type": "mcp_approval_response", "approval_request_id": "mcpr_1", "approve": True}
+
+
+@pytest.mark.parametrize(
+    "left", [MAY_I, {"type": "custom_tool_call", "call_id": "c1", "name": "run", "input": "ls"}]
+)
+async def test_what_is_left_for_the_caller_and_never_answered_leaves_the_history(talk, left):
+    assert (await talk.say("one", [THOUGHT, left])).status == "incomplete"
+    await talk.say("two")
+    assert talk.sent == [{"role": "user", "content": text} for text in ("one", "two")]
+    await talk.say("three")
+    assert [said(run.items) for run in (await talk.chat()).runs] == [["one"], ["two"], ["three"]]
+    assert (await talk.chat()).items[:-1] == talk.sent
+
+
+async def test_what_the_caller_answers_stays(talk):
+    asked = await talk.say("one", [THOUGHT, MAY_I])
+    await talk.say([YOU_MAY])
+    await talk.say("two")
+    assert talk.sent[:4] == [*asked.items, YOU_MAY]
+
+
 async def test_a_response_that_breaks_refuses_nothing(talk):
     assert await code_of(talk.say("one", ["So", broken()])) == "api"
     await talk.say("two")
