@@ -152,6 +152,7 @@ class Club:
         self.writes, self.tickets = [], []
         self.entered, self.released, self.cancelled = (asyncio.Event() for _ in range(3))
         self.loses_answer_to = None
+        self.keeps_losing = False
         self.is_awake = asyncio.Event()
         self.is_awake.set()
         self._stack = AsyncExitStack()
@@ -193,7 +194,8 @@ class Club:
         if not (is_lost and scope["method"] == "POST"):
             await self._site(scope, receive, send)
             return
-        self.loses_answer_to = None
+        if not self.keeps_losing:
+            self.loses_answer_to = None
         await self._site(scope, receive, lambda message: asyncio.sleep(0))
         await send({"type": "http.response.start", "status": 502, "headers": []})
         await send({"type": "http.response.body", "body": b"Bad Gateway"})

@@ -63,11 +63,13 @@ async def test_two_links_by_key_are_no_double_click(page):
 async def test_tab_stays_in_the_open_menu(page):
     await press(page, "Menu")
     await expect(button(page, "Close")).to_be_focused()
+    await page.keyboard.press("Enter")
+    await expect(button(page, "Menu")).to_be_focused()
+    await page.keyboard.press("Enter")
+    await expect(button(page, "Close")).to_be_focused()
     for _ in range(8):
         await page.keyboard.press("Tab")
         assert await page.locator(":is(main, header) :focus").count() == 0
-    await press(page, "Close")
-    await expect(button(page, "Menu")).to_be_focused()
 
 
 async def test_a_held_enter_approves_nothing(page, club):

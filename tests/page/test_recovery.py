@@ -152,15 +152,11 @@ async def test_a_question_that_was_not_taken_is_back_in_the_box(visit, club):
     await expect(page.locator("#ask-problem")).to_contain_text("1,000 bytes at most")
     await expect(box).to_have_value("echo " + "长" * 400)
 
-    async def lose_the_answer(route):
-        await route.fetch()
-        await route.abort()
-
-    await page.route("**/runs", lose_the_answer)
+    club.loses_answer_to, club.keeps_losing = "/runs", True
     await ask(page, "stamp once")
     await expect(page.locator(".note")).to_contain_text("Trying again")
     await page.reload()
-    await page.unroute_all(behavior="ignoreErrors")
+    club.loses_answer_to = None
     await expect(box).to_have_value("stamp once")
     await press(page, "Ask")
     await answers_are(page, "stamped")

@@ -9,6 +9,7 @@ const isByKey = (event) => event.detail === 0 || event.pointerType === "";
 
 export function ignoreRepeats() {
   let last = null;
+  let beganAsRepeat = false; // a second press counts from when it began, however long it is held
   const isRepeat = (event) =>
     last &&
     !isByKey(event) &&
@@ -20,9 +21,12 @@ export function ignoreRepeats() {
   };
   const listen = (name, listener) => addEventListener(name, listener, { capture: true });
 
-  listen("mousedown", (event) => isRepeat(event) && swallow(event)); // it would move the focus
+  listen("mousedown", (event) => {
+    beganAsRepeat = isRepeat(event);
+    if (beganAsRepeat) swallow(event); // it would move the focus
+  });
   listen("click", (event) => {
-    if (isRepeat(event)) swallow(event);
+    if (isRepeat(event) || (beganAsRepeat && !isByKey(event))) swallow(event);
     else if (!isByKey(event)) last = event.target.closest(CONTROLS) ? event : null;
   });
   listen("keydown", (event) => event.repeat && event.key === "Enter" && swallow(event));
