@@ -72,6 +72,9 @@ async def test_an_input_guardrail(recipe):
     await recipe.start(["Hello."], before="no_passwords")
     assert (await recipe.say("My password is hunter2"))["reason"] == "Please do not send passwords."
     assert (await recipe.say("ok, sorry"))["text"] == "Hello."
+    await recipe.names["journal"].tell("c", "The password is hunter2", user="ada")
+    assert (await recipe.say("It is not the last message"))["status"] == "stopped"
+    assert (await recipe.say("sorry again"))["text"] == "Hello."
     assert "hunter2" not in json.dumps(recipe.model.requests)
 
 
