@@ -73,13 +73,24 @@ class Lease:
             is_done = not (self.is_stopped or self._has_new_answers())
             if is_done:
                 await let_go(sql, self.names, self.ledger)
-        if is_done:
-            return True
-        if self.is_stopped:
-            async with self._commit(cancel_by=self._stopped_by) as sql:
+        if self.is_stopped and not is_done:
+            is_done = await self._carry_out_stop()
+        self.is_held = not is_done
+        return is_done
+
+    async def _carry_out_stop(self) -> bool:
+        """Cancel the run. Returns False, and keeps it, if a job's answer is still to be taken up.
+
+        No write can begin by then, since all that waited has been withdrawn.
+        """
+        async with self._commit(cancel_by=self._stopped_by) as sql:
+            if not self._has_new_answers():
                 await let_go(sql, self.names, self.ledger)
-            return True
-        self.is_held = True
+                return True
+            await sql.run_each(
+                f"UPDATE async_tools_runs SET stop_by = NULL WHERE {THIS_RUN}", [self.names]
+            )
+        self.is_stopped = False
         return False
 
     def _has_new_answers(self) -> bool:

@@ -111,3 +111,27 @@ async def test_a_stop_outlives_a_holder_that_died(talk, journal, address, impati
     await (talk.decide(paused) if taker == "resume" else talk.say("two"))
     result = await talk.check(await talk.decide(paused))
     assert (result.status, statuses(result), talk.paid) == ("cancelled", ["cancelled"] * 2, [])
+
+
+@pytest.mark.parametrize("in_an_agent", [False, True])
+async def test_an_answer_that_was_left_for_the_holder_is_still_taken_up(talk, stopper, in_an_agent):
+    gate, tickets = Gate(), []
+
+    @at.write_tool(approval=False)
+    async def job(ctx: at.Context, order: str) -> at.Later[str]:
+        tickets.append(ctx.ticket)
+        return at.Later(pause=False)
+
+    tools = [job, at.read_tool(gate.wait, description="Waits.")]
+    script = [[call("job", order="J")], [call("wait"), refund()]]
+    if in_an_agent:
+        script, tools = [[delegate()]], [talk.agent(*script, tools=tools)]
+    turn = asyncio.create_task(talk.say("one", *script, tools=tools, run_id="r", approve=yes))
+    await gate.reached.wait()
+    assert (await talk.runner(tools=tools).answer(tickets[0], "done")).status == "running"
+    await stopper.stop("r", user="ada")
+    assert ((await talk.check(await turn)).status, talk.paid) == ("cancelled", [])
+    assert await stopper.interrupted() == []
+    assert "job" not in [each.name for each in await stopper.unknown_outcomes()]
+    await talk.say("two")
+    assert news(talk.sent)[-1] == ("J", "ok")
