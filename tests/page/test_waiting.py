@@ -94,7 +94,7 @@ async def test_a_write_that_is_approved_out_of_turn_waits_and_is_then_done(page,
     await expect(inbox.locator(".outcome")).to_contain_text("Approved and waiting")
     await come_back_to(page)
     await expect(page.locator(".write b")).to_have_text(["Approved and waiting"])
-    await press(page, "Approve")
+    await button(page, "Approve").click()  # Firefox takes no Enter in a window that is behind
     await expect(page.locator(".write b")).to_have_text(["Done", "Done"])
     await come_back_to(inbox)
     await expect(inbox.locator(".outcome")).to_contain_text("Done.")
