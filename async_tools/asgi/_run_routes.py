@@ -88,6 +88,7 @@ async def cancel(service: Service, request: Request) -> Response:
 
 async def stop(service: Service, request: Request) -> Response:
     user, run_id = await _owner_and_run(service, request)
+    await service.stored.own_summary(user, run_id)
     result = await service.stored.journal.stop(run_id, user=user)
     return json_response(await service.shown(user, result))
 
@@ -100,7 +101,7 @@ async def _owner_and_run(service: Service, request: Request) -> tuple[str, str]:
 
 async def events(service: Service, request: Request) -> Response:
     user = await service.user(request)
-    run_id = (await service.stored.summary(user, request.path_params["run_id"])).run_id
+    run_id = (await service.stored.own_summary(user, request.path_params["run_id"])).run_id
     return StreamedRun(joining(service, user, run_id), run_id, OwnDialect())
 
 

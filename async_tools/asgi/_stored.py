@@ -38,6 +38,13 @@ class Stored:
             raise Problem("unknown_run")
         return summary
 
+    async def own_summary(self, user: str, run_id: str) -> RunSummary:
+        """An app with no prefix sees every app's runs, but may not join or stop another's chat."""
+        summary = await self.summary(user, run_id)
+        if summary.chat and not await self.find.find_chat(user, [summary.chat]):
+            raise Problem("unknown_run")
+        return summary
+
     async def run(self, user: str, run_id: str) -> StoredRun:
         run = await self.find.run(user, run_id)
         if run is None:

@@ -101,6 +101,9 @@ async def test_each_user_and_each_app_has_its_own_chat_of_one_name(serve, model)
         for id in (unnamed, "eu-%2F支持 17"):
             assert (await apps[2].request(method, f"/chats/{id}")).status_code == 404
     assert (await say(apps[2], "echo in", unnamed))["error"]["code"] == "unknown_chat"
+    for http in apps[1:]:  # The chat has the id of its first run.
+        assert code_of(await http.get(f"/runs/{unnamed}/events")) == (404, "unknown_run")
+        assert code_of(await http.post(f"/runs/{unnamed}/stop", json={})) == (404, "unknown_run")
 
 
 async def test_a_bad_chat_id_is_named(http, serve, model):
