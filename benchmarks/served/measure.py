@@ -22,7 +22,7 @@ from benchmarks.server import Connection, Traffic
 T = TypeVar("T")
 
 AT_ONCE = 10
-SAMPLES = 3
+SAMPLES = 7
 LATE_SECONDS = 0.1
 _READY_AT_ONCE = 6
 _PRECISION = 1.15
