@@ -24,8 +24,14 @@ def pytest_collection_modifyitems(config, items):
     if option.slow or option.file_or_dir or option.keyword or option.markexpr or option.lf:
         return
     for item in items:
-        if item.get_closest_marker("slow"):
+        if item.get_closest_marker("slow") or _repeats_on_another_wire(item):
             item.add_marker(pytest.mark.skip(reason="slow: pass --slow, or name their files"))
+
+
+def _repeats_on_another_wire(item):
+    """A test with a journal waits for the disk, so the quick run takes it on one wire."""
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    return "address" in parameters and parameters.get("wire", "http") != "http"
 
 
 def pytest_terminal_summary(terminalreporter):

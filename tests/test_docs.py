@@ -47,6 +47,7 @@ async def test_each_step_of_the_port_gives_the_answer(capsys):
     assert ["12" in line for line in capsys.readouterr().out.splitlines()] == [True] * 3
 
 
+@pytest.mark.slow
 async def test_the_readme(monkeypatch):
     async with stock_model().serve() as url:
         monkeypatch.setenv("OPENAI_BASE_URL", url)

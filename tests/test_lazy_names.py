@@ -25,6 +25,7 @@ def test_an_unknown_name_is_an_attribute_error():
         _ = at.Runer
 
 
+@pytest.mark.slow
 def test_a_runner_loads_no_other_wire_and_no_integration():
     program = """
 import sys

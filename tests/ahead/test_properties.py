@@ -170,6 +170,7 @@ async def test_the_model_is_sent_what_it_is_sent_with_no_prefetch(
 TENANTS = {f"user {n}": f"tenant {n % 3}" for n in range(12)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 async def test_each_call_gets_its_own_value_from_a_query_that_began_after_it(seed):
     chance, clock, totals = random.Random(seed), itertools.count(), Counter()

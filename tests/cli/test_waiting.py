@@ -24,6 +24,8 @@ from .test_app import calling
 from .test_ask import only_line
 from .test_resume import JOURNAL, SHOP, WITH_A_CLERK
 
+pytestmark = pytest.mark.slow
+
 APP = ("--app", "waiting.py")
 
 

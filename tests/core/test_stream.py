@@ -35,6 +35,7 @@ def test_events_survive_any_chunking(texts, size, newline):
     assert decoded == [*events, {"a": 1}]
 
 
+@pytest.mark.slow
 @quick
 @given(st.dictionaries(awkward_text, values), st.integers(1, 9))
 def test_a_call_is_reported_at_its_last_delta_and_no_sooner(arguments, size):

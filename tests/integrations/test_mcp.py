@@ -14,6 +14,8 @@ from ..examples import examples, run_examples
 from ..support import bodies, data, execute, statuses, yes
 from . import mcp_server
 
+pytestmark = pytest.mark.slow
+
 PNG = {"type": "image", "mimeType": "image/png", "data": "aGk="}
 IMAGE_PART = {"type": "input_image", "image_url": "data:image/png;base64,aGk="}
 

@@ -256,6 +256,7 @@ def everything(spans):
     return traced(spans, tools, [first, "done"], hooks, retries=0, fallback=["n"])
 
 
+@pytest.mark.slow
 async def test_a_run_cancelled_at_any_step_ends_all_its_spans(spans):
     runner = everything(spans)
     # A client's first request waits for a thread, which takes any number of steps.

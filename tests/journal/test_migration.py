@@ -31,6 +31,8 @@ from tests.journal.world import (
 )
 from tests.support import scripted_runner, statuses, yes
 
+pytestmark = pytest.mark.slow
+
 in_each_format = pytest.mark.parametrize("format", [1, 2])
 
 

@@ -97,6 +97,7 @@ def reachable(address):
     return needed, set(parents)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 async def test_pruning_any_set_of_runs_frees_just_what_the_others_do_not_need(
     address, journal, seed

@@ -225,6 +225,7 @@ async def test_a_locked_shop_tells_the_model_that_nothing_changed(shop_path):
     assert shop_path.name not in output["error"]
 
 
+@pytest.mark.slow
 async def test_200_conversations_reserve_exactly_the_last_12(db):
     async with Database(db.path) as other, ScriptedModel(shop_script).client() as client:
         runner = at.Runner(client, EXECUTOR, model="scripted")

@@ -308,6 +308,7 @@ class Chaos:
 SEEDS = [*range(2), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 12))]
 
 
+@pytest.mark.slow
 @on_1_and_16_lanes
 @pytest.mark.parametrize("seed", SEEDS)
 async def test_whatever_the_server_sends_a_run_gets_its_own_answer_or_an_error(seed, lanes):
@@ -325,6 +326,7 @@ async def test_whatever_the_server_sends_a_run_gets_its_own_answer_or_an_error(s
     assert any(len({t.who for t in server.turns if t.lane == u.lane}) > 1 for u in server.turns)
 
 
+@pytest.mark.slow
 @on_1_and_16_lanes
 @pytest.mark.parametrize("seed", SEEDS[:6])
 async def test_no_runs_request_key_or_cancellation_harms_another(seed, lanes):
