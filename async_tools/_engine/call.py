@@ -221,8 +221,10 @@ class CallRecord:
 
     def current_marks(self) -> tuple[str, ...]:
         """A write to the same thing shares one of these: it is a repeat, or has the same key."""
-        key = self.checked.key
-        return (*sorted(self.identities()), *([canonical(key)] if key else []))
+        return (*sorted(self.identities()), *self.key_marks())
+
+    def key_marks(self) -> list[str]:
+        return [canonical(self.checked.key)] if self.checked.key else []
 
 
 class Identity:

@@ -148,7 +148,9 @@ class Writer:
         await _mail.unfollow(sql, tidings.unfollows)
 
     async def write_intent(self, sql: Sql, ledger: Ledger, record: CallRecord) -> None:
-        row = self._writers[ledger].row(record, []) | {"marks": _mail.dump_marks(record)}
+        # After a crash, its other marks can be worked out from the stored arguments.
+        marks = [*record.marks, *record.key_marks()]
+        row = self._writers[ledger].row(record, []) | {"marks": dump(marks) if marks else None}
         await sql.run_each(_INTENT, [row | _intent_of(record)])
 
 
@@ -284,8 +286,12 @@ class _LedgerWriter:
         ledger = self._ledger
         awaited: dict[Place, Awaited] = {}
         for change in changes:
-            record, place = change.record, self._place(change.record)
+            record = change.record
             was_awaited = awaited.get(record.place) or self._awaited.get(record.place)
+            is_plain = record.pauses and record.phase not in ("waiting", "unknown")
+            if is_plain and not (was_awaited or change.is_news):
+                continue  # Most calls are nobody else's concern.
+            place = self._place(record)
             tidings.facts += _notices.facts_of_call(ledger, change, was_awaited)
             if change.move == "wait" or change.move == "doubt":
                 awaited[record.place] = change.move

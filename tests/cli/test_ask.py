@@ -14,6 +14,8 @@ from async_tools.testing import call
 
 from .commands import KEY, on_terminal, shell, stock
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "\x1b]0;title\x07\x9b2J\r[bold red]x[/] [/oops] :smile: \u202e"
 SPELLED_OUT = "[bold red]x[/] [/oops] :smile: \\u202e"
 
@@ -53,7 +55,6 @@ async def test_a_chain_on_another_wire(cli, model, wire, field):
     assert model.requests[-1][field]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("wire", ["websocket", "chat"])
 async def test_no_server_on_another_wire(cli, wire):
     done = await cli("ask", "hi", "--wire", wire, "--log-level", "error")
@@ -92,7 +93,6 @@ async def test_a_write_without_a_terminal_needs_yes(cli, model, shop_path):
     assert stock(shop_path, "BOOK-001") == 10
 
 
-@pytest.mark.slow
 async def test_a_terminal_is_asked_about_each_write(model, shop_path):
     question = "Reserve 1 BOOK-001, 5 BOOK-002 and 3 TEA-002, then cancel a100"
     model.reply = lambda turn: shop_script(turn) if turn.round == 1 else HOSTILE
@@ -112,7 +112,6 @@ async def test_a_terminal_is_asked_about_each_write(model, shop_path):
     assert "\x1b]" not in terminal.screen
 
 
-@pytest.mark.slow
 async def test_ctrl_c_at_the_question_writes_nothing(model, shop_path):
     async with on_terminal("ask", "Reserve 1 BOOK-001", "--db", shop_path) as terminal:
         await terminal.expect("[y/N]")
@@ -123,7 +122,6 @@ async def test_ctrl_c_at_the_question_writes_nothing(model, shop_path):
     assert stock(shop_path, "BOOK-001") == 12
 
 
-@pytest.mark.slow
 async def test_ctrl_c_while_the_model_thinks(environment, monkeypatch, tmp_path):
     connections = asyncio.Queue()
     server = await asyncio.start_server(lambda _, w: connections.put_nowait(w), "127.0.0.1", 0)
@@ -157,7 +155,6 @@ async def test_text_stays_text(cli, model, flags):
         assert json.loads(done.stdout)["text"] == HOSTILE
 
 
-@pytest.mark.slow
 async def test_a_closed_pipe_is_not_an_error(model):
     model.reply = lambda turn: "A long answer.\n" * 20
     assert (await shell("async-tools ask hi | true")).stderr == ""

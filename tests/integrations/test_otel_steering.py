@@ -17,6 +17,8 @@ from async_tools.testing import ScriptedModel, call, error
 from ..support import completed, done, scripted_runner, statuses, streaming_runner, written, yes
 from .recorder import Recorder, echo
 
+pytestmark = pytest.mark.slow
+
 STATUS = "async_tools.call.status"
 asyncio_only = pytest.mark.parametrize("anyio_backend", ["asyncio"])  # as the journal is
 
@@ -256,7 +258,6 @@ def everything(spans):
     return traced(spans, tools, [first, "done"], hooks, retries=0, fallback=["n"])
 
 
-@pytest.mark.slow
 async def test_a_run_cancelled_at_any_step_ends_all_its_spans(spans):
     runner = everything(spans)
     # A client's first request waits for a thread, which takes any number of steps.
