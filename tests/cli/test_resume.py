@@ -64,6 +64,7 @@ async def test_writes_are_decided_one_by_one(cli, paused):
     assert left() == [12, 2]
 
 
+@pytest.mark.slow
 async def test_a_terminal_is_asked(paused):
     async with on_terminal("resume", paused["run_id"], *JOURNAL) as terminal:
         for sku, answer in [("BOOK-001", "y\n"), ("TEA-002", "n\n")]:
@@ -82,6 +83,7 @@ async def test_a_run_resumes_only_in_its_own_shop_and_for_its_own_user(cli, paus
     assert (left(), stock(shop_path, "BOOK-001")) == ([12, 3], 12)
 
 
+@pytest.mark.slow
 async def test_the_end_of_input_decides_nothing(cli, paused):
     async with on_terminal("resume", paused["run_id"], *JOURNAL) as terminal:
         await terminal.expect("Run reserve_stock")
@@ -252,8 +254,6 @@ WITH_A_CLERK = """
 import async_tools as at
 from async_tools.testing import ScriptedModel, call
 from tools import note
-
-pytestmark = pytest.mark.slow
 
 model = ScriptedModel([[call("note", text="a", times=9)], "Noted."])
 runner = at.Runner(model.client(), at.Executor([note]), model="scripted")
