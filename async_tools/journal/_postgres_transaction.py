@@ -49,6 +49,7 @@ class Transaction:
         self._unsent = [begin]
         self._has_begun = False
         self._giving_up: asyncio.Task[None] | None = None
+        self._has_given_up = False
 
     async def run(self, statement: str, values: Json) -> list[Any]:
         await self.run_each(statement, [values])
@@ -99,7 +100,8 @@ class Transaction:
                 with suppress(psycopg.Error):
                     await self._send()
         finally:
-            if self._status != TransactionStatus.IDLE:
+            # A request to cancel may still be on its way, and would hit the next user's statement.
+            if self._status != TransactionStatus.IDLE or self._has_given_up:
                 await self.connection.close()
             if self._pool:
                 await self._pool.putconn(self.connection)
@@ -143,6 +145,7 @@ class Transaction:
                 await giving_up
 
     def _give_up(self) -> None:
+        self._has_given_up = True
         self._giving_up = asyncio.create_task(self.connection.give_up())
 
 

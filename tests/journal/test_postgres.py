@@ -355,3 +355,14 @@ async def test_a_row_that_was_locked_is_tried_again_before_the_next_round(postgr
             await until(lambda: execute(postgres, renewed))
             renewing.cancel()
     assert tries[2] - tries[0] < 2000  # two rounds of a quarter of the lease
+
+
+async def test_a_connection_is_not_used_again_after_a_request_to_cancel(postgres):
+    """The statement ends by itself just as its time runs out, so the request finds nothing."""
+    async with PostgresJournal(postgres, connections=1) as journal:
+        async with journal._queue.transaction(write=False) as sql:
+            sql._give_up()
+            await sql._giving_up
+            first = await sql.run("SELECT pg_backend_pid()", {})
+        async with journal._queue.transaction(write=False) as sql:
+            assert await sql.run("SELECT pg_backend_pid()", {}) != first
