@@ -17,7 +17,7 @@ from .._tools.answer_type import AnswerType, answer_type
 from .._types.callbacks import hook_list
 from .._types.errors import RunError
 from .._types.events import Event, RunEnded
-from .._types.json import Json, plain_items
+from .._types.json import Json, input_items
 from .._types.limits import Limits, require_limits
 from .._types.names import require_name
 from .._types.records import Result
@@ -130,11 +130,9 @@ class Runner:
             raise TypeError("executor must be an Executor: wrap the tools in Executor([...])")
         if journal is not None and not hasattr(journal, "_start"):
             raise TypeError("journal must be an open SQLiteJournal or PostgresJournal")
-        if retries is not None and not (type(retries) is int and retries >= 0):
-            raise ValueError(f"retries must be a whole number, 0 or more, not {retries!r}")
-        if not (type(output_retries) is int and output_retries >= 0):
-            why = f"must be a whole number, 0 or more, not {output_retries!r}"
-            raise ValueError(f"output_retries {why}")
+        if retries is not None:
+            _require_count("retries", retries)
+        _require_count("output_retries", output_retries)
         self._models = [Model(wire), *fallbacks(() if fallback is None else fallback, wire)]
         self._retries, self._output_retries = retries, output_retries
         self._before_round = hook_list("before_round", before_round, "ctx", "round")
@@ -215,7 +213,7 @@ class Runner:
             text = fields.get("text", self._request.get("text")) or {}
             fields["text"] = {**text, "format": typed.format}
         known_as = uuid4().hex if run_id is None else run_id
-        ledger = self._new_ledger(_items(input), known_as, State(json_copy(state)))
+        ledger = self._new_ledger(input_items(input), known_as, State(json_copy(state)))
         revise, turn = self._reviser(fields, names, limits), self._turn(chat)
         ledger.family.chat = (turn.chat or known_as) if turn else None
         revise(ledger)
@@ -517,7 +515,6 @@ def _answer_type(output: object) -> AnswerType | None:
     return None if output is None else answer_type(output)
 
 
-def _items(input: str | Iterable[Any]) -> list[Json]:
-    if isinstance(input, Mapping):
-        raise TypeError("input is a text or a list of items: put the item in a list")
-    return plain_items([{"role": "user", "content": input}] if isinstance(input, str) else input)
+def _require_count(name: str, count: object) -> None:
+    if not (type(count) is int and count >= 0):
+        raise ValueError(f"{name} must be a whole number, 0 or more, not {count!r}")

@@ -44,6 +44,13 @@ def plain_items(items: Iterable[Any]) -> list[Json]:
     return plain
 
 
+def input_items(input: str | Iterable[Any], noun: str = "item") -> list[Json]:
+    """A text as a user's message, or else `plain_items`. An error calls each a `noun`."""
+    if isinstance(input, Mapping):
+        raise TypeError(f"input is a text or a list of {noun}s: put the {noun} in a list")
+    return plain_items([{"role": "user", "content": input}] if isinstance(input, str) else input)
+
+
 def _from_sdk(item: Any) -> Json:
     if not hasattr(item, "to_dict"):
         raise TypeError(f"an item must be a dict or an SDK object, not {type(item).__name__}")

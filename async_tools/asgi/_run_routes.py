@@ -81,22 +81,23 @@ async def resume(service: Service, request: Request) -> Response:
 
 
 async def cancel(service: Service, request: Request) -> Response:
-    user, run_id = await _owner_and_run(service, request)
+    user, run_id = await _user_and_run_id(service, request)
+    await service.stored.summary(user, run_id)
     result = await service.stored.journal.cancel(run_id, user=user)
     return json_response(await service.shown(user, result))
 
 
 async def stop(service: Service, request: Request) -> Response:
-    user, run_id = await _owner_and_run(service, request)
+    user, run_id = await _user_and_run_id(service, request)
     await service.stored.own_summary(user, run_id)
     result = await service.stored.journal.stop(run_id, user=user)
     return json_response(await service.shown(user, result))
 
 
-async def _owner_and_run(service: Service, request: Request) -> tuple[str, str]:
+async def _user_and_run_id(service: Service, request: Request) -> tuple[str, str]:
     user = await service.user(request)
     await read_body(request, Empty, service.max_body_bytes)
-    return user, (await service.stored.summary(user, request.path_params["run_id"])).run_id
+    return user, request.path_params["run_id"]
 
 
 async def events(service: Service, request: Request) -> Response:

@@ -11,12 +11,11 @@ from ._format import load
 from ._pages import next_cursor, page_values
 from ._reader import Stored, as_it_stands, read
 from ._records import Chat, ChatPage, ChatSummary
-from ._store import STATUS, THIS_CHAT, Sql, time_of, unknown_chat
+from ._store import ITS_RUN, STATUS, THIS_CHAT, Sql, time_of, unknown_chat
 
-_ITS_RUN = "user_id = r.user_id AND run_id = r.run_id"
 _WAITING = (
-    f"(SELECT count(*) FROM async_tools_requests WHERE {_ITS_RUN} AND {_requests.IS_OPEN}) + "
-    f"(SELECT count(*) FROM async_tools_outcomes WHERE {_ITS_RUN} AND {_answers.IS_OPEN})"
+    f"(SELECT count(*) FROM async_tools_requests WHERE {ITS_RUN} AND {_requests.IS_OPEN}) + "
+    f"(SELECT count(*) FROM async_tools_outcomes WHERE {ITS_RUN} AND {_answers.IS_OPEN})"
 )
 _SUMMARY = (
     f"SELECT updated_at, chat_id, title, created_at, (SELECT {STATUS} FROM async_tools_runs "

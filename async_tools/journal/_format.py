@@ -2,13 +2,14 @@
 
 import math
 from contextlib import suppress
+from hashlib import sha256
 from typing import Any
 
 from pydantic_core import to_json
 
 from .._seams import Answered, Edited, Ending, Ledger, Verdict
 from .._types.events import ResponseEnded
-from .._types.json import Json, clip, copied, loads, scrub
+from .._types.json import Json, canonical, clip, copied, loads, scrub
 from .._types.limits import Limits
 from .._types.records import Call
 from .._types.reply import Reply, text_of
@@ -159,6 +160,11 @@ def dump_answer(answer: Answered) -> str:
 
 def load_answer(text: str | None) -> Answered | None:
     return None if text is None else Answered(**load(text))
+
+
+def hash_input(identity: Any) -> str:
+    """What a run's row keeps of its input, to know a retry by."""
+    return sha256(canonical(identity).encode()).hexdigest()
 
 
 def dump_title(items: list[Json]) -> str:

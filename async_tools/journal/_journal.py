@@ -1,7 +1,7 @@
 """A journal as the application sees it, whichever database holds it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, suppress
 from datetime import timedelta
 from typing import Any, Self, TypeVar
@@ -11,7 +11,7 @@ import anyio
 from .._seams import Answered, Ledger, Lookups, Revise, Turn, Verdict, find_write
 from .._types.callbacks import require_callback
 from .._types.errors import RunError
-from .._types.json import Json, plain_items
+from .._types.json import Json, input_items
 from .._types.limits import require_positive
 from .._types.names import is_name, require_name
 from .._types.outcomes import failure, without_data
@@ -415,9 +415,7 @@ async def _status(sql: Sql, names: Json) -> str:
 
 
 def _messages(input: str | Iterable[Any]) -> list[Json]:
-    if isinstance(input, Mapping):
-        raise TypeError("input is a text or a list of messages: put the message in a list")
-    items = plain_items([{"role": "user", "content": input}] if isinstance(input, str) else input)
+    items = input_items(input, "message")
     if not items or not all(item.get("role") and item.get("content") for item in items):
         raise ValueError("tell takes a text, or messages that each have a role and some content")
     return items

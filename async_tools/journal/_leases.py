@@ -7,7 +7,6 @@ run's row, by the database's clock.
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from hashlib import sha256
 from typing import Any, NamedTuple
 from uuid import uuid4
 from weakref import WeakSet
@@ -16,10 +15,10 @@ import anyio
 
 from .._seams import Answered, Halt, Ledger, Revise, Turn, Verdict
 from .._types.errors import Busy, RunError, Unfinished
-from .._types.json import Json, canonical, clip
+from .._types.json import Json, clip
 from .._types.names import is_name, require_name
 from . import _answers, _requests, _turns
-from ._format import dump_title
+from ._format import dump_title, hash_input
 from ._lease import Lease, cancel, let_go
 from ._queue import Queue
 from ._reader import Tips, read, read_history
@@ -86,7 +85,7 @@ class Leases:
         tidied: set[str],
     ) -> Lease | None:
         """Store a new run. Returns None if there is one with its id."""
-        values = {"hash": _hash(_identity(ledger, turn)), "title": dump_title(ledger.items)}
+        values = {"hash": hash_input(_identity(ledger, turn)), "title": dump_title(ledger.items)}
         if not await sql.run(
             "INSERT INTO async_tools_runs (user_id, run_id, input_hash, status, holder, "
             "held_until, updated_at, created_at, title) VALUES (:user, :run_id, :hash, 'running', "
@@ -109,10 +108,12 @@ class Leases:
         self, sql: Sql, names: Json, ledger: Ledger, turn: Turn | None, revise: Revise
     ) -> Lease:
         row = await _lock_run(sql, names)
-        is_same = row.input_hash == _hash(_identity(ledger, turn))
+        is_same = row.input_hash == hash_input(_identity(ledger, turn))
         if not is_same and turn and turn.identity:  # Format 1 knew a run by its whole history.
             after = turn.after and await read_history(sql, names | {"run_id": turn.after})
-            is_same = row.input_hash == _hash((after.ledger.items if after else []) + ledger.items)
+            is_same = row.input_hash == hash_input(
+                (after.ledger.items if after else []) + ledger.items
+            )
         if not is_same:
             why = "was begun with other input: each turn needs its own run_id"
             raise RunError(f"run {names['run_id']!r} {why}", code="input_mismatch")
@@ -307,7 +308,3 @@ def _identity(ledger: Ledger, turn: Turn | None) -> Any:
     if turn is None:
         return ledger.items
     return turn.identity or [turn.chat or turn.after, ledger.items]
-
-
-def _hash(value: Any) -> str:
-    return sha256(canonical(value).encode()).hexdigest()

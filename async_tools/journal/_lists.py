@@ -6,7 +6,7 @@ from . import _answers, _requests
 from ._format import load
 from ._reader import places_in
 from ._records import Approval, InterruptedRun, PausedRun, UnknownOutcome, WaitingCall
-from ._store import Sql, time_of
+from ._store import ITS_RUN, Sql, time_of
 
 _REASONS = {
     "running": "process_lost: its process died, or stalled past its lease",
@@ -38,7 +38,7 @@ async def paused(sql: Sql, values: Json) -> list[PausedRun]:
 
 
 async def interrupted(sql: Sql, values: Json) -> list[InterruptedRun]:
-    holds_it_up = "AND user_id = r.user_id AND run_id = r.run_id AND late = 0"
+    holds_it_up = f"AND {ITS_RUN} AND late = 0"
     rows = await sql.run(
         "SELECT user_id, run_id, updated_at, status, reason FROM async_tools_runs AS r "
         f"WHERE held_until <= :now {_only(values)} AND (status IN ('running', 'interrupted') "

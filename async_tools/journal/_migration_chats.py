@@ -7,11 +7,10 @@ been told. A first turn on `/runs` had neither, and is known only by how its inp
 
 import re
 from collections import defaultdict
-from hashlib import sha256
 from typing import NamedTuple
 
-from .._types.json import Json, canonical
-from ._format import dump, load
+from .._types.json import Json
+from ._format import dump, hash_input, load
 from ._reader import read_history
 from ._store import THIS_CHAT, Sql
 from ._turns import adopt
@@ -70,8 +69,7 @@ async def _is_a_services(sql: Sql, user: str, run: _Run) -> bool:
     if not _SERVICES_ID.fullmatch(run.id):
         return False
     items = (await read_history(sql, {"user": user, "run_id": run.id})).ledger.items
-    identity = canonical([None, items[0].get("content") if items else None])
-    return run.input_hash == sha256(identity.encode()).hexdigest()
+    return run.input_hash == hash_input([None, items[0].get("content") if items else None])
 
 
 async def _make_chat(sql: Sql, user: str, chat: str, turns: list[_Run]) -> None:

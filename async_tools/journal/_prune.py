@@ -9,20 +9,19 @@ from .._types.json import Json
 from . import _items
 from ._leases import Leases
 from ._queue import Queue
-from ._store import THIS_CHAT, THIS_RUN, Sql
+from ._store import ITS_RUN, THIS_CHAT, THIS_RUN, Sql
 
 _BATCH = 100
-_ITS_OWN = "user_id = r.user_id AND run_id = r.run_id"
 _IS_OLD = "r.updated_at <= :now - :age AND held_until <= :now"
 _IS_UNFINISHED = "r.status IN ('running', 'interrupted', 'paused')"
 _IS_IN_DOUBT = (
-    f"EXISTS (SELECT 1 FROM async_tools_outcomes AS o WHERE {_ITS_OWN} AND o.status IN "
+    f"EXISTS (SELECT 1 FROM async_tools_outcomes AS o WHERE {ITS_RUN} AND o.status IN "
     "('started', 'outcome_unknown', 'awaiting_answer') AND started_at IS NOT NULL)"
 )
 _HAS_LATE_WRITE = (
-    f"EXISTS (SELECT 1 FROM async_tools_outcomes AS o WHERE {_ITS_OWN} AND o.status = "
+    f"EXISTS (SELECT 1 FROM async_tools_outcomes AS o WHERE {ITS_RUN} AND o.status = "
     "'awaiting_approval' AND EXISTS (SELECT 1 FROM async_tools_requests AS q "
-    f"WHERE {_ITS_OWN} AND q.path = o.path AND q.round = o.round AND q.place = o.place "
+    f"WHERE {ITS_RUN} AND q.path = o.path AND q.round = o.round AND q.place = o.place "
     "AND closed IS NULL AND (verdict IS NOT NULL OR q.expires_at > :now)))"
 )
 _IS_RESOLVED = f"NOT ({_IS_UNFINISHED} OR {_IS_IN_DOUBT} OR {_HAS_LATE_WRITE})"

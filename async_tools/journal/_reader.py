@@ -1,6 +1,7 @@
 """Load a run's ledger, with those of its sub-agents, from the journal's tables."""
 
 import sys
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from .._seams import CallRecord, Checked, Edited, Halt, Ledger, State, new_intent
@@ -26,7 +27,11 @@ UNSETTLED = ("pending", "awaiting_approval", "started", "awaiting_answer")
 
 def path_of(ledger: Ledger) -> str:
     """It is '' for the run itself, and '2.0/' for the sub-agent that answers call 0 of round 2."""
-    return "".join(f"{round}.{index}/" for round, index in ledger.path)
+    return _path_through(ledger.path)
+
+
+def _path_through(places: Iterable[Place]) -> str:
+    return "".join(f"{round}.{index}/" for round, index in places)
 
 
 def places_in(path: str) -> list[Place]:
@@ -182,7 +187,7 @@ def _join_family(ledgers: dict[str, Ledger], records: Records) -> None:
     ledgers[""].keep_changes()
     for path in sorted(ledgers, key=places_in)[1:]:
         *above, place = places_in(path)
-        outer, record = records["".join(f"{round}.{index}/" for round, index in above), place]
+        outer, record = records[_path_through(above), place]
         outer.delegate(record, ledgers[path], can_write=True)
         record.phase = "begun"
 

@@ -9,6 +9,7 @@ from .._types.json import Json, clip
 
 THIS_RUN = "user_id = :user AND run_id = :run_id"
 THIS_CALL = f"{THIS_RUN} AND path = :path AND round = :round AND place = :place"
+ITS_RUN = "user_id = r.user_id AND run_id = r.run_id"  # in a subquery of the runs, named `r`
 THIS_CHAT = "user_id = :user AND chat_id = :chat"
 STATUS = "CASE WHEN status = 'running' AND held_until <= :now THEN 'interrupted' ELSE status END"
 LONGEST_WAIT = 2_000_000.0  # seconds, 23 days: both databases count milliseconds in 32 bits
