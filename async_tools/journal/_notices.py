@@ -4,13 +4,15 @@ A notice is stored in the commit of its fact, and deleted once the function has 
 one, a process first moves its due time on by a lease, so others leave it alone unless that process
 dies. There is no cursor to skip a late commit, and no `LISTEN`, which a pooler would lose.
 
+A run's notices stand in a line, and only the first can be claimed, so they come in order whichever
+processes deliver them. One that has failed leaves the line, or it could hold up the rest for good.
+
 The row holds ids, a status and usage, and none of the chat's text. The rest is read from the run at
 delivery. So a notice can outlive a chat that has been forgotten.
 """
 
 import asyncio
 import inspect
-from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from hashlib import sha256
@@ -31,6 +33,18 @@ from ._store import JournalError, Sql
 Notify = Callable[[Notice], Awaitable[object]]
 
 ARE_KEPT = "EXISTS (SELECT 1 FROM async_tools_settings WHERE name = 'notify')"
+
+_LINE = "FROM async_tools_notices WHERE user_id = {} AND run_id = {} AND attempts = 0".format
+_INSERT = (
+    "INSERT INTO async_tools_notices SELECT :id, :user, :run_id, :chat, :kind, :body, :now, "
+    f"(SELECT coalesce(max(position), 0) + 1 {_LINE(':user', ':run_id')}), 0, 0 "
+    f"WHERE {ARE_KEPT} ON CONFLICT DO NOTHING"
+)
+_DUE = (
+    "SELECT id FROM async_tools_notices AS n WHERE due_at <= :now AND (attempts > 0 OR "
+    f"position = (SELECT min(position) {_LINE('n.user_id', 'n.run_id')})) "
+    "ORDER BY due_at, created_at LIMIT :most"
+)
 
 _POLL_SECONDS = 0.5
 _LONGEST_BACK_OFF = 300
@@ -71,25 +85,17 @@ def fact_of_ending(ledger: Ledger) -> Fact:
 async def store(sql: Sql, names: Json, chat: str | None, facts: list[Fact], seed: str) -> None:
     """`seed` is the writer's own, so a commit that it repeats has the same ids."""
     rows = []
-    for position, (kind, body) in enumerate(facts):
+    for kind, body in facts:
         about = [seed, kind, body.get("call"), body.get("id"), body["status"]]
         id = sha256(dump(about).encode()).hexdigest()[:32]
-        rows.append(
-            names | {"id": id, "chat": chat, "kind": kind, "body": dump(body), "position": position}
-        )
-    await sql.run_each(
-        "INSERT INTO async_tools_notices SELECT :id, :user, :run_id, :chat, :kind, :body, :now, "
-        f":position, 0, 0 WHERE {ARE_KEPT} ON CONFLICT DO NOTHING",
-        rows,
-    )
+        rows.append(names | {"id": id, "chat": chat, "kind": kind, "body": dump(body)})
+    await sql.run_each(_INSERT, rows)
 
 
 # ---- Delivering them
 
 
 class _Row(NamedTuple):
-    created_at: float
-    position: int
     id: str
     user: str
     run_id: str
@@ -100,7 +106,7 @@ class _Row(NamedTuple):
 
 
 class Courier:
-    """Delivers the notices of different runs together, and those that one run has due in turn."""
+    """Claims the notices that are due, and delivers each in a task of its own."""
 
     def __init__(self, queue: Queue, notify: Notify, lease: float) -> None:
         self._queue = queue
@@ -136,43 +142,33 @@ class Courier:
             while True:
                 is_last = self._is_closing and not self._under_way
                 self._woken.clear()
-                by_run = defaultdict(list)
-                for row in await self._claim():
+                rows = await self._claim()
+                for row in rows:
                     self._under_way.add(row.id)
-                    by_run[row.user, row.run_id].append(row)
-                for rows in by_run.values():
-                    group.start_soon(self._deliver_each, rows)
-                if is_last and not by_run:
+                    group.start_soon(self._deliver, row)
+                if is_last and not rows:
                     return
                 with anyio.move_on_after(_POLL_SECONDS):
                     await self._woken.wait()
 
     async def _claim(self) -> list[_Row]:
         """A slow delivery is claimed again, which keeps it from other processes."""
-        due = "SELECT id FROM async_tools_notices WHERE due_at <= :now ORDER BY due_at, created_at"
         values = {"most": _MOST_AT_ONCE - len(self._under_way), "lease": self._lease}
         try:
             async with self._queue.transaction(write=False) as sql:
-                if not await sql.run(f"{due} LIMIT :most", values):
+                if not await sql.run(_DUE, values):
                     return []
             async with self._queue.transaction() as sql:
                 rows = await sql.run(
                     "UPDATE async_tools_notices SET due_at = :now + :lease WHERE id IN "
-                    f"({due} LIMIT :most :skip_locked) RETURNING created_at, position, id, "
-                    "user_id, run_id, chat_id, kind, body, attempts",
+                    f"({_DUE} :skip_locked) "
+                    "RETURNING id, user_id, run_id, chat_id, kind, body, attempts",
                     values,
                 )
         except JournalError as error:
             Log("").failure("notices_unread", error)
             return []
-        return sorted(row for row in map(_Row._make, rows) if row.id not in self._under_way)
-
-    async def _deliver_each(self, rows: list[_Row]) -> None:
-        for row in rows:
-            with suppress(JournalError):  # Its claim lapses, and it is delivered again.
-                await self._deliver(row)
-            self._under_way.discard(row.id)
-        self.wake()
+        return [row for row in map(_Row._make, rows) if row.id not in self._under_way]
 
     async def _deliver(self, row: _Row) -> None:
         statement = "DELETE FROM async_tools_notices WHERE id = :id"
@@ -188,8 +184,11 @@ class Courier:
                 "WHERE id = :id"
             )
         wait = min(_POLL_SECONDS * 2 ** min(row.attempts, 16), _LONGEST_BACK_OFF)
-        async with self._queue.transaction() as sql:
-            await sql.run_each(statement, [{"id": row.id, "wait": wait}])
+        with suppress(JournalError):  # Its claim lapses, and it is delivered again.
+            async with self._queue.transaction() as sql:
+                await sql.run_each(statement, [{"id": row.id, "wait": wait}])
+        self._under_way.discard(row.id)
+        self.wake()
 
     async def _notice(self, row: _Row) -> Notice:
         about, body = (row.id, row.kind, row.user, row.run_id, row.chat), load(row.body)

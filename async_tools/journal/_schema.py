@@ -222,6 +222,8 @@ _FORMAT_3 = [
         attempts INTEGER NOT NULL
     )""",
     "CREATE INDEX async_tools_notices_due ON async_tools_notices (due_at, created_at)",
+    "CREATE INDEX async_tools_notices_line ON async_tools_notices "
+    "(user_id, run_id, attempts, position)",
     "CREATE TABLE async_tools_settings (name TEXT PRIMARY KEY)",
 ]
 _CALLS_OF_FORMAT_2 = [

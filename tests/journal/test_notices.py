@@ -175,3 +175,45 @@ async def test_prune_drops_them_only_with_unresolved(talk_without, address, unre
     await talk_without.say("one")
     assert await talk_without.journal.prune(0, unresolved=unresolved) == 1
     assert len(await delivered(address)) == left
+
+
+async def test_none_overtakes_an_earlier_one_of_its_run_in_any_process(address):
+    gate, notices = Gate(), []
+
+    async def notify(notice):
+        if notice.kind == "requested":
+            await gate.wait()
+        notices.append(notice)
+
+    async with (
+        open_journal(address, notify=notify) as here,
+        open_journal(address, notify=notify) as there,
+    ):
+        paused = await Talk(here).say("one", [refund()], run_id="r")
+        await gate.reached.wait()
+        await Talk(there).decide(paused, True, "", "paid")
+        await Talk(there).say("two", run_id="later")
+        await until(lambda: any(each.run_id == "later" for each in notices))
+        gate.opened.set()
+        await until(lambda: len(notices) == 4)
+    assert [(each.run_id, each.kind) for each in notices] == [
+        ("later", "run_ended"),
+        ("r", "requested"),
+        ("r", "settled"),
+        ("r", "run_ended"),
+    ]
+
+
+async def test_one_that_keeps_failing_does_not_hold_up_the_rest_of_its_run(address):
+    notices = []
+
+    async def notify(notice):
+        if notice.kind == "requested":
+            raise ConnectionError
+        notices.append(notice)
+
+    async with open_journal(address, notify=notify) as journal:
+        talk = Talk(journal)
+        await talk.decide(await talk.say("one", [refund()]), True, "", "paid")
+    assert kinds(notices) == ["settled", "run_ended"]
+    assert len(tables_of(address)["async_tools_notices"]) == 1
