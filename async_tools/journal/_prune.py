@@ -43,7 +43,7 @@ async def prune(queue: Queue, age: float, unresolved: bool) -> int:
             await sql.run(
                 "DELETE FROM async_tools_notices WHERE created_at <= :now - :age", {"age": age}
             )
-    await queue.store.reclaim()
+    await queue.reclaim()
     return deleted
 
 
@@ -96,7 +96,7 @@ async def forget(
         chats = await sql.run(f"DELETE FROM async_tools_chats WHERE {which} RETURNING 1", values)
         await _delete_runs(sql, [(user, run_id) for run_id, *_ in rows])
     if rows or chats:
-        await queue.store.reclaim()
+        await queue.reclaim()
     return len(rows)
 
 

@@ -13,7 +13,7 @@ class Queue:
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self._successes = 0
+        self._successes = self._reclaims = 0
         self._stall: JournalError | None = None
         self._places = asyncio.Semaphore(store.connections)
 
@@ -37,6 +37,14 @@ class Queue:
                     self._stall = _for_the_others(error)
                 raise
             self._successes += 1
+
+    async def reclaim(self) -> None:
+        """Call it after deleting. It can take seconds, so a burst of deletions shares one."""
+        reclaims = self._reclaims
+        async with self._places:
+            if reclaims == self._reclaims:
+                await self.store.reclaim()
+                self._reclaims += 1
 
 
 def _for_the_others(error: JournalError) -> JournalError:

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from async_tools.journal import JournalError, SQLiteJournal
+from async_tools.journal._sqlite import _File
 from tests.journal.world import database
 from tests.support import scripted_runner
 
@@ -210,3 +211,20 @@ async def test_a_reader_that_keeps_pruned_text_alive_is_logged(caplog):
             assert "prune_left_text" in caplog.text and marks() == {"mark001"}
         assert await journal.prune(0) == 0
         assert marks() == set()
+
+
+async def test_a_burst_of_deletions_rewrites_the_file_once(monkeypatch):
+    async def count(file):
+        rewrites.append(file)
+        await reclaim(file)
+
+    rewrites, reclaim = [], _File.reclaim
+    monkeypatch.setattr(_File, "reclaim", count)
+    users = [f"mark00{n}" for n in range(6)]
+    async with SQLiteJournal("x.db") as journal:
+        for user in users:
+            await journal.tell("c", user, user=user)
+        await asyncio.gather(*(journal.forget(user=user) for user in users[1:]))
+        assert (len(rewrites), marks()) == (1, {"mark000"})
+        await journal.forget(user="mark000")
+        assert (len(rewrites), marks()) == (2, set())
