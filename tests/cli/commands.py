@@ -3,17 +3,11 @@
 import asyncio
 import os
 import pty
-import socket
 import sqlite3
 from contextlib import asynccontextmanager, closing
 from subprocess import DEVNULL, PIPE, CompletedProcess
 
 KEY = "sk-test-0123456789abcdef"
-
-
-def closed_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def stock(path, sku):

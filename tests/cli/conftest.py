@@ -10,9 +10,10 @@ from async_tools.cli import main
 from async_tools.shop.scripted import shop_script
 from async_tools.testing import ScriptedModel
 from async_tools_db import seed
+from tests.ports import unused_port
 
 from . import apps
-from .commands import KEY, closed_port
+from .commands import KEY
 
 
 @pytest.fixture
@@ -28,7 +29,7 @@ def environment(tmp_path, monkeypatch):
     for name in ("MODEL_NAME", "FORCE_COLOR", "TTY_COMPATIBLE", "COLUMNS", "NO_COLOR"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{closed_port()}/v1")
+    monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{unused_port()}/v1")
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.chdir(tmp_path)

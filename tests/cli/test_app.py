@@ -8,9 +8,9 @@ import pytest
 
 from async_tools.shop.tools import TOOLS
 from async_tools.testing import call
+from tests.ports import unused_port
 
 from . import apps
-from .commands import closed_port
 from .test_ask import only_line
 
 pytestmark = pytest.mark.usefixtures("app_files")
@@ -111,7 +111,7 @@ async def test_the_shop_and_an_app_exclude_each_other(cli):
 @pytest.mark.parametrize("name", ["executor", "hooked"])
 async def test_a_worker_warns_of_hooks_that_it_does_not_run(cli, name):
     pytest.importorskip("temporalio")
-    done = await cli("worker", "--app", f"forms:{name}", "--temporal", f"127.0.0.1:{closed_port()}")
+    done = await cli("worker", "--app", f"forms:{name}", "--temporal", f"127.0.0.1:{unused_port()}")
     assert ("runs no around_call hooks" in done.stderr) == (name == "hooked")
     assert "cannot work for Temporal" in done.stderr
 

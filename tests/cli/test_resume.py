@@ -13,8 +13,9 @@ from async_tools.journal import SQLiteJournal
 from async_tools.shop.scripted import shop_script
 from async_tools.testing import ScriptedModel, call
 from async_tools_db import seed
+from tests.ports import unused_port
 
-from .commands import closed_port, on_terminal, stock
+from .commands import on_terminal, stock
 
 JOURNAL = ("--journal", "runs.db")
 SHOP = "runs.db.shop"
@@ -144,7 +145,7 @@ def test_the_resume_hint_has_no_password(url, shown):
 @pytest.mark.parametrize("password", ["hunter2", "hunter2%zz"])
 @pytest.mark.parametrize("command", ["resume", "demo"])
 async def test_errors_have_no_password(cli, command, password):
-    url = f"postgresql://app:{password}@127.0.0.1:{closed_port()}/runs"
+    url = f"postgresql://app:{password}@127.0.0.1:{unused_port()}/runs"
     done = await cli(command, "--journal", url)
     assert done.returncode in (1, 2)
     assert "hunter2" not in done.stdout + done.stderr

@@ -17,9 +17,10 @@ from async_tools_db import DEFAULT_CUSTOMER, seed
 from benchmarks.workers import check, cost_of_the_journal
 
 from ..cli import apps
-from ..cli.commands import closed_port, stock
+from ..cli.commands import stock
 from ..examples import examples, run_examples
 from ..journal.conftest import postgres  # noqa: F401
+from ..ports import unused_port
 from ..support import ROOT, data, execute, statuses, yes
 
 COMMAND = Path(sys.executable).with_name("async-tools")
@@ -83,7 +84,7 @@ async def test_the_command_runs_an_apps_tools_with_its_deps(address, client, que
     [([], "cannot work for Temporal at 127.0.0.1:"), (["--slots", "0"], "at least 1")],
 )
 def test_the_command_names_a_fault_on_one_line(shop, flags, message):
-    command = [COMMAND, "worker", "--db", shop, "--temporal", f"127.0.0.1:{closed_port()}", *flags]
+    command = [COMMAND, "worker", "--db", shop, "--temporal", f"127.0.0.1:{unused_port()}", *flags]
     ended = subprocess.run(command, capture_output=True, text=True)
     [line] = ended.stderr.splitlines()
     assert ended.returncode == 1 and message in line

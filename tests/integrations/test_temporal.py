@@ -18,8 +18,8 @@ import async_tools as at
 from async_tools.temporal import remote, worker
 from async_tools.testing import call
 
-from ..cli.commands import closed_port
 from ..clock import seconds_skipped, skip_ahead, skipping, stopped_clock
+from ..ports import unused_port
 from ..support import bodies, data, execute, statuses, yes
 
 SECRET = "s3cret-text"
@@ -348,7 +348,7 @@ async def test_a_worker_refuses_a_call_that_reaches_it_after_its_deadline(
 
 
 async def test_with_no_server_calls_end_and_hide_its_address():
-    client = await Client.connect(f"127.0.0.1:{closed_port()}", lazy=True)
+    client = await Client.connect(f"127.0.0.1:{unused_port()}", lazy=True)
     tools = [remote(tool, client, task_queue="q") for tool in (refuse, save)]
     answered = await execute(tools, [call("refuse"), call("save", size=1)])
     assert statuses(answered) == ["unavailable", "outcome_unknown"]
@@ -381,7 +381,7 @@ async def test_calls_time_out_when_the_server_goes_away(address, queue):
 
 
 async def test_mistakes_are_named():
-    client = await Client.connect(f"127.0.0.1:{closed_port()}", lazy=True)
+    client = await Client.connect(f"127.0.0.1:{unused_port()}", lazy=True)
     with pytest.raises(TypeError, match="'print' is not a tool"):
         remote(print, client, task_queue="q")
     with pytest.raises(TypeError, match="must be a temporalio Client, not str"):

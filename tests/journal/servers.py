@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.ports import unused_port
+
 # Neither server runs as root. Debian keeps both off an ordinary user's PATH.
 USER = "postgres" if os.geteuid() == 0 else None
 PATH = os.pathsep.join([*glob.glob("/usr/lib/postgresql/*/bin"), os.environ["PATH"], "/usr/sbin"])
@@ -19,11 +21,6 @@ PATH = os.pathsep.join([*glob.glob("/usr/lib/postgresql/*/bin"), os.environ["PAT
 
 def program(name):
     return shutil.which(name, path=PATH) or pytest.skip(f"{name} is not installed")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @contextmanager
@@ -44,7 +41,7 @@ def execute(url, statement):
 
 class Postgres:
     def __init__(self, path):
-        self._path, port = path, free_port()
+        self._path, port = path, unused_port()
         self.url = f"postgresql://postgres@127.0.0.1:{port}/postgres"
         self._run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "-N")
         with open(path / "postgresql.conf", "a") as file:
@@ -68,7 +65,7 @@ def pgbouncer(server, pool_size):
     """The URL of a pooler in transaction mode, in front of that server's database."""
     from psycopg.conninfo import conninfo_to_dict
 
-    target, port = conninfo_to_dict(server), free_port()
+    target, port = conninfo_to_dict(server), unused_port()
     settings = f"""
         [databases]
         * = host={target["host"]} port={target["port"]} user={target["user"]}

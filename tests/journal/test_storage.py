@@ -27,6 +27,7 @@ from tests.journal.world import (
     sooner,
     spawn,
 )
+from tests.ports import unused_port
 from tests.support import scripted_runner, statuses
 
 
@@ -154,18 +155,18 @@ async def test_on_a_full_disk_no_write_starts(tmp_path):
 @pytest.mark.parametrize(
     "dsn",
     [
-        "postgresql://app:hunter2@127.0.0.1:1/shop",
-        "postgresql://app:p@hunter2@127.0.0.1:1/shop",
-        "postgresql://app:hunter2/x@127.0.0.1:1/shop",
-        "postgresql://app:hunter2%zz@127.0.0.1:1/shop",
+        "postgresql://app:hunter2@127.0.0.1:{port}/shop",
+        "postgresql://app:p@hunter2@127.0.0.1:{port}/shop",
+        "postgresql://app:hunter2/x@127.0.0.1:{port}/shop",
+        "postgresql://app:hunter2%zz@127.0.0.1:{port}/shop",
         "postgresql://app:hunter2@[::1/shop",
-        "host=127.0.0.1 port=1 password=a hunter2",
+        "host=127.0.0.1 port={port} password=a hunter2",
     ],
 )
 async def test_a_password_never_shows(dsn, caplog):
     pytest.importorskip("psycopg")
     with caplog.at_level("DEBUG"), pytest.raises(JournalError) as raised:
-        await PostgresJournal(dsn).__aenter__()
+        await PostgresJournal(dsn.format(port=unused_port())).__aenter__()
     assert "hunter2" not in "".join(traceback.format_exception(raised.value)) + caplog.text
 
 
