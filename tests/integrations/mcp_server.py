@@ -78,6 +78,7 @@ async def main(mode):
                 await met.wait()
             case "hang":
                 try:
+                    await ctx.session.report_progress(0)  # to say that it has begun
                     await anyio.sleep_forever()
                 finally:
                     cancelled.set()

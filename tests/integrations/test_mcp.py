@@ -7,11 +7,13 @@ import pytest
 from mcp import Client, ClientSession, StdioServerParameters, stdio_client
 
 import async_tools as at
+from async_tools.events import CallEmitted
 from async_tools.mcp import tools
 from async_tools.testing import ScriptedModel, call
 
+from ..clock import skipping
 from ..examples import examples, run_examples
-from ..support import bodies, data, execute, statuses, yes
+from ..support import bodies, data, execute, of_kind, statuses, yes
 from . import mcp_server
 
 pytestmark = pytest.mark.slow
@@ -108,9 +110,11 @@ async def test_reads_overlap_on_the_server(session):
 
 
 async def test_a_timeout_reaches_the_server(session):
-    declared = await tools(session, reads=["hang", "await_cancellation"], timeout=0.3)
-    assert statuses(await execute(declared, [call("hang")])) == ["timeout"]
-    declared = await tools(session, reads=["await_cancellation"])
+    declared = await tools(session, reads=["hang", "await_cancellation"], timeout=100)
+    events = []
+    async with skipping(100, once=lambda: of_kind(events, CallEmitted)):
+        answered = await execute(declared, [call("hang")], on_event=events.append)
+    assert statuses(answered) == ["timeout"]
     assert statuses(await execute(declared, [call("await_cancellation")])) == ["ok"]
 
 

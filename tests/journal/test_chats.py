@@ -189,7 +189,8 @@ async def test_a_chat_goes_on_past_a_stalled_process_which_then_writes_nothing(t
     tools, script = [at.read_tool(gate.wait, description="Waits.")], [[call("wait"), refund()]]
     stalled = asyncio.create_task(talk.say("first", *script, tools=tools, approve=yes))
     await gate.reached.wait()
-    await talk.chat()  # On SQLite this comes after the commit of its response.
+    while not (await talk.chat()).runs[0].responses:  # The read begins while that is committed.
+        await anyio.sleep(0.005)
     expire_leases(address)
     assert (await talk.say("second")).status == "completed"
     gate.opened.set()

@@ -91,6 +91,7 @@ async def test_cancelling_again_and_again_harms_neither_the_pool_nor_the_pooler(
 async def test_a_full_pool_is_an_error_and_not_a_hang(one_backend):
     async with PostgresJournal(one_backend, timeout=20) as journal:
         runner = payment_runner(journal, None)
+        await journal.paused()  # Its first connection opens in the background, at its own pace.
         with database(one_backend) as stranger, stranger.transaction():
             stranger.execute("SELECT 1")
             with (

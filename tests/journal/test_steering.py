@@ -53,7 +53,7 @@ async def test_a_slow_commit_is_not_a_hooked_writes_time(address):
     limits = at.Limits(run_timeout=math.inf)
     executor = at.Executor(tools, limits=limits, around_call=lambda ctx, call, proceed: proceed())
     _, model = scripted_runner([], [[call("pay", n=1)], "done"])
-    async with open_journal(address, lease=math.inf) as journal:
+    async with open_journal(address, lease=math.inf, timeout=math.inf) as journal:
         step_at_each_commit(journal, lambda: skip_ahead(101))
         runner = at.Runner(model.client(), executor, model="m", journal=journal)
         assert (statuses(await runner.run("hi", user="ada", approve=yes)), ran) == (["ok"], [1])
