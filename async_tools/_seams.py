@@ -153,8 +153,10 @@ class Lookups(Protocol):
     async def find_chat(self, user: str, ids: Sequence[str]) -> tuple[str, str | None] | None:
         """The first of these chats that there is, and the id of its last run."""
 
-    async def chat(self, user: str, id: str) -> tuple[ChatSummary, list[StoredRun]] | None:
-        """With its turns, oldest first."""
+    async def chat(
+        self, user: str, id: str
+    ) -> tuple[ChatSummary, list[StoredRun], list[Json]] | None:
+        """With its turns, oldest first, and what it has been told that no run has taken yet."""
 
 
 class _HasLookups(Protocol):

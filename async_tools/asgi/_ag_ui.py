@@ -1,13 +1,15 @@
 """AG-UI, the agent-user interaction protocol: how it asks, and how it spells each part of a run.
 
 From a request we take only the last user message, the answers to interrupts, and tool messages that
-answer client tools. The others never reach the model. We keep them, and add what we send, because
-the protocol can take a message back only with a snapshot of all that the client should have.
+answer client tools. The other messages never reach the model. We keep them, and add what we send,
+because the protocol can take a message back only with a snapshot of all the client's messages.
 
 A request for approval is an interrupt that ends the stream, and the next request answers it. A
-client tool is a call that the stream leaves without a result.
+client tool is a call that the stream leaves without a result. If a request has a new message as
+well as answers, the stream tells the rest of the run that waited, and then that message's run.
 """
 
+from itertools import takewhile
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
@@ -98,9 +100,13 @@ class AgUi(FrontEnd):
         self._ids = {"threadId": body.threadId, "runId": body.runId}
         self._messages = {each.id: each.model_dump(exclude_unset=True) for each in body.messages}
         self._texts: dict[str, list[str]] = {}
+        self.say("RUN_STARTED", **self._ids)
+
+    def has_message_after(self, run_id: str) -> bool:
+        before = takewhile(lambda id: id != self.submission.message_id, self._messages)
+        return any(id.startswith(f"{run_id}-") for id in before)
 
     def start(self, run_id: str) -> Held:
-        self.say("RUN_STARTED", **self._ids)
         ours = [
             each
             for id, each in self._messages.items()

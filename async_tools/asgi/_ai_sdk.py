@@ -71,7 +71,8 @@ class AiSdk(FrontEnd):
 
     def _read(self, body: AiSdkBody) -> None:
         messages = body.messages
-        if body.trigger == "submit-message":  # it names the message that its answers are in
+        # `messageId` names the message that the answers are in. Any after it were sent and refused.
+        if body.trigger == "submit-message":
             named = [n for n, each in enumerate(messages) if each.get("id", "") == body.messageId]
             messages = messages[: named[-1] + 1] if named else messages
         questions = [each for each in messages if each.get("role") == "user"]

@@ -12,7 +12,7 @@ from .._types.stored import ChatSummary, StoredRun
 from ._bodies import read_paging
 from ._problems import Problem
 from ._public import json_response, public_items
-from ._replay import texts_of
+from ._replay import is_given, texts_of, with_rounds
 from ._service import Service
 from ._stored import checking_the_cursor, is_chat_id
 
@@ -33,13 +33,14 @@ async def show(service: Service, request: Request) -> Response:
     found = await service.stored.find.chat(user, key.id)
     if found is None:
         raise Problem("unknown_chat")
-    chat, runs = found
+    chat, runs, untaken = found
     usage: Json = {}
     for run in runs:
         add_usage(usage, run.result.usage)
     earlier = public_items(runs[0].earlier if runs else [], service.show_reasoning)
     turns = [await _turn(service, run) for run in runs]
-    whole = {"usage": usage, "earlier": earlier, "turns": turns}
+    told = public_items(untaken, show_reasoning=False)
+    whole = {"usage": usage, "earlier": earlier, "turns": turns, "told": told}
     return json_response(_about(service, chat) | whole)
 
 
@@ -67,15 +68,23 @@ def _about(service: Service, chat: ChatSummary) -> Json:
 
 
 async def _turn(service: Service, run: StoredRun) -> Json:
-    shown = await service.shown_stored(run, own_items_only=True)
-    said = texts_of(service.so_far(run))
-    texts = [{"round": round, "text": text} for round, text in said.items()]
-    more = {"question": _question(shown["items"]), "created_at": run.summary.created_at}
-    return shown | more | {"texts": texts}
+    shown, so_far = await service.shown_stored(run, own_items_only=True), service.so_far(run)
+    before, question, so_far["items"] = _split_at_question(so_far["items"])
+    told = [(0, item) for item in before]
+    told += [(round, item) for round, item in with_rounds(so_far) if is_given(item)]
+    return shown | {
+        "question": question,
+        "created_at": run.summary.created_at,
+        "texts": [{"round": round, "text": text} for round, text in texts_of(so_far).items()],
+        "told": [{"round": round, **item} for round, item in told],
+    }
 
 
-def _question(items: list[Json]) -> object:
+def _split_at_question(items: list[Json]) -> tuple[list[Json], object, list[Json]]:
     """What the chat was told between turns comes first, and the turn's own message after it."""
-    given = takewhile(lambda item: item.get("role") == "user" or "type" not in item, items)
-    questions = [item.get("content") for item in given if item.get("role") == "user"]
-    return questions[-1] if questions else ""
+    asked = [n for n, item in enumerate(items) if item.get("role") == "user"]
+    if not asked:
+        return [], "", items
+    opening = len(list(takewhile(is_given, items)))
+    place = max((n for n in asked if n < opening), default=asked[0])
+    return items[:place], items[place].get("content"), items[place + 1 :]

@@ -45,6 +45,10 @@ class FrontEnd(ABC):
     def say(self, type: str, **fields: object) -> None:
         self.said.append({"type": type, **fields})
 
+    def has_message_after(self, run_id: str) -> bool:
+        """Whether the user's last message follows something of this run, so is not its question."""
+        return False
+
     @abstractmethod
     def start(self, run_id: str) -> Held: ...
 

@@ -34,13 +34,23 @@ def own_id(run_id: str, wait: Wait) -> str:
 class Narrator:
     def __init__(self, front: FrontEnd, run_id: str, stored: Json | None) -> None:
         """`stored` is the run so far, with only its own items."""
-        self.headers = front.headers
+        self.headers, self._front = front.headers, front
+        self._begin(run_id, stored)
+
+    def go_on(self, result: Json, run_id: str, stored: Json | None) -> None:
+        """Tell the rest of this run, and turn to the chat's next without ending the stream."""
+        self._tell_the_rest(result)
+        self._close()
+        self._settle(result)
+        self._begin(run_id, stored)
+
+    def _begin(self, run_id: str, stored: Json | None) -> None:
         self.waits: list[Wait] = []
         """What the run's calls wait or waited for, as they stand when it ends."""
-        self._front, self._run_id = front, run_id
+        self._run_id = run_id
         self._open: str | None = None
         self._is_blank = False
-        held = front.start(run_id)
+        held = self._front.start(run_id)
         self._calls: dict[str, str | None] = dict.fromkeys(held.calls)
         """The calls that the client knows, and the status that it has been told of each."""
         kept = {self._id(call): call["round"] for call in stored["calls"]} if stored else {}
@@ -67,7 +77,7 @@ class Narrator:
 
     def end(self, outcome: Outcome) -> bytes:
         if result := outcome.beside.get("result") if isinstance(outcome, Problem) else outcome:
-            self._catch_up(result, texts_of(result | {"items": _last_turn(result["items"])}))
+            self._tell_the_rest(result)
         self._close()
         if isinstance(outcome, Problem):
             self._front.fail(outcome)
@@ -76,6 +86,9 @@ class Narrator:
             self._front.finish(summary, self._settle(outcome))
         last = self._front.last_line
         return self._flush() + (f"data: {last}\n\n".encode() if last else b"")
+
+    def _tell_the_rest(self, result: Json) -> None:
+        self._catch_up(result, texts_of(result | {"items": _last_turn(result["items"])}))
 
     def _catch_up(self, result: Json, texts: dict[int, str]) -> None:
         ended: dict[int, list[Json]] = {}

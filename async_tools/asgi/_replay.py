@@ -38,24 +38,44 @@ def _events(result: Json) -> Iterator[tuple[str, Json]]:
         if round in texts:
             yield "text_delta", {"round": round, "text": texts[round]}
         for call in calls.get(round, ()):
-            if call["started_at"] is not None:
+            # A write is stored just before it begins, so it has no time until it has ended.
+            is_under_way = result["status"] == "running" and call["status"] == "pending"
+            if call["started_at"] is not None or is_under_way:
                 yield "call_started", {name: call[name] for name in _STARTED}
             if call["status"] != "pending":
                 yield "call_ended", {name: call[name] for name in _ENDED}
 
 
 def texts_of(result: Json) -> dict[int, str]:
-    """What the model said in each round. Items don't name their round, but their calls do."""
-    rounds = (call["round"] for call in result["calls"])
+    """What the model said in each round."""
     texts: dict[int, str] = {}
     round = 1
-    for item in result["items"]:
-        if item.get("type") in OUTPUT_TYPES:
-            round = next(rounds, round) + 1
-        elif item.get("role") == "user":
-            round += round in texts  # It came during an answer, so the model was asked again.
-        elif text := text_of([item]):
+    for round, item in with_rounds(result):
+        text = text_of([item])
+        if text and not is_given(item):
             texts[round] = texts.get(round, "") + text
     if result["status"] == "completed" and result["text"]:
         texts.setdefault(round, result["text"])  # a final tool's value
     return texts
+
+
+def with_rounds(result: Json) -> Iterator[tuple[int, Json]]:
+    """Each item, and the round that the run is in once it has that item.
+
+    Items don't name their round, but their calls do.
+    """
+    rounds = (call["round"] for call in result["calls"])
+    round, has_text = 1, False
+    for item in result["items"]:
+        if item.get("type") in OUTPUT_TYPES:
+            round, has_text = next(rounds, round) + 1, False
+        elif not is_given(item):
+            has_text = has_text or bool(text_of([item]))
+        elif has_text:  # It came during an answer, so the model was asked again.
+            round, has_text = round + 1, False
+        yield round, item
+
+
+def is_given(item: Json) -> bool:
+    """Whether it is a message from the user or the application. The model's items have a type."""
+    return item.get("role") == "user" or "type" not in item

@@ -102,8 +102,8 @@ async def _user_and_run_id(service: Service, request: Request) -> tuple[str, str
 
 async def events(service: Service, request: Request) -> Response:
     user = await service.user(request)
-    run_id = (await service.stored.own_summary(user, request.path_params["run_id"])).run_id
-    return StreamedRun(joining(service, user, run_id), run_id, OwnDialect())
+    run = await service.stored.own_summary(user, request.path_params["run_id"])
+    return StreamedRun(joining(service, run), run.run_id, OwnDialect())
 
 
 async def show(service: Service, request: Request) -> Response:

@@ -1,21 +1,33 @@
 """Front ends, which name a chat and a message. The journal holds the history, not the client."""
 
+from typing import NamedTuple
+
 from starlette.requests import Request
 from starlette.responses import Response
 
 from .._seams import Turn
+from .._types.json import Json
 from .._types.stored import StoredRun
 from .._types.waiting import Answer
 from ._ag_ui import AgUi, AgUiBody
 from ._ai_sdk import AiSdk, AiSdkBody
 from ._bodies import read_body
-from ._front_end import FrontEnd
+from ._front_end import FrontEnd, Submission
 from ._joining import joining
 from ._narrator import Narrator, own_id, shown_id
 from ._problems import Problem
 from ._responses import Listener, Outcome, StreamedRun, Work
 from ._service import Service
 from ._stored import hashed
+
+
+class _Step(NamedTuple):
+    """What a request does to one run. A request that both answers and asks has two steps."""
+
+    run_id: str
+    before: StoredRun | None
+    """The run as it stood, if it is not new."""
+    work: Work
 
 
 async def ai_sdk(service: Service, request: Request) -> Response:
@@ -37,29 +49,41 @@ async def ai_sdk_stream(service: Service, request: Request) -> Response:
     summary = await service.stored.find.summary(user, run_id) if run_id else None
     if not (summary and summary.status == "running"):
         return Response(status_code=204, headers={"Cache-Control": "no-store"})
-    work = joining(service, user, summary.run_id)
-    return _narrated(service, user, summary.run_id, work, AiSdk(), None)
+    work = joining(service, summary)
+    return _narrated(service, user, AiSdk(), _Step(summary.run_id, None, work))
 
 
 async def _answer(service: Service, request: Request, user: str, front: FrontEnd) -> Response:
-    stored, given = service.stored, front.submission
-    chat = await stored.chat_key(user, given.thread_id)
+    find, given = service.stored.find, front.submission
+    chat = await service.stored.chat_key(user, given.thread_id)
     thread = hashed(service.run_prefix, given.thread_id)
     run_id = service.run_prefix + hashed(user, thread, given.message_id)
-    run = waiting = await stored.find.run(user, run_id)
-    if not run and chat.last_run_id and (given.decisions or given.outputs):
-        waiting = await stored.find.run(user, chat.last_run_id)  # The last message was refused.
+    run = waiting = await find.run(user, run_id)
+    turn = Turn(chat.id, agents_pause=True, identity=[thread, given.content])
+    begin = service.beginning(request, user, run_id, given.content, turn, is_repeat=bool(run))
+    earlier_id = run.summary.previous_run_id if run else chat.last_run_id
+    if earlier_id and _may_answer_an_earlier_run(given, run):
+        waiting = await find.run(user, earlier_id)
     decisions = given.decisions | (_answers(waiting, given.outputs) if waiting else {})
-    if decisions:
-        if waiting is None:
-            raise Problem("unknown_run")
-        run, run_id = waiting, waiting.summary.run_id
-        start = await service.resuming(request, user, run, decisions)
-    else:
-        turn = Turn(chat.id, agents_pause=True, identity=[thread, given.content])
-        start = service.beginning(request, user, run_id, given.content, turn, is_repeat=bool(run))
-    work = service.work(request, user, run_id, start, run)
-    return _narrated(service, user, run_id, work, front, run)
+    if not decisions:
+        asking = service.work(request, user, run_id, begin, run)
+        return _narrated(service, user, front, _Step(run_id, run, asking))
+    if waiting is None:
+        raise Problem("unknown_run")
+    waiting_id = waiting.summary.run_id
+    go_on = await service.resuming(request, user, waiting, decisions)
+    answering = _Step(waiting_id, waiting, service.work(request, user, waiting_id, go_on, waiting))
+    if waiting is run or not front.has_message_after(waiting_id):
+        return _narrated(service, user, front, answering)
+    asking = service.work(request, user, run_id, begin, run)
+    return _narrated(service, user, front, answering, _Step(run_id, run, asking))
+
+
+def _may_answer_an_earlier_run(given: Submission, run: StoredRun | None) -> bool:
+    """`run` is the message's own, which exists already if this request is a retry."""
+    if run:
+        return not given.decisions.keys() <= run.waits.keys()
+    return bool(given.decisions or given.outputs)
 
 
 def _answers(run: StoredRun, outputs: dict[str, Answer]) -> dict[str, Answer]:
@@ -76,15 +100,36 @@ def _answers(run: StoredRun, outputs: dict[str, Answer]) -> dict[str, Answer]:
 
 
 def _narrated(
-    service: Service, user: str, run_id: str, work: Work, front: FrontEnd, before: StoredRun | None
+    service: Service, user: str, front: FrontEnd, first: _Step, then: _Step | None = None
 ) -> Response:
-    narrator = Narrator(front, run_id, service.so_far(before) if before else None)
+    """`then` follows in the same stream, unless `first` fails or asks the client for more.
 
-    async def narrated(listener: Listener | None) -> Outcome:
-        outcome = await work(listener)
-        if not isinstance(outcome, Problem) and (before or outcome["pending"]):
-            run = await service.stored.find.run(user, run_id)
+    In that case the client's next request has the same last message, which is taken then.
+    """
+
+    def so_far(step: _Step) -> Json | None:
+        return service.so_far(step.before) if step.before else None
+
+    narrator = Narrator(front, first.run_id, so_far(first))
+
+    async def take(step: _Step, listener: Listener | None) -> Outcome:
+        outcome = await step.work(listener)
+        if not isinstance(outcome, Problem) and (step.before or outcome["pending"]):
+            run = await service.stored.find.run(user, step.run_id)
             narrator.waits = list(run.waits.values()) if run else []
         return outcome
 
-    return StreamedRun(narrated, run_id, narrator)
+    async def work(listener: Listener | None) -> Outcome:
+        outcome = await take(first, listener)
+        if then is None or isinstance(outcome, Problem) or _asks_the_client(outcome):
+            return outcome
+        narrator.go_on(outcome, then.run_id, so_far(then))
+        assert listener is not None
+        await listener("answered", {})  # The stream begins, so no status can deny the answer.
+        return await take(then, listener)
+
+    return StreamedRun(work, first.run_id, narrator)
+
+
+def _asks_the_client(result: Json) -> bool:
+    return any(each["may_decide"] and not each["late"] for each in result["pending"])

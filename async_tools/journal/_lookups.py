@@ -12,11 +12,11 @@ from .._types.json import Json
 from .._types.names import is_name
 from .._types.records import Call, Pending
 from .._types.stored import Approval, ChatSummary, RunSummary, StoredRun, Wait
-from . import _chats
+from . import _chats, _mail
 from ._format import load
 from ._pages import cursor_after, next_cursor, page_values
 from ._queue import Queue
-from ._reader import as_it_stands, path_of, read
+from ._reader import as_it_stands, path_of, read, read_history
 from ._requests import APPROVAL, IS_OPEN, approval_of, expiry_of
 from ._store import STATUS, THIS_CHAT, THIS_RUN, Sql, time_of
 
@@ -102,12 +102,20 @@ class JournalLookups:
         last_runs = dict(rows)
         return next(((id, last_runs[id]) for id in ids if id in last_runs), None)
 
-    async def chat(self, user: str, id: str) -> tuple[ChatSummary, list[StoredRun]] | None:
+    async def chat(
+        self, user: str, id: str
+    ) -> tuple[ChatSummary, list[StoredRun], list[Json]] | None:
         async with self._queue.transaction(write=False) as sql:
             about = await _chats.summary(sql, user, id, self._prefix)
             if about is None:
                 return None
-            return about, await _runs(sql, f"{THIS_CHAT} ORDER BY turn", {"user": user, "chat": id})
+            runs = await _runs(sql, f"{THIS_CHAT} ORDER BY turn", {"user": user, "chat": id})
+            heard = 0
+            if runs:
+                last = {"user": user, "run_id": runs[-1].summary.run_id}
+                heard = (await read_history(sql, last, with_items=False)).ledger.heard
+            mail = await _mail.unheard(sql, user, id, heard)
+        return about, runs, [item for each in mail if each.kind == "messages" for item in each.body]
 
 
 def _summary(row: Any) -> RunSummary:

@@ -53,7 +53,7 @@ async def test_a_chat_is_found_only_in_its_own_scope(journal):
     for run_id in ("eu-1", "eu-2"):
         await runner.run(run_id, user="ada", run_id=run_id, chat=Turn("c", scope="eu-"))
     assert await find.find_chat("ada", ["b", "c"]) == ("c", "eu-2")
-    about, turns = await find.chat("ada", "c")
+    about, turns, _ = await find.chat("ada", "c")
     assert (await find.chats("ada", 10, None)) == ([about], None)
     assert [each.result.items[0]["content"] for each in turns] == ["eu-1", "eu-2"]
     assert (await find.run("ada", "eu-2")).earlier == turns[0].result.items

@@ -4,9 +4,10 @@ import pytest
 
 import async_tools as at
 from async_tools.asgi import create_app
-from async_tools.journal import SQLiteJournal
 from async_tools.testing import ScriptedModel
 
+from ..journal.conftest import postgres  # noqa: F401
+from ..journal.world import open_journal
 from .support import TOOLS, Desk, client_for, script, serving
 
 
@@ -21,8 +22,22 @@ def model():
 
 
 @pytest.fixture
-async def journal(tmp_path):
-    async with SQLiteJournal(tmp_path / "journal.db") as journal:
+def address(request, tmp_path):
+    """SQLite, unless the test is marked `on_both_databases`."""
+    if getattr(request, "param", None) == "postgres":
+        return request.getfixturevalue("postgres")
+    return str(tmp_path / "journal.db")
+
+
+@pytest.fixture
+async def journal(address):
+    async with open_journal(address) as journal:
+        yield journal
+
+
+@pytest.fixture
+async def other_journal(address):
+    async with open_journal(address) as journal:
         yield journal
 
 
@@ -51,15 +66,14 @@ async def serve(runner, desk):
 
 
 @pytest.fixture
-async def replica(serve, model, tmp_path):
+def replica(other_journal, serve, model):
     """Starts another service, with a connection of its own to the same journal."""
-    async with SQLiteJournal(tmp_path / "journal.db") as journal:
 
-        def start(tools=TOOLS, **options):
-            runner = at.Runner(model.client(), at.Executor(tools), model="m", journal=journal)
-            return serve(runner, **options)
+    def start(tools=TOOLS, **options):
+        runner = at.Runner(model.client(), at.Executor(tools), model="m", journal=other_journal)
+        return serve(runner, **options)
 
-        yield start
+    return start
 
 
 @pytest.fixture

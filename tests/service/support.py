@@ -25,6 +25,9 @@ DETACHED = {"Run-Detached": "true"}
 SECRET = "hunter2-internal-detail"
 CLIENTS = Path(__file__).with_name("clients")
 
+on_both_databases = pytest.mark.parametrize(
+    "address", ["sqlite", pytest.param("postgres", marks=pytest.mark.slow)], indirect=True
+)
 needs_clients = pytest.mark.skipif(
     not (shutil.which("node") and (CLIENTS / "node_modules").is_dir()),
     reason="needs Node.js, and `npm install` in tests/service/clients",
@@ -176,6 +179,13 @@ async def half_a_request(url, path, user="ada"):
 def events_of(response):
     found = re.findall(r"^event: (\w+)\ndata: (.*)\n\n", response.text, re.MULTILINE)
     return [(name, json.loads(data)) for name, data in found]
+
+
+def text_of(response):
+    """All the text in a front end's stream."""
+    events = [json.loads(line) for line in re.findall(r"^data: ({.*)$", response.text, re.M)]
+    kinds = ("text-delta", "TEXT_MESSAGE_CONTENT")
+    return "".join(event["delta"] for event in events if event["type"] in kinds)
 
 
 class Listening:

@@ -5,8 +5,19 @@ import json
 import jsonschema
 import pytest
 
-from .support import BOB, BOSS, STREAM, code_of, decide, resume, start, with_a_clerk
+from .support import (
+    BOB,
+    BOSS,
+    STREAM,
+    code_of,
+    decide,
+    on_both_databases,
+    resume,
+    start,
+    with_a_clerk,
+)
 
+pytestmark = on_both_databases
 CARDS = [{"digits": 4242}]
 
 

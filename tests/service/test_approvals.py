@@ -18,6 +18,7 @@ from .support import (
     code_of,
     decide,
     echo,
+    on_both_databases,
     only_the_boss,
     resume,
     start,
@@ -35,6 +36,7 @@ async def inbox(http, headers=None, **params):
     return (await http.get("/approvals", headers=headers, params=params)).json()
 
 
+@on_both_databases
 async def test_a_manager_decides_and_sees_only_the_call(serve, desk, journal):
     http = await serve(may_decide=only_the_boss)
     paused = (await start(http, "echo my diary; pay 5")).json()
@@ -75,6 +77,7 @@ async def test_a_yes_in_words_is_not_taken_for_a_refusal(http, journal):
     assert (await decide(http, id, "yes, but not today")).json()["approved"] is False
 
 
+@on_both_databases
 async def test_everyone_sees_the_edit_in_force_and_a_yes_that_waits(serve, desk):
     http = await serve(may_decide=lambda user, owner, pending: user != owner)
     paused = (await start(http, "pay 5; pay 6")).json()
@@ -92,6 +95,7 @@ async def test_everyone_sees_the_edit_in_force_and_a_yes_that_waits(serve, desk)
 
 
 @pytest.mark.parametrize("tool", ["pay", "pay_later"])
+@on_both_databases
 async def test_an_owner_withdraws_one_request_and_the_other_stays(serve, desk, journal, tool):
     http = await serve(may_decide=only_the_boss)
     run = (await start(http, f"{tool} 5; {tool} 6")).json()
@@ -107,6 +111,7 @@ async def test_an_owner_withdraws_one_request_and_the_other_stays(serve, desk, j
     assert (run["approvals"][1]["withdrawn"], desk.payments) == (False, [("ada", "6")])
 
 
+@on_both_databases
 async def test_a_replica_that_lacks_the_tool_spends_no_yes(http, replica, desk):
     old = await replica([echo])
     paused = (await start(http, "pay 5")).json()
@@ -117,6 +122,7 @@ async def test_a_replica_that_lacks_the_tool_spends_no_yes(http, replica, desk):
     assert ((await decide(http, id, True)).json()["status"], len(desk.payments)) == ("ok", 1)
 
 
+@on_both_databases
 async def test_the_inbox_takes_two_queries_and_says_if_there_are_more(serve, journal, monkeypatch):
     monkeypatch.setattr(_approval_routes, "_MOST_LOOKED_AT", 25)
     http = await serve(may_decide=only_the_boss)
@@ -157,6 +163,7 @@ async def test_only_true_permits(serve, desk):
     assert desk.payments == [("ada", "5")]
 
 
+@on_both_databases
 async def test_fifty_simultaneous_decisions_write_once(serve, desk):
     http = await serve(may_decide=lambda user, owner, pending: True)
     run_id, id = await ask(http, "pay 5")
@@ -207,6 +214,7 @@ async def test_an_edit_must_be_valid_and_permitted_as_the_tool_would_get_it(serv
     assert code_of(await decide(http, small, True, BOSS)) == (409, "already_decided")
 
 
+@on_both_databases
 async def test_the_inbox_pages_past_what_is_for_others(serve):
     http = await serve(may_decide=lambda user, owner, pending: "x" not in pending.arguments["text"])
     for text in ["x1", "x2", "x3", "1", "x4", "2", "3"]:
@@ -226,6 +234,7 @@ async def test_a_decider_is_not_told_of_a_later_failure(serve, desk):
     assert (await http.get(f"/runs/{run_id}")).json()["status"] == "interrupted"
 
 
+@on_both_databases
 async def test_the_run_outlives_its_decider(serve, desk):
     http = await serve(may_decide=only_the_boss)
     run_id, id = await ask(http, "pay 5; slow_read")

@@ -6,8 +6,9 @@ import json
 import async_tools as at
 from async_tools.testing import ScriptedModel, call
 
-from .support import BOB, SECRET, STREAM, TOOLS, code_of, decide, start
+from .support import BOB, SECRET, STREAM, TOOLS, code_of, decide, on_both_databases, start
 
+pytestmark = on_both_databases
 IMAGE = {"type": "input_image", "image_url": "data:image/png;base64,aGk="}
 FILE = {"type": "input_file", "filename": "a.pdf", "file_data": "data:application/pdf;base64,aGk="}
 

@@ -143,6 +143,63 @@ async def test_a_client_answers_its_tool(serve, runner, journal, chat_on, inside
     assert (view["texts"][-1].endswith("hi, tool_error"), view["error"]) == (True, None)
 
 
+@ag_ui_only
+@pytest.mark.parametrize("question", ["pay 5", "pick one"])
+async def test_an_answer_and_a_new_message_are_both_taken(http, chat_on, desk, model, question):
+    chat = chat_on(http)
+    asked = (await chat("send", question))["asked"]
+    await chat("type", "echo more")
+    view = await (chat("answer", {asked[0]: YES}) if asked else chat("give", [{"digits": 1}]))
+    assert view["texts"] == ["paid" if asked else "[{'digits': 1}]", "more"]
+    assert (view["status"], view["asked"], view["error"]) == ("completed", [], None)
+    # Both repeats are harmless: the same request again, and one with the message alone.
+    assert await chat("answer", dict.fromkeys(asked, YES)) == await chat("refresh") == view
+    assert (len(model.requests), len(desk.payments)) == (4, len(asked))
+
+
+@ag_ui_only
+async def test_a_new_message_waits_for_the_last_answer(serve, journal, chat_on, desk):
+    def script(turn):
+        pays = turn.question == "go" and turn.round < 3
+        return call("pay", text=str(turn.round)) if pays else f"Did {turn.question}."
+
+    client = ScriptedModel(script).client()
+    chat = chat_on(await serve(at.Runner(client, at.Executor(TOOLS), model="m", journal=journal)))
+    view = await chat("send", "go")
+    await chat("type", "more")
+    for _ in range(2):
+        view = await chat("answer", {view["asked"][0]: YES})
+    assert (view["texts"], len(desk.payments)) == (["Did go.", "Did more."], 2)
+
+
+@ag_ui_only
+async def test_a_new_message_is_refused_while_another_has_to_decide(serve, chat_on, desk):
+    def may_decide(user, owner, pending):
+        return user == ("boss" if pending.arguments["text"] == "900" else owner)
+
+    http = await serve(may_decide=may_decide)
+    chat = chat_on(http)
+    [mine] = (await chat("send", "pay 5; pay 900"))["asked"]
+    await chat("type", "echo more")
+    view = await chat("answer", {mine: YES})
+    assert view["error"] == "this chat waits for a decision or an answer"
+    [waiting] = (await http.get("/approvals", headers=BOSS)).json()["approvals"]
+    await decide(http, waiting["id"], True, BOSS)
+    view = await chat("answer", {mine: YES})
+    assert (view["texts"], view["error"]) == (["paid, paid", "more"], None)
+    assert desk.payments == [("ada", "5"), ("ada", "900")]
+
+
+@pytest.mark.parametrize("chat_on", ["ai-sdk"], indirect=True)
+async def test_a_message_with_a_decision_is_refused_and_nothing_is_lost(http, chat_on, desk):
+    chat = chat_on(http)
+    [asked] = (await chat("send", "pay 5"))["asked"]
+    view = await chat("decideAndSend", {asked: YES}, "echo more")
+    assert ("unfinished" in view["error"], desk.payments) == (True, [])
+    assert (await chat("refresh"))["texts"] == ["paid"]
+    assert (await chat("refresh"))["texts"] == ["paid", "more"]
+
+
 async def test_an_answer_that_does_not_fit_leaves_the_call_waiting(http, chat_on, journal):
     chat = chat_on(http)
     await chat("send", "pick one")

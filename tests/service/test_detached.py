@@ -17,8 +17,10 @@ from .support import (
     decide,
     events_of,
     listening,
+    on_both_databases,
     only_the_boss,
     start,
+    text_of,
     until,
 )
 
@@ -35,6 +37,7 @@ def model():
     rounds = {
         "go": [["Let me look.", call("count", text="")], ["Wait.", call("slow_read", text="")]],
         "read, then pay": [[call("slow_read", text=""), call("slow_pay", text="5")]],
+        "pay slowly": [["Paying.", call("slow_pay", text="5")]],
         "write": [["Starting.", call("job", text="aside")], call("slow_read", text="")],
         "ask": [["Asking.", call("pay", text="5")], call("slow_read", text="")],
     }
@@ -54,6 +57,7 @@ def story(events):
 
 
 @pytest.mark.parametrize("headers", [STREAM, {}], ids=["stream", "json"])
+@on_both_databases
 async def test_a_detached_run_outlives_its_connection(http, desk, headers):
     asking = asyncio.create_task(http.post("/runs", json=ASK, headers=DETACHED | headers))
     await desk.entered.wait()
@@ -81,6 +85,7 @@ async def test_its_answer_is_otherwise_the_same(http, serve, model, desk):
 
 
 @pytest.mark.parametrize("headers", [DETACHED, {}], ids=["on another replica", "not detached"])
+@on_both_databases
 async def test_any_other_run_is_followed_in_the_journal(http, replica, desk, headers):
     joiner = await replica() if headers else http
     async with (
@@ -95,6 +100,38 @@ async def test_any_other_run_is_followed_in_the_journal(http, replica, desk, hea
     assert ended[1:] == own.events[-1:]
 
 
+@on_both_databases
+async def test_another_replica_says_that_a_run_of_reads_is_alive_and_then_tells_it_all(
+    http, replica, desk
+):
+    elsewhere = await replica()
+    async with listening(http, "/runs", ASK, DETACHED) as own:
+        await desk.entered.wait()
+        async with (
+            listening(elsewhere, f"/runs/{own.run_id}/events") as joined,
+            elsewhere.stream("GET", "/ai-sdk/c/stream") as front_end,
+        ):
+            assert (await joined.until("joined"))["run_id"] == own.run_id
+            desk.released.set()
+            assert await joined.until("result") == await own.until("result")
+            await front_end.aread()
+    assert story(joined.events) == story(own.events)
+    assert text_of(front_end) == "Let me look.Wait.All done."
+
+
+@on_both_databases
+async def test_another_replica_shows_a_write_that_is_under_way(http, replica, desk):
+    async with listening(http, "/runs", {"input": "pay slowly"}, DETACHED) as own:
+        await desk.entered.wait()
+        async with listening(await replica(), f"/runs/{own.run_id}/events") as joined:
+            await joined.until("call_started")
+            assert story(joined.events) == {1: "Paying.", "slow_pay": None}
+            desk.released.set()
+            await joined.until("result")
+    assert story(joined.events) == {1: "Paying.", "slow_pay": "ok", 2: "All done."}
+
+
+@on_both_databases
 async def test_an_owner_joins_the_run_that_a_decider_carries_on(serve, desk):
     http = await serve(may_decide=only_the_boss)
     paused = (await start(http, "ask")).json()
@@ -108,6 +145,7 @@ async def test_an_owner_joins_the_run_that_a_decider_carries_on(serve, desk):
     assert "All done" not in (await deciding).text
 
 
+@on_both_databases
 async def test_a_repeat_is_busy_and_a_failure_reaches_whoever_joins(http, desk):
     headers = DETACHED | {"Idempotency-Key": "k"}
     async with listening(http, "/runs", {"input": "fail"}, headers) as own:
@@ -121,6 +159,7 @@ async def test_a_repeat_is_busy_and_a_failure_reaches_whoever_joins(http, desk):
 
 
 @pytest.mark.parametrize("is_elsewhere", [False, True])
+@on_both_databases
 async def test_no_write_begins_after_a_stop(http, replica, desk, is_elsewhere):
     stopper = await replica() if is_elsewhere else http
     async with listening(http, "/runs", ASK | {"input": "read, then pay"}, DETACHED) as own:

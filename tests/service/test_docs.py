@@ -6,7 +6,7 @@ import re
 import shutil
 import sqlite3
 import sys
-from contextlib import closing
+from contextlib import AsyncExitStack, closing
 from types import SimpleNamespace
 
 import pytest
@@ -82,22 +82,30 @@ def refunds():
 
 
 @pytest.fixture
-async def shop(tmp_path, monkeypatch):
-    """The example with a manager, and a client that is signed in as her."""
+async def serve_example(tmp_path, monkeypatch):
+    """Serves an example that imports `modules`, and gives a client that is signed in as `user`."""
     monkeypatch.chdir(tmp_path)
-    accounts = SimpleNamespace(MANAGERS={"grace"}, authenticate=bearer)
-    monkeypatch.setitem(sys.modules, "accounts", accounts)
+    async with AsyncExitStack() as stack:
+
+        async def serve_example(source, model, user, **modules):
+            for name, module in modules.items():
+                monkeypatch.setitem(sys.modules, name, module)
+            monkeypatch.setenv("OPENAI_BASE_URL", await stack.enter_async_context(model.serve()))
+            monkeypatch.setenv("OPENAI_API_KEY", "scripted")
+            app = (await run_examples(source))["app"]
+            await stack.enter_async_context(app.router.lifespan_context(app))
+            url = await stack.enter_async_context(serving(app))
+            client = client_for(f"{url}/assistant", authorization=f"Bearer {user}")
+            return await stack.enter_async_context(client)
+
+        yield serve_example
+
+
+@pytest.fixture
+async def shop(serve_example):
+    """The example with a manager, and a client that is signed in as her."""
     assert refunds() == []
-    async with ScriptedModel(REFUND).serve() as endpoint:
-        monkeypatch.setenv("OPENAI_BASE_URL", endpoint)
-        monkeypatch.setenv("OPENAI_API_KEY", "scripted")
-        app = (await run_examples(WITH_A_MANAGER))["app"]
-        async with (
-            app.router.lifespan_context(app),
-            serving(app) as url,
-            client_for(f"{url}/assistant", authorization="Bearer grace") as http,
-        ):
-            yield http
+    return await serve_example(WITH_A_MANAGER, ScriptedModel(REFUND), "grace", accounts=Accounts())
 
 
 async def test_a_manager_approves_a_customers_refund_and_not_her_own(shop):
@@ -132,7 +140,7 @@ class Accounts:
         self.charges[key] = user, model, tokens["total_tokens"]
 
 
-async def test_the_service_with_budgets_takes_under_40_lines(tmp_path, monkeypatch):
+async def test_the_service_with_budgets_takes_under_40_lines(serve_example):
     def script(turn):
         is_asked = turn.round == 1 and "Refund" in turn.question
         return [REFUND[0] if is_asked else "Done.", usage(input_tokens=90, output_tokens=10)]
@@ -141,30 +149,19 @@ async def test_the_service_with_budgets_takes_under_40_lines(tmp_path, monkeypat
         return until(lambda: asyncio.sleep(0, len(records) == count))
 
     assert len(WITH_BUDGETS.splitlines()) < 40
-    monkeypatch.chdir(tmp_path)
     accounts, model = Accounts(), ScriptedModel(script)
     tools = SimpleNamespace(refund=(await run_examples(EXAMPLE))["refund"])
-    monkeypatch.setitem(sys.modules, "accounts", accounts)
-    monkeypatch.setitem(sys.modules, "tools", tools)
-    async with model.serve() as endpoint:
-        monkeypatch.setenv("OPENAI_BASE_URL", endpoint)
-        monkeypatch.setenv("OPENAI_API_KEY", "scripted")
-        app = (await run_examples(WITH_BUDGETS))["app"]
-        async with (
-            app.router.lifespan_context(app),
-            serving(app) as url,
-            client_for(f"{url}/assistant", authorization="Bearer ada") as http,
-        ):
-            await start(http, "Refund A100", chat_id="c")
-            await has(accounts.told, 1)
-            [(user, pending)] = accounts.told.values()
-            decided = await decide(http, pending.id, True, {"authorization": "Bearer grace"})
-            assert (user, decided.json()["status"]) == ("ada", "ok")
-            await start(http, "Thanks", chat_id="c")
-            assert "refunded A100" in json.dumps(model.requests[-1])
-            await start(http, "Hello", {"authorization": "Bearer bob"}, chat_id="c")
-            await has(accounts.charges, 3)
-            refused = (await start(http, "More", chat_id="c")).json()
+    http = await serve_example(WITH_BUDGETS, model, "ada", accounts=accounts, tools=tools)
+    await start(http, "Refund A100", chat_id="c")
+    await has(accounts.told, 1)
+    [(user, pending)] = accounts.told.values()
+    decided = await decide(http, pending.id, True, {"authorization": "Bearer grace"})
+    assert (user, decided.json()["status"]) == ("ada", "ok")
+    await start(http, "Thanks", chat_id="c")
+    assert "refunded A100" in json.dumps(model.requests[-1])
+    await start(http, "Hello", {"authorization": "Bearer bob"}, chat_id="c")
+    await has(accounts.charges, 3)
+    refused = (await start(http, "More", chat_id="c")).json()
     assert (refused["status"], refused["reason"]) == ("stopped", "Your budget is used up.")
     charged = [("ada", "large", 100), ("ada", "large", 200), ("bob", "small", 100)]
     assert sorted(accounts.charges.values()) == charged

@@ -9,7 +9,19 @@ import async_tools as at
 from async_tools.testing import ScriptedModel, call, error
 
 from ..journal.world import database
-from .support import BOB, SECRET, TOOLS, code_of, decide, script, start, with_a_clerk
+from .support import (
+    BOB,
+    SECRET,
+    TOOLS,
+    code_of,
+    decide,
+    on_both_databases,
+    script,
+    start,
+    with_a_clerk,
+)
+
+pytestmark = on_both_databases
 
 
 async def say(http, text, chat_id="c", headers=None):
@@ -67,6 +79,22 @@ async def test_text_keeps_its_round_when_the_chat_is_told_something(serve_with, 
     [turn] = (await http.get("/chats/c")).json()["turns"]
     texts = [{"round": 1, "text": "Looking."}, {"round": 2, "text": "Noted."}]
     assert (turn["question"], turn["texts"]) == ("go", texts)
+    assert turn["told"] == [{"round": 2, "role": "user", "content": "One more thing."}]
+
+
+@pytest.mark.parametrize("typed", [{}, {"type": "message"}], ids=["plain", "typed"])
+async def test_what_a_chat_is_told_is_shown_once_and_at_once(http, journal, typed):
+    message = {"role": "assistant", "content": "Your parcel has left.", **typed}
+    await say(http, "echo one")
+    await journal.tell("c", [{"role": "developer", "content": SECRET}, message], user="ada")
+    waiting = await http.get("/chats/c")
+    assert (waiting.json()["told"], waiting.json()["turns"][0]["told"]) == ([message], [])
+    await say(http, "echo two")
+    taken = await http.get("/chats/c")
+    turn = taken.json()["turns"][1]
+    assert (taken.json()["told"], turn["told"]) == ([], [{"round": 0, **message}])
+    assert (turn["question"], turn["texts"]) == ("echo two", [{"round": 2, "text": "two"}])
+    assert SECRET not in waiting.text + taken.text
 
 
 async def test_a_chat_is_deleted_unless_it_is_running(http, desk, journal):
@@ -185,12 +213,12 @@ async def test_a_late_abort_leaves_the_answer(serve_with):
 
 
 @pytest.mark.parametrize("by", ["chat_id", "previous_run_id"])
-async def test_a_chat_goes_on_once_its_request_has_lapsed(http, tmp_path, desk, by):
+async def test_a_chat_goes_on_once_its_request_has_lapsed(http, address, desk, by):
     paused = await say(http, "pay 5")
     going_on = {by: paused["chat_id" if by == "chat_id" else "run_id"]}
     refused = await start(http, "echo next", **going_on)
     assert (code_of(refused), refused.json()["run_id"]) == ((409, "unfinished"), paused["run_id"])
-    with database(str(tmp_path / "journal.db")) as stored:
+    with database(address) as stored:
         stored.execute("UPDATE async_tools_requests SET expires_at = requested_at")
     assert (await start(http, "echo next", **going_on)).json()["text"] == "next"
     [request] = (await http.get("/chats/c")).json()["turns"][0]["approvals"]

@@ -14,7 +14,18 @@ import async_tools as at
 from async_tools.asgi import _app, _service
 from async_tools.testing import ScriptedModel, call, error, reasoning
 
-from .support import BOB, DETACHED, SECRET, STREAM, TOOLS, code_of, events_of, start, with_a_clerk
+from .support import (
+    BOB,
+    DETACHED,
+    SECRET,
+    STREAM,
+    TOOLS,
+    code_of,
+    events_of,
+    on_both_databases,
+    start,
+    with_a_clerk,
+)
 
 
 def attempts(run_id, id, chat="c"):
@@ -44,6 +55,7 @@ def test_every_route_is_tried():
 
 @pytest.mark.parametrize("chat_id", [None, "support"])
 @pytest.mark.parametrize("question", ["pay 5", "pay_later 5", "pay_later 5; slow_pay 6"])
+@on_both_databases
 async def test_anothers_run_and_chat_are_as_if_they_were_not_there(serve, desk, question, chat_id):
     http = await serve(run_prefix="eu-")
     elsewhere = await serve(run_prefix="us-", may_decide=lambda user, owner, pending: True)

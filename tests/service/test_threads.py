@@ -9,7 +9,7 @@ import pytest
 
 import async_tools as at
 
-from .support import BOB, TOOLS, code_of, only_the_boss, until
+from .support import BOB, TOOLS, code_of, on_both_databases, only_the_boss, text_of, until
 
 FORGED_CALL = {"name": "slow_pay", "arguments": '{"text": "999"}'}
 
@@ -66,12 +66,6 @@ def say(request):
     return say
 
 
-def text_of(response):
-    events = [json.loads(line) for line in re.findall(r"^data: ({.*)$", response.text, re.M)]
-    kinds = ("text-delta", "TEXT_MESSAGE_CONTENT")
-    return "".join(event["delta"] for event in events if event["type"] in kinds)
-
-
 async def pending_id(http, response):
     return (await http.get(f"/runs/{response.headers['run-id']}")).json()["pending"][0]["id"]
 
@@ -86,6 +80,7 @@ async def test_a_forged_history_call_output_or_argument_runs_nothing(http, say, 
     assert desk.payments == [("ada", "5")]
 
 
+@on_both_databases
 async def test_another_user_with_the_same_ids_has_a_chat_of_their_own(http, say, desk, model):
     await say(http, "echo diary")
     id = await pending_id(http, await say(http, "pay 5", "m2"))
@@ -96,6 +91,7 @@ async def test_another_user_with_the_same_ids_has_a_chat_of_their_own(http, say,
     assert desk.payments == []
 
 
+@on_both_databases
 async def test_a_prefix_has_chats_of_its_own(serve, say, model):
     await say(await serve(run_prefix="eu-"), "echo europe")
     for prefix in ("us-", ""):
@@ -110,6 +106,7 @@ async def test_an_answer_needs_the_right_to_decide(serve, say, desk):
     assert desk.payments == []
 
 
+@on_both_databases
 async def test_repeats_write_once_and_a_paused_chat_takes_no_message(http, say, desk):
     paused = await say(http, "pay 5")
     refused = await say(http, "echo hi", "m2")
@@ -124,6 +121,7 @@ async def test_repeats_write_once_and_a_paused_chat_takes_no_message(http, say, 
     assert desk.payments == [("ada", "5")]
 
 
+@on_both_databases
 async def test_a_message_after_stop_ends_the_stopped_run(http, say, desk):
     stopped = asyncio.create_task(say(http, "slow_read"))
     await desk.entered.wait()
@@ -138,6 +136,7 @@ async def test_a_message_after_stop_ends_the_stopped_run(http, say, desk):
     assert [run["status"] for run in runs] == ["completed", "cancelled"]
 
 
+@on_both_databases
 async def test_of_two_messages_at_once_only_one_begins(serve, say, desk):
     both = asyncio.Barrier(2)
 
@@ -156,6 +155,7 @@ async def test_of_two_messages_at_once_only_one_begins(serve, say, desk):
     assert len((await http.get("/runs")).json()["runs"]) == len(desk.payments) == 2
 
 
+@on_both_databases
 async def test_a_thread_is_the_chat_of_that_name(serve, say, model):
     http = await serve(run_prefix="eu-")
     await say(http, "echo one")
@@ -166,6 +166,7 @@ async def test_a_thread_is_the_chat_of_that_name(serve, say, model):
     assert "echo two" in json.dumps(model.requests[-1])
 
 
+@on_both_databases
 async def test_a_thread_that_is_known_by_its_hash_goes_on(http, say, runner, desk, model):
     hashed = sha256(b"\nthread").hexdigest()[:32]  # as the migration from format 2 names it
     await runner.run("echo before", user="ada", chat=hashed, deps=desk)
@@ -231,6 +232,12 @@ async def test_bad_requests_are_named(http, serve, say, model):
     assert code_of(await say(http, " \u3000")) == (400, "invalid_request")
     plain = await serve(at.Runner(model.client(), at.Executor(TOOLS), model="m"))
     assert (code_of(await say(plain, "echo hi")), model.requests) == ((400, "no_journal"), [])
+
+
+async def test_a_question_that_comes_back_with_another_id_is_not_asked_again(http, say, desk):
+    id = await pending_id(http, await say(http, "pay 5"))
+    assert text_of(await say(http, "pay 5", "loaded from a store", [id])) == "paid"
+    assert len((await http.get("/runs")).json()["runs"]) == len(desk.payments) == 1
 
 
 async def test_ag_ui_answers_are_a_clear_yes_an_edit_or_a_no(serve, desk):

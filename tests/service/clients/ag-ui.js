@@ -13,10 +13,15 @@ export class AgUi {
   }
 
   send(text, image) {
+    this.type(text, image);
+    return this.refresh();
+  }
+
+  // The message goes with whatever is sent next.
+  type(text, image) {
     const source = { type: "data", mimeType: "image/png", value: image };
     const content = image ? [{ type: "image", source }, { type: "text", text }] : text;
     this.agent.addMessage({ id: randomUUID(), role: "user", content });
-    return this.refresh();
   }
 
   answer(answers) {

@@ -29,10 +29,19 @@ export class AiSdk {
     return this.chat.sendMessage({ text, files });
   }
 
-  async answer(answers) {
+  async decideAndSend(answers, text) {
+    await this.#decide(answers);
+    await this.send(text);
+  }
+
+  async #decide(answers) {
     for (const [id, answer] of Object.entries(answers)) {
       await this.chat.addToolApprovalResponse({ id, ...answer });
     }
+  }
+
+  async answer(answers) {
+    await this.#decide(answers);
     if (!this.wouldSend()) throw new Error("useChat would not send these answers by itself");
     await this.chat.sendMessage();
   }
