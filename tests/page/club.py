@@ -96,6 +96,14 @@ async def stamp(ctx: at.Context, text: str) -> str:
     return "stamped"
 
 
+@at.write_tool(approval=False)
+async def slow_stamp(ctx: at.Context, text: str) -> str:
+    """Wait to be released."""
+    ctx.emit("stamping")
+    await ctx.deps.hold()
+    return "stamped"
+
+
 @at.write_tool
 async def refund(ctx: at.Context, text: str) -> str:
     """The treasurer decides."""
@@ -111,7 +119,7 @@ async def refund_later(ctx: at.Context, text: str) -> str:
 
 
 TOOLS = [echo, slow_read, look_ahead, ask_kit, ask_name, print_cards]
-TOOLS += [pay, book, stamp, refund, refund_later]
+TOOLS += [pay, book, stamp, slow_stamp, refund, refund_later]
 
 
 def script(turn):

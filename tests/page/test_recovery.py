@@ -1,14 +1,16 @@
 """The page's state comes back from the service."""
 
+import asyncio
 import sqlite3
 import sys
 from contextlib import closing
 from pathlib import Path
 
+import pytest
 from playwright.async_api import expect
 
 from async_tools.testing import error
-from tests.service.support import launched, until
+from tests.service.support import client_for, launched, start, until
 
 from . import club as application
 from .steps import (
@@ -49,6 +51,10 @@ async def test_a_chat_and_its_card_outlast_reload_back_and_signing_in_again(visi
     )
     await page.go_back()
     await all_is_there()
+    [chat] = (await club.journal.chats(user="bob")).chats
+    await club.journal.tell(chat.id, "About your echo hi", user="bob")
+    await come_back_to(page)
+    await expect(page.locator("#told")).to_contain_text("echo hi")
     await from_menu(page, "Sign out", "button")
     await expect(page.get_by_label("bearer token")).to_be_focused()
     assert "echo hi" not in await page.content()
@@ -74,6 +80,57 @@ async def test_two_tabs_show_every_turn_of_their_chat(page, visit, club):
         await come_back_to(tab)
         await answers_are(tab, "one", "awaiting_approval", "three")
         await expect(button(tab, "Withdraw")).to_be_visible()
+
+
+@on_a_phone
+async def test_what_the_application_adds_is_shown_in_its_place(page, club):
+    async def tell(text):
+        private = {"role": "developer", "content": "a private note"}
+        await club.journal.tell(chat.id, [private, {"role": "user", "content": text}], user="ada")
+
+    said = page.locator("#chat :is(.question, .answer > p, .message p)")
+    await ask(page, "echo one")
+    await answers_are(page, "one")
+    [chat] = (await club.journal.chats(user="ada")).chats
+    await tell("<b>It has left.</b>")
+    await come_back_to(page)
+    so_far = ["echo one", "one", "<b>It has left.</b>"]
+    await expect(said).to_have_text(so_far)
+
+    await ask(page, "say Wait.; slow_read")
+    so_far += ["say Wait.; slow_read", "Wait."]
+    await expect(said).to_have_text(so_far)
+    await club.entered.wait()
+    await tell("It has come.")
+    club.fault = "Good."
+    club.released.set()
+    for _ in ("as it happens", "from the journal"):
+        await expect(said).to_have_text([*so_far, "It has come.", "Good."])
+        assert "a private note" not in await page.content()
+        await page.reload()
+
+
+async def test_a_chat_that_went_on_from_another_shows_what_came_before(visit, club):
+    async with client_for(club.url) as member:
+        first = (await start(member, "echo one", chat_id="c")).json()
+        await start(member, "echo two", chat_id="c")
+        fork = (await start(member, "echo three", previous_run_id=first["run_id"])).json()
+    page = await visit(f"{club.url}#chat={fork['chat_id']}")
+    await answers_are(page, "three")
+    await expect(page.locator(".message p")).to_have_text(["echo one", "one"])
+
+
+async def test_a_run_of_reads_elsewhere_is_said_to_be_under_way(visit, club):
+    running = asyncio.create_task(club.runner.run("slow_read", user="ada", chat="c", deps=club))
+    await club.entered.wait()
+    page = await visit(f"{club.url}#chat=c")
+    await expect(page.locator(".note")).to_have_text("Under way…")
+    await expect(button(page, "Stop")).to_be_visible()
+    club.released.set()
+    await running
+    await answers_are(page, "read")
+    await expect(page.locator(".bar.response")).to_have_count(2)
+    await expect(page.locator(".ending")).to_be_hidden()
 
 
 async def test_a_chat_is_deleted_after_a_warning(page, club):
@@ -195,21 +252,29 @@ async def test_a_restart_that_forgets_the_chat_warns_before_anything_is_repeated
     await answers_are(page, "three")
 
 
-async def test_after_a_crash_a_run_can_be_continued(visit, club):
+@pytest.mark.parametrize(
+    ("tool", "warnings", "answer"),
+    [("slow_read", [], "read"), ("slow_stamp", ["Cut off"], "outcome_unknown")],
+)
+async def test_after_a_crash_a_run_can_be_continued(visit, club, tool, warnings, answer):
     await club.close()
     command = (sys.executable, "-m", application.__name__, club.journal_path, club.port)
     async with launched(*command, cwd=Path(__file__).parents[2]) as (process, url):
         page = await visit(url)
-        await ask(page, "slow_read")
-        await expect(page.locator(".bar.call")).to_be_visible()
+        await ask(page, tool)
+        await expect(page.locator(".progress")).to_be_visible()
         process.kill()
         await process.wait()
     club.released.set()
     await club.open()
     with closing(sqlite3.connect(club.journal_path)) as journal, journal:
         journal.execute("UPDATE async_tools_runs SET held_until = 1")  # its lease runs out
+    for tab in (page, await visit(page.url)):
+        await expect(button(tab, "Continue")).to_be_visible()
+        await expect(tab.locator(".write b")).to_have_text(warnings)
+    await page.bring_to_front()
     await press(page, "Continue")
-    await answers_are(page, "read")
+    await answers_are(page, answer)
 
 
 async def test_a_request_that_has_lapsed_is_no_dead_end(visit, club):

@@ -2,10 +2,11 @@
 // people's decisions appear by themselves. The page adds only a question that is on its way.
 
 import * as memory from "./memory.js";
+import { drawMessage, textOf } from "./messages.js";
 import { Run } from "./run.js";
 import * as scroll from "./scroll.js";
 import { newId, path } from "./service.js";
-import { announce, byId, setText } from "./text.js";
+import { announce, byId, setChildren, setText } from "./text.js";
 import { Turn } from "./turn.js";
 import { pause, persist } from "./waiting.js";
 
@@ -21,6 +22,7 @@ export class Chat {
   isLoading = false;
   isGone = false;
   #turns = [];
+  #told = []; // what the application has added, and no run has taken yet
   #shownFrom = null; // the index of the oldest turn that is shown
   #readAt = 0;
   #alarm = new AbortController();
@@ -32,6 +34,7 @@ export class Chat {
     this.#context = { ...context, readChat: () => this.#read() };
     this.#listeners = listeners;
     byId("turns").replaceChildren();
+    byId("told").replaceChildren();
     byId("earlier").hidden = true;
     byId("earlier").onclick = () => this.#showEarlier();
     const drawAll = () => this.#turns.forEach((turn) => turn.draw());
@@ -137,12 +140,15 @@ export class Chat {
     this.isKept = true;
     const known = new Map(this.#turns.map((turn) => [turn.run.id, turn]));
     const turns = [];
+    const earlier = chat.earlier.filter(({ role }) => role).map((m) => ({ ...m, isEarlier: true }));
+    this.#told = chat.told;
     for (const stored of chat.turns) {
       // While a question is on its way, a turn that is new here may be that very question.
       if (known.has(null) && !known.has(stored.run_id)) continue;
       const turn = known.get(stored.run_id) ?? this.#turnFor("");
       known.delete(stored.run_id);
-      turn.run.question = questionOf(stored);
+      turn.run.question = textOf(stored.question);
+      turn.run.told = turns.length ? stored.told : [...earlier, ...stored.told];
       turn.run.load(stored, askedAt);
       turns.push(turn);
     }
@@ -177,6 +183,7 @@ export class Chat {
     }
     while (list.children.length > shown.length) list.lastChild.remove();
     byId("earlier").hidden = !this.#shownFrom;
+    setChildren(byId("told"), this.#told.map(drawMessage));
     this.#listeners.onChange();
   }
 
@@ -224,6 +231,7 @@ export class Chat {
     memory.unsent.set("");
     memory.tried.set("");
     this.isKept = this.#context.me.journal;
+    turn.run.told = this.#told.splice(0);
     // A question that was asked again turns out to be a turn that is shown already.
     const isTwin = (each) => each !== turn && each.run.id === turn.run.id;
     if (!this.#context.view.aborted) this.#show(this.#turns.filter((each) => !isTwin(each)));
@@ -240,11 +248,6 @@ export class Chat {
 function isOwed({ result }) {
   const isUnended = ({ status }) => ["pending", "awaiting_approval"].includes(status);
   return result?.approvals.some((request) => request.approved && isUnended(request));
-}
-
-function questionOf({ question }) {
-  if (typeof question === "string") return question;
-  return (question ?? []).map((part) => part.text ?? `[${part.filename ?? "image"}]`).join(" ");
 }
 
 function whyUnsent({ problem, stopping }, me) {

@@ -27,7 +27,8 @@ export function endingOf(run) {
   if (stopping && me.journal && run.isUnderWay) {
     return waiting("Stopping. A write that has begun is left to finish.");
   }
-  if (run.isStreaming) return waiting(problem ? `Trying again: ${problem.message}.` : "");
+  if (run.isStreaming && problem) return waiting(`Trying again: ${problem.message}.`);
+  if (run.isStreaming) return waiting(run.trace.isSilent ? "Under way…" : "");
   if (!me.journal && (problem || (stopping && !result))) {
     const what = problem ? `That failed: ${problem.message}.` : "Stopped.";
     return { note: `${what} ${RISK}`, tone: problem ? "bad" : "quiet", offer: "again" };

@@ -4,6 +4,7 @@
 // no text is ever read as HTML. An image would be fetched with no click, which a planted instruction
 // could use to send data away, so it is shown as its description.
 
+import { drawMessage } from "./messages.js";
 import MarkdownIt from "./vendor/markdown-it.js";
 
 const TAGS = new Set("p blockquote ul ol li em strong s table thead tbody tr th td".split(" "));
@@ -23,7 +24,10 @@ export class Markdown {
     this.#root = root;
   }
 
-  /** Each text is a document of its own. One that `isGrowing` may be drawn a moment later. */
+  /**
+   * Each text is a document of its own, or a message that came between two of them.
+   * An answer that `isGrowing` may be drawn a moment later.
+   */
   show(texts, isGrowing) {
     const isNew = texts.length !== this.#texts.length || texts.some((t, i) => t !== this.#texts[i]);
     if (!(isNew || this.#timer)) return;
@@ -38,7 +42,10 @@ export class Markdown {
     this.#timer = null;
     const began = performance.now();
     const fresh = document.createDocumentFragment();
-    for (const text of this.#texts) build(parser.parse(text, {}), fresh);
+    for (const text of this.#texts) {
+      if (typeof text === "string") build(parser.parse(text, {}), fresh);
+      else fresh.append(drawMessage(text));
+    }
     // Blocks that have not changed stay, and so does the reader's selection in them.
     let shown = this.#root.firstChild;
     for (; shown?.isEqualNode(fresh.firstChild); shown = shown.nextSibling)

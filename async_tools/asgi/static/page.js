@@ -19,7 +19,7 @@ let workspace = null;
 
 /** Leaves nothing of one user's for the next. */
 function clear(isSignedIn) {
-  const own = "#turns, #chats, #requests, #announcer, #trouble, #warning, .count, a.banner";
+  const own = "#turns, #told, #chats, #requests, #announcer, #trouble, #warning, .count, a.banner";
   for (const element of document.querySelectorAll(own)) element.replaceChildren();
   byId("confirm").close();
   showView(isSignedIn ? null : "sign-in");

@@ -12,6 +12,8 @@ export class Run {
   id = null;
   result = null;
   trace = new Trace();
+  /** Other messages than the question, each with the `round` that read it, or 0 if it came first. */
+  told = [];
   /** The calls that wait. */
   pending = [];
   /** The id of the one whose decision is on its way. */

@@ -16,6 +16,12 @@ export function setText(element, text) {
   }
 }
 
+/** As `setText`, for a list of elements. */
+export function setChildren(list, children) {
+  const text = children.map((child) => child.textContent).join("");
+  if (list.textContent !== text) list.replaceChildren(...children);
+}
+
 export function announce(text) {
   setText(byId("announcer"), text);
 }

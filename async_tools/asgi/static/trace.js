@@ -25,13 +25,20 @@ export class Trace {
     return this.#latest + (this.isLive ? performance.now() - this.#latestSeenAt : 0);
   }
 
+  /** Whether nothing is seen to be going on. Another replica tells only of what it has stored. */
+  get isSilent() {
+    const isOpen = ({ end }) => end === null;
+    return this.#isReplay && ![...this.responses, ...this.calls.values()].some(isOpen);
+  }
+
   get ordered() {
     return [...this.calls.values()].sort((a, b) => a.round - b.round || a.index - b.index);
   }
 
-  /** What the model has said, a round at a time. */
-  get texts() {
-    const rounds = [...this.#said].sort(([a], [b]) => a - b);
+  /** What the model has said, a round at a time, with each message before the round that read it. */
+  textsWith(messages) {
+    const told = messages.map((message) => [message.round, message]);
+    const rounds = [...told, ...this.#said].sort(([a], [b]) => a - b);
     return rounds.map(([, text]) => text).filter(Boolean);
   }
 
@@ -131,9 +138,8 @@ export class Trace {
         ranLate: told === "awaiting_approval",
       });
       if (jobs.has(keyOf(call))) own.status = "answer_later";
-      else if (status === "interrupted" && call.status === "pending" && call.started_at) {
-        own.status = "stopped";
-      }
+      // An interrupted run lists a call with no outcome only if it is a write that had begun.
+      else if (status === "interrupted" && call.status === "pending") own.status = "stopped";
     }
     for (const call of this.calls.values()) {
       if (call.status === "no news" && status !== "running") call.status = "stopped";
@@ -203,8 +209,9 @@ export class Trace {
 }
 
 /** The writes that the run went on without, each with the code that the model was told. */
-function leftWaitingIn({ items }) {
-  const own = items.slice(items.findLastIndex((item) => item.role === "user"));
+function leftWaitingIn({ items, question }) {
+  const isWholeChat = question === undefined; // a stream's result, and not a chat's turn
+  const own = isWholeChat ? items.slice(items.findLastIndex(({ role }) => role === "user")) : items;
   const told = own.map((item) => [item.call_id, readOutput(item.output)?.code]);
   return new Map(told.filter(([, code]) => ["awaiting_approval", "answer_later"].includes(code)));
 }

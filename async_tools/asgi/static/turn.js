@@ -4,7 +4,8 @@ import { Approval, Form } from "./cards.js";
 import { confirmed } from "./confirm.js";
 import { endingOf } from "./ending.js";
 import { Markdown } from "./markdown.js";
-import { fromTemplate, setText } from "./text.js";
+import { drawMessage } from "./messages.js";
+import { fromTemplate, setChildren, setText } from "./text.js";
 import { Timeline } from "./timeline.js";
 import { drawWrite, writesOf } from "./writes.js";
 
@@ -34,14 +35,15 @@ export class Turn {
 
   draw() {
     if (!this.element.isConnected) return;
-    const { trace, question } = this.run;
+    const { trace, question, told } = this.run;
     const hadFocus = this.element.contains(document.activeElement);
     setText(this.#find(".question"), question);
     this.#timeline.draw();
-    this.#answer.show(trace.texts, trace.isLive);
+    setChildren(this.#find(".messages"), told.filter(({ round }) => !round).map(drawMessage));
+    this.#answer.show(trace.textsWith(told.filter(({ round }) => round)), trace.isLive);
     setText(this.#find(".reasoning p"), trace.reasoning);
     this.#find(".reasoning").hidden = !trace.reasoning;
-    this.#drawWrites();
+    setChildren(this.#find(".writes"), writesOf(this.run).map(drawWrite));
     this.#drawCards();
     this.#drawEnding();
     if (hadFocus && !this.element.contains(document.activeElement)) {
@@ -59,14 +61,6 @@ export class Turn {
   focusCard() {
     const request = this.run.pending.find((each) => each.may_decide);
     this.#cards.get(request?.id)?.element.focus({ preventScroll: true });
-  }
-
-  #drawWrites() {
-    const writes = writesOf(this.run).map(drawWrite);
-    const list = this.#find(".writes");
-    if (list.textContent !== writes.map((write) => write.textContent).join("")) {
-      list.replaceChildren(...writes);
-    }
   }
 
   #drawCards() {
