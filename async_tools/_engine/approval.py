@@ -38,10 +38,14 @@ class Approvals:
         self._is_first_step = True
         self._previous: dict[CallRecord, CallRecord] = {}
         """For a write with a key, the one before it that has the same key."""
+        self._behind_late_write: set[CallRecord] = set()
+        """These are skipped if that write is left waiting, so nobody is asked about them ahead."""
         latest: dict[object, CallRecord] = {}
         for record in self._writes:
             if record.checked.key in latest:
-                self._previous[record] = latest[record.checked.key]
+                previous = self._previous[record] = latest[record.checked.key]
+                if previous in self._behind_late_write or not self._pauses(previous):
+                    self._behind_late_write.add(record)
             if record.checked.key:
                 latest[record.checked.key] = record
 
@@ -74,7 +78,10 @@ class Approvals:
         later = [
             record
             for record in self._writes
-            if record.place > step[-1].place and not record.has_output and self._pauses(record)
+            if record.place > step[-1].place
+            and not record.has_output
+            and self._pauses(record)
+            and record not in self._behind_late_write
         ]
         # An earlier write can change what `authorize` or `approval` says of a later one, so what
         # they say now is not final.

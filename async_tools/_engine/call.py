@@ -191,7 +191,7 @@ class CallRecord:
     @property
     def ticket(self) -> str | None:
         """The id by which it can be answered."""
-        if self.request and self.request.kind == "client":
+        if self.request and self.request.kind != "approval":
             return self.request.id
         return self.intent.ticket if self.intent else None
 

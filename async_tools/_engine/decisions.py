@@ -75,7 +75,8 @@ async def _edited(
     edit: Edit, ledger: Ledger, record: CallRecord, toolset: Toolset, caller: Caller
 ) -> Edited:
     fields, what = dict(edit.arguments), f"the edit of {record.call.name!r}"
-    edited = check_edit(record.call, _require_as_shown(record, toolset), fields, toolset.limits)
+    before = _require_as_shown(ledger, record, toolset)
+    edited = check_edit(record.call, before, fields, toolset.limits_of(ledger))
     if edited.refusal:
         raise _invalid(what, str(value_of(edited.refusal)))
     ledger.edit(record, fields, edited)  # This ledger was loaded only to be read.
@@ -94,7 +95,7 @@ def require_compatible(root: Ledger, toolset: Toolset) -> None:
             elif record.phase != "waiting" or ledger.has_dropped(record):
                 continue
             elif record.has_yes and not record.awaits_answer:
-                _require_as_shown(record, _require_toolset(ledger, record, toolset))
+                _require_as_shown(ledger, record, _require_toolset(ledger, record, toolset))
             elif ledger.parent and record.pauses and record.is_undecided:
                 # Without its sub-agent, the call above it would be refused, and this one with it.
                 _require_toolset(*ledger.parent, toolset)
@@ -110,7 +111,7 @@ def reopen_for_retry(root: Ledger, key: str, by: str | None, toolset: Toolset) -
             raise _invalid(what, "it returned Later; answer it or resolve it")
         if not (record.intent.idempotent and tools.tools[record.call.name].idempotent):
             raise _invalid(what, "it is not idempotent; check it and resolve it")
-        _require_as_shown(record, tools)
+        _require_as_shown(ledger, record, tools)
         ledger.retry(record, by)
 
 
@@ -148,8 +149,8 @@ def _require_toolset(ledger: Ledger, record: CallRecord, root: Toolset) -> Tools
     return toolset
 
 
-def _require_as_shown(record: CallRecord, toolset: Toolset) -> Checked:
-    checked = check_as_shown(record, toolset.tools, toolset.limits)
+def _require_as_shown(ledger: Ledger, record: CallRecord, toolset: Toolset) -> Checked:
+    checked = check_as_shown(record, toolset.tools, toolset.limits_of(ledger))
     if checked.refusal:
         raise _incompatible(f"its {record.call.name!r} does not take the arguments that were shown")
     return checked

@@ -47,6 +47,9 @@ class Toolset:
     def schemas(self) -> dict[str, Any]:
         return {name: tool.schema for name, tool in self.tools.items()}
 
+    def limits_of(self, ledger: Ledger) -> Limits:
+        return ledger.limits or self.limits
+
     def names(self, names: Iterable[str] | None) -> list[str] | None:
         """A checked copy of `tools=`."""
         if names is None:
@@ -144,7 +147,7 @@ class Run:
         self.caller = caller
         self.lease = lease
         self.outer = outer
-        self.limits = ledger.limits or toolset.limits
+        self.limits = toolset.limits_of(ledger)
         self.tools = {name: toolset.tools[name] for name in ledger.tools if name in toolset.tools}
         self.concurrency = Permits(self.limits.max_concurrency)
         self.prefetcher = Prefetcher()

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 import async_tools as at
 from async_tools.events import CallStarted
-from async_tools.testing import call
+from async_tools.testing import ScriptedModel, call
 from tests.clock import pass_time
 from tests.journal.bank import Bank, credit, refund
 from tests.journal.world import approve_all, code_of, database
@@ -191,3 +191,29 @@ async def test_a_final_value_is_stored_as_the_model_would_get_it(journal, value)
 async def test_an_age_that_is_none_is_refused_by_name(journal, age):
     with pytest.raises(ValueError, match="seconds or a timedelta"):
         await journal.prune(age)
+
+
+@pytest.mark.parametrize("before", [[], [refund("B"), call("look")]], ids=["first", "later"])
+async def test_nobody_is_asked_about_a_write_that_a_waiting_one_will_have_skipped(journal, before):
+    bank = Bank(journal)
+    runner = bank.runner([*before, credit(), refund()], "asked")
+    result = await bank.run(runner)
+    if before:
+        assert [each.arguments["order"] for each in result.pending] == ["B"]
+        result = await bank.resume(runner, approve_all(result))
+    assert (result.status, statuses(result)[-2:]) == ("completed", ["awaiting_approval", "skipped"])
+    assert [each.name for each in result.pending] == ["credit"]
+
+
+@pytest.mark.parametrize("decision", [True, at.Edit({"times": 2})], ids=["yes", "edit"])
+async def test_a_decision_is_checked_under_the_runs_own_limits(journal, decision):
+    @at.write_tool
+    async def post(text: str, times: int = 1):
+        return times
+
+    model = ScriptedModel([[call("post", text="x" * 500)], "done"])
+    executor = at.Executor([post], limits=at.Limits(max_argument_bytes=100))
+    runner = at.Runner(model.client(), executor, model="scripted", journal=journal)
+    paused = await runner.run("hi", user="ada", run_id="r", limits=at.Limits())
+    result = await runner.resume("r", {paused.pending[0].id: decision}, user="ada")
+    assert (result.status, statuses(result)) == ("completed", ["ok"])
