@@ -8,7 +8,7 @@ import json
 import time
 from types import SimpleNamespace
 
-from async_tools._engine.output import Previews
+from async_tools._engine.previews import Previews
 from async_tools._types.reply import Reply
 
 SIZES = (10_000, 100_000, 1_000_000)

@@ -59,7 +59,7 @@ def agent_tool(agent: Agent, *, name: str, description: str) -> Callable[..., An
         origin = ctx._origin
         if not isinstance(origin, CallOrigin) or (agent.can_write and not _is_for(agent, origin)):
             raise RuntimeError(f"sub-agent {name!r} must be called by the model, not by a tool")
-        return await _answer(agent, origin.run, origin.record, input)
+        return await _run_task(agent, origin.run, origin.record, input)
 
     kind: Kind = "write" if agent.can_write else "read"
     tool = declare(
@@ -79,7 +79,7 @@ def _is_for(agent: Agent, origin: CallOrigin) -> bool:
     )
 
 
-async def _answer(agent: Agent, outer: Run, record: CallRecord, task: str) -> object:
+async def _run_task(agent: Agent, outer: Run, record: CallRecord, task: str) -> object:
     ledger = outer.ledger.inner.get(record.place)
     if ledger is None:
         ledger = agent.new_ledger([{"role": "user", "content": task}])
@@ -96,7 +96,7 @@ async def _answer(agent: Agent, outer: Run, record: CallRecord, task: str) -> ob
     return result.text if result.status == "completed" else _unfinished(record, result, None)
 
 
-async def answer_late_calls_in(agent: Agent, outer: Run, record: CallRecord) -> None:
+async def take_late_calls_in(agent: Agent, outer: Run, record: CallRecord) -> None:
     """The sub-agent has ended, so it asks its model nothing, and its call keeps its outcome."""
     try:
         await agent.carry_on(outer, record, outer.ledger.inner[record.place])

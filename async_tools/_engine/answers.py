@@ -23,7 +23,7 @@ from .._types.outcomes import failure, internal_error, outcome_unknown
 from .._types.records import Pending
 from .._types.values import Content, as_plain
 from .approval import authorized
-from .call import Answered, CallRecord, Checked, lapse_of
+from .call import Answered, CallRecord, lapse_of
 from .hooks import after_write, run_hooks, unwrap
 from .invoke import Captured, Raised, Returned, timeout_of
 from .ledger import Halt
@@ -122,11 +122,3 @@ async def _ask_callback(run: Run, record: CallRecord) -> None:
         failed = outcome_unknown("Its answer could not be had.")
         run.ledger.settle(record, failed if record.is_write else internal_error())
     await take_answer(run, record)
-
-
-def check_for_answer(record: CallRecord, checked: Checked) -> Checked:
-    """The call was valid when it began to wait, so newer code cannot refuse its answer."""
-    if checked.refusal and checked.tool:
-        shown = record.request.arguments if record.request else record.call.arguments
-        return Checked(checked.tool, shown, snapshot=shown)
-    return checked

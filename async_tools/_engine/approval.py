@@ -88,31 +88,24 @@ class Approvals:
         return await _those_that(self._run, partial(self._needs_verdict, is_final=False), later)
 
     async def _needs_verdict(self, record: CallRecord, *, is_final: bool = True) -> bool:
+        """On the way, this settles a write that is to be skipped or that `authorize` forbids."""
         if record.has_outcome or record.phase == "begun" or self._skip(record):
             return False
-        approval = record.verdict is None if record.request else record.tool.approval
-        if approval is False or not await authorize(self._run, record, is_final=is_final):
+        if record.request:  # It has been asked about, so its tool's rule no longer counts.
+            is_undecided = record.verdict is None
+            return is_undecided and await authorize(self._run, record, is_final=is_final)
+        rule = record.tool.approval
+        if rule is False or not await authorize(self._run, record, is_final=is_final):
             return False
-        return (
-            approval is True
-            or await _ask_tool(self._run, record, "approval", approval) is not False
-        )
+        return rule is True or await _ask_tool(self._run, record, "approval", rule) is not False
 
     def _skip(self, record: CallRecord) -> bool:
         """Settle a write that must not follow what came before it."""
-        previous, family = self._previous.get(record), self._ledger.family
-        if self._ledger.is_held(record):
-            why = "an earlier write to the same thing is still waiting for approval or an answer"
-        elif family.chat_marks and family.chat_marks.intersection(record.current_marks()):
-            why = "a write to the same thing in an earlier turn still waits, or may have happened"
-        elif previous and previous.has_output and previous.call.status != "ok":
-            why = f"an earlier write to the same {record.tool.key} did not succeed"
-        elif family.unknown_writes and family.unknown_writes & record.identities():
-            why = "it repeats a write whose outcome is unknown"
-        else:
-            return False
-        self._ledger.settle(record, failure("skipped", f"Not run: {why}."))
-        return True
+        ledger, previous = self._ledger, self._previous.get(record)
+        why = ledger.family.repeats.why_to_skip(record, ledger.path_to(record), previous)
+        if why:
+            ledger.settle(record, failure("skipped", f"Not run: {why}."))
+        return why is not None
 
     def _pauses(self, record: CallRecord) -> bool:
         return not self._run.may_go_on_without(record.tool.pause)

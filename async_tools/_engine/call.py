@@ -1,7 +1,7 @@
 """One record for each call, the phases that it goes through, and the moves between them.
 
-All that is known of a call is in its `CallRecord`: its verdict, its edit, its intent and its
-outcome. In a live run only the ledger changes a record, and its phase only as `MOVES` allows. A
+A call's own state is all in its `CallRecord`: its verdict, its edit, its intent and its outcome.
+In a live run only the ledger changes a record, and its phase only as `MOVES` allows. A
 journal's reader makes records in whatever phase they were stored, so a resumed call is an ordinary
 call that starts later in the table. Nothing here does I/O.
 
@@ -11,10 +11,12 @@ call that starts later in the table. Nothing here does I/O.
     a job                    as a write, but begun → waiting → settled
 
 The *outcome* is what became of a call, and the *output* is what the model is told. They come
-together, with two exceptions. A *late* call, which the run has gone on without, has an output that
-says it waits. And an interrupted call has an output for that attempt's result alone.
+together, with two exceptions. A *late* call, which the run has gone on without (`pause=False`), has
+an output that says it waits. And an interrupted call has an output for that attempt's result alone.
+An *attempt* is one stretch of a run in one process, from `run` or `resume` until it next stops.
 
-A *verdict* is a yes or a no, and an *answer* is a value. A call that gets neither in time *lapses*.
+A call waits for a *verdict*, which is a yes or a no, or for an *answer*, which is a value (the text
+that ends a run is always "the model's answer"). A call that gets neither in time *lapses*.
 A *job* is a write that has returned `Later`, and its *ticket* is the id by which it is answered.
 A write's *marks* say what it is about: two writes that share one are writes to the same thing.
 """
@@ -153,7 +155,14 @@ class CallRecord:
 
     @property
     def is_write(self) -> bool:
+        """It is ordered as a write. So is a sub-agent that has one among its tools."""
         return self.call.kind == "write"
+
+    @property
+    def is_job(self) -> bool:
+        """A write that has returned `Later`, or whose answer has come even before that."""
+        has_returned_later = self.request is not None and self.request.kind == "later"
+        return has_returned_later or (self.is_write and self.answer is not None)
 
     @property
     def has_outcome(self) -> bool:
@@ -170,7 +179,7 @@ class CallRecord:
 
     @property
     def awaits_answer(self) -> bool:
-        """It waits for a value, and not for a verdict. That holds until it has been settled."""
+        """It waits for a value. This stays true after the answer has come, until it is settled."""
         return self.phase == "waiting" and bool(self.request and self.request.kind != "approval")
 
     @property
@@ -185,7 +194,7 @@ class CallRecord:
 
     @property
     def is_followed(self) -> bool:
-        """Its chat has to skip repeats of it: the run went on without it, or it is in doubt."""
+        """Its chat has to skip repeats of it: it is late and unsettled, or its phase is unknown."""
         return self.phase == "unknown" or not (self.pauses or self.has_outcome)
 
     @property
@@ -197,8 +206,11 @@ class CallRecord:
 
     @property
     def takes_answer(self) -> bool:
-        """A job takes one at any time from its start, until its outcome is known."""
-        return not self.answer and (self.phase != "settled" if self.intent else self.is_undecided)
+        if self.answer:
+            return False
+        if self.intent:  # A job may answer at any time from its start, until its outcome is known.
+            return self.phase != "settled"
+        return self.is_undecided
 
     @property
     def has_yes(self) -> bool:
@@ -213,7 +225,7 @@ class CallRecord:
         is_sent_alike = self.call.arguments == other.call.arguments
         return is_sent_alike or _are_equal(self.checked.arguments, other.checked.arguments)
 
-    def identities(self) -> set[str]:
+    def argument_marks(self) -> set[str]:
         """A repeat of this write shares one of these: it is sent the same, or validates alike."""
         forms = (self.call.arguments, self.checked.snapshot)
         texts = (canonical([self.call.name, form]) for form in forms if form is not None)
@@ -221,13 +233,13 @@ class CallRecord:
 
     def current_marks(self) -> tuple[str, ...]:
         """A write to the same thing shares one of these: it is a repeat, or has the same key."""
-        return (*sorted(self.identities()), *self.key_marks())
+        return (*sorted(self.argument_marks()), *self.key_marks())
 
     def key_marks(self) -> list[str]:
         return [canonical(self.checked.key)] if self.checked.key else []
 
 
-class Identity:
+class ReadKey:
     """A key under which reads meet if their validated arguments are equal.
 
     They must be equal both as values and as JSON: `==` takes 1 for True, and JSON hides a secret.
@@ -245,7 +257,7 @@ class Identity:
         return hash(self._text)
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Identity) or self._text != other._text:
+        if not isinstance(other, ReadKey) or self._text != other._text:
             return False
         return _are_equal(self.arguments, other.arguments)
 

@@ -24,7 +24,7 @@ _CHANGED = "its arguments are no longer the ones that were put up for approval"
 def check(
     item: Json, place: Place, tools: Mapping[str, Tool], limits: Limits, *, is_new: bool = True
 ) -> tuple[Call, Checked]:
-    """Read a call from a response's item. One that is not new has passed `callers` already."""
+    """Read a call from a response's item. Only a new one is held to `allowed_callers`."""
     tool = tools.get(str(item.get("name") or ""))
     text_argument = tool.text_argument if tool else None
     call, problem = read_call(item, *place, limits.max_argument_bytes, text_argument)
@@ -94,7 +94,7 @@ def _pinned(sent: Any, shown: Any, now: Any) -> Any:
 
 
 def sent_as_shown(call: Call, checked: Checked, limits: Limits) -> Json:
-    """A call's arguments as they were sent, with any value that would now come out differently."""
+    """The arguments as sent, with the shown value for any that would now validate differently."""
     if checked.tool is None or checked.snapshot is None:
         return call.arguments
     now = check_again(call, call.arguments, {call.name: checked.tool}, limits).snapshot

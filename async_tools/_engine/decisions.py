@@ -1,4 +1,4 @@
-"""Check what a `resume` brings, and that this process can act on it, before anything is recorded.
+"""Check what a `resume` brings, and that this process can act on it, before anything is committed.
 
 A yes is precious: a person gave it, and it may not be given again. So a process whose tools cannot
 run the write as it was shown, such as the old replica in a rolling deploy, must not spend it. It
@@ -90,13 +90,13 @@ def require_compatible(root: Ledger, toolset: Toolset) -> None:
     """Raise `incompatible` unless these tools can act on every yes and answer that the run has."""
     for ledger in root.family.ledgers:
         for record in ledger.unsettled():
-            if record.answer and (record.is_write or not ledger.has_dropped(record)):
+            is_dropped = ledger.has_dropped(record)
+            waits = record.phase == "waiting" and not is_dropped
+            if record.answer and (record.is_job or not is_dropped):
                 _require_toolset(ledger, record, toolset)
-            elif record.phase != "waiting" or ledger.has_dropped(record):
-                continue
-            elif record.has_yes and not record.awaits_answer:
+            elif waits and record.has_yes and not record.awaits_answer:
                 _require_as_shown(ledger, record, _require_toolset(ledger, record, toolset))
-            elif ledger.parent and record.pauses and record.is_undecided:
+            elif waits and ledger.parent and record.pauses and record.is_undecided:
                 # Without its sub-agent, the call above it would be refused, and this one with it.
                 _require_toolset(*ledger.parent, toolset)
 
@@ -107,7 +107,7 @@ def reopen_for_retry(root: Ledger, key: str, by: str | None, toolset: Toolset) -
     if record.intent and record.phase != "settled":
         what = f"the retry of {record.call.name!r}"
         tools = _require_toolset(ledger, record, toolset)
-        if record.request and record.request.kind == "later":
+        if record.is_job:
             raise _invalid(what, "it returned Later; answer it or resolve it")
         if not (record.intent.idempotent and tools.tools[record.call.name].idempotent):
             raise _invalid(what, "it is not idempotent; check it and resolve it")

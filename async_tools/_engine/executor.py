@@ -1,4 +1,4 @@
-"""`Executor`: a set of tools, and the answer to one response for those who keep their own loop."""
+"""`Executor`: a set of tools, and the outputs of one response for those who keep their own loop."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -154,17 +154,17 @@ class Executor:
         reply.custom = ledger.custom_tools()
         if state is not None:  # The caller has the loop, and so keeps the one dict.
             ledger.state.values, ledger.state.kept = state, json_copy(state)
-        return await in_own_task(lambda: _answer(Run(ledger, toolset, caller), reply))
+        return await in_own_task(lambda: _execute(Run(ledger, toolset, caller), reply))
 
 
-async def _answer(run: Run, reply: Reply) -> Round:
+async def _execute(run: Run, reply: Reply) -> Round:
     async def fetch(on_call: object) -> Reply:
         return reply
 
     ledger = run.ledger
     async with run.delivering_events():
         with under_clock(run, lambda halt: ledger.interrupt(halt) if halt else None):
-            await Schedule(run).answer_response(fetch)
+            await Schedule(run).take_response(fetch)
     if ledger.halt and ledger.halt.error:
         conclude(ledger)
         raise ledger.halt.error

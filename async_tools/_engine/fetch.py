@@ -22,8 +22,8 @@ from .._types.secrets import restored, revealed, secrets_in
 from .._wires.wire import Ask, Request, Wire, WireError
 from .ledger import Halt
 from .models import Models
-from .output import Previews
 from .plan import IN_ORDER
+from .previews import Previews
 from .request import body_of, next_fields
 from .run import Run
 from .steering import BeforeRound, steer
@@ -38,16 +38,16 @@ class Fetcher(ExitStack):
         models: Models,
         hooks: list[BeforeRound],
         stream: bool,
-        given: Json,
+        request: Json,
         answer_type: AnswerType | None,
     ) -> None:
-        """`given` is the application's `request`, which has the secrets that a ledger lacks."""
+        """`request` is the application's own, which has the secrets that a ledger lacks."""
         super().__init__()
         self._run = run
         self._models = models
         self._hooks = hooks
         self._stream = stream
-        self._request = given
+        self._request = request
         self._answer_type = answer_type
         self._asks: dict[Wire, Ask] = {}
         self._fields: Json = {}
@@ -57,8 +57,8 @@ class Fetcher(ExitStack):
         self._ported = 0
         """How many of the ledger's items that stands for."""
 
-    def check(self) -> None:
-        """Find what would stop the next request now, before any write."""
+    def begin_attempt(self) -> None:
+        """Put the secrets back, and find what would stop the next request, before any write."""
         ledger = self._run.ledger
         self._request = restored(ledger.request, self._request)
         if ledger.rounds or ledger.reply:
@@ -67,7 +67,9 @@ class Fetcher(ExitStack):
     def _check_wire(self) -> None:
         """The run may have begun on another wire."""
         ledger = self._run.ledger
-        body = body_of(next_fields(self._request, ledger), ledger.items, ledger, must_answer=False)
+        body = body_of(
+            next_fields(self._request, ledger), ledger.items, ledger, is_out_of_rounds=False
+        )
         try:
             self._models.check(body)
         except ValueError as error:
@@ -102,7 +104,7 @@ class Fetcher(ExitStack):
         return self._portable
 
     def keep_round(self) -> None:
-        """Call it before a round closes. A fallback gets its own reasoning back, and no other."""
+        """Copy the open round to a fallback's history, before closing it strips the reasoning."""
         if self._portable is not None:
             items, outputs = self._run.ledger.round_items()
             self._history().extend(items + outputs)
@@ -112,7 +114,7 @@ class Fetcher(ExitStack):
         """Send the request that `prepare` made. Raises `WireError`."""
         run, ledger, (wire, name) = self._run, self._run.ledger, self._models.current
         fields = self._fields | {"model": name} if name else self._fields
-        body = body_of(revealed(fields), self._input, ledger, must_answer=run.must_answer)
+        body = body_of(revealed(fields), self._input, ledger, is_out_of_rounds=run.is_out_of_rounds)
         custom, round = ledger.custom_tools(), ledger.round
         previews = Previews.of(run, self._answer_type)
         request = Request(

@@ -39,7 +39,7 @@ async def include(run: Run, reads: tuple[object, ...]) -> tuple[list[Call], list
             new[record] = item
     with ledger.staging_reads(list(new)):
         try:
-            await Schedule(run).answer_included(list(new))
+            await Schedule(run).take_included(list(new))
         except BaseExceptionGroup as errors:
             error = first_leaf(errors)
             if isinstance(error, RunError):  # A tool has aborted the run. The hook is not at fault.

@@ -1,8 +1,8 @@
 """Call a tool's function under its timeout, and capture whatever happens.
 
-Nothing that a tool raises gets out of here as an exception, except a real cancellation and `Halt`.
-A write is shielded from its intent on, so cancelling a run never tears one in half: only its own
-timeout can.
+Whatever a tool raises becomes a value. Only a real cancellation, `Halt`, and Python's own ways to
+stop, such as Ctrl-C, get out as exceptions. A write is shielded from its intent on, so cancelling a
+run never tears one in half: only its own timeout can.
 """
 
 import inspect

@@ -10,7 +10,16 @@ It needs no tools and no model. So a journal can load a ledger, have it cancel t
 a ledger does other code set its fields.
 
 A round is *open* from its first call until every call has an output. Then it is *closed*: its items
-join the history, which only grows. A *late* call is one that still waits after its round closed.
+join the history, which only grows. A call that has to be taken up outside its round is in `late`.
+
+A run can stop in five ways. Only the first two leave it to be resumed:
+
+                the open round's calls          late calls   when
+    pause       wait                            wait         a call needs a verdict or an answer
+    interrupt   are taken up by a resume        wait         a failure, or a cancelled task
+    end         are settled as `cancelled`      wait         a limit, a timeout or a hook's `stop`
+    abandon     as `end`, but nobody runs it    wait         its chat or its caller goes on
+    cancel      are settled as `cancelled`      withdrawn    `journal.cancel`; `abort` is alike
 """
 
 from collections.abc import Iterator
@@ -31,6 +40,7 @@ from .._types.records import Call, Pending, Result
 from .._types.reply import Reply
 from .call import Answered, CallRecord, Checked, Intent, Move, Verdict, lapse_of, new_intent
 from .chat import Mail, Rejection, read_mail, without_rejected, without_unanswered
+from .repeats import Path, Repeats
 from .state import State
 
 _AWAITING = failure(
@@ -68,13 +78,8 @@ class Family:
 
     ledgers: list["Ledger"] = field(default_factory=list)
     """Those that a journal stores, the run's own first. It is empty if there is no journal."""
-    unknown_writes: set[str] = field(default_factory=set)
-    """The identities of the writes whose outcome is unknown."""
-    held: dict[str, tuple[Place, ...]] = field(default_factory=dict)
-    """For each mark of a late write that waits, the path to that write."""
+    repeats: Repeats = field(default_factory=Repeats)
     chat: str | None = None
-    chat_marks: set[str] = field(default_factory=set)
-    """The marks of the writes of the chat's other runs that wait, or whose outcome is unknown."""
     agents_pause: bool = True
     """Whether `pause=False` is ignored inside sub-agents."""
 
@@ -131,10 +136,10 @@ class Ledger:
     """How many of them held an answer that did not fit. Those are not held to `max_rounds`."""
     records: list[CallRecord] = field(default_factory=list)
     late: list[CallRecord] = field(default_factory=list)
-    """The calls that the run has gone on without, and that have no outcome yet."""
+    """The late calls that have no outcome, and unknown ones that an answer or a retry reopened."""
     last_text: str = ""
     staged_reads: list[CallRecord] = field(default_factory=list)
-    """The reads that a hook is adding to the last of them, until all have their outputs."""
+    """The reads that a hook is adding to the last closed round, until all have outputs."""
 
     # The open round. Reads that start early are in `open` before there is a `reply`.
     offered: list[str] | None = None
@@ -145,7 +150,7 @@ class Ledger:
     # Sub-agents.
     family: Family = field(default_factory=Family)
     parent: Parent | None = None
-    path: tuple[Place, ...] = ()
+    path: Path = ()
     """The places of the calls that lead from the outermost run to this one."""
     inner: dict[Place, "Ledger"] = field(default_factory=dict)
     """The sub-agents that can write, by the call that each answers."""
@@ -176,12 +181,15 @@ class Ledger:
     def delegate(self, record: CallRecord, inner: "Ledger", *, can_write: bool) -> None:
         """Make `inner` the ledger of the sub-agent that answers this call."""
         inner.family, inner.parent = self.family, Parent(self, record)
-        inner.path = (*self.path, record.place)
+        inner.path = self.path_to(record)
         inner.run_id = f"{self.run_id}/{record.call.round}.{record.call.index}"
         if can_write:  # One that only reads is simply run again after a crash.
             self.inner[record.place] = inner
             if self.changes is not None:
                 inner.keep_changes()
+
+    def path_to(self, record: CallRecord) -> Path:
+        return (*self.path, record.place)
 
     def spend(self, model: str, usage: Json) -> None:
         if usage:
@@ -350,34 +358,29 @@ class Ledger:
         """Have a call wait. If that does not pause the run, the model is told so now."""
         record.move("wait")
         record.request, record.timeout = request, timeout
-        if record.intent:  # It is a job, and whatever ends it but its answer leaves it in doubt.
+        if record.is_job:  # It has started, so any outcome other than its answer is unknown.
             record.in_doubt = True
-        if not (pauses and record.pauses) or record in self.late:
+        is_already_late = not record.pauses or record in self.late
+        if is_already_late or not pauses:
             self._go_on_without(record)
         self._changed(record, "wait")
 
     def _go_on_without(self, record: CallRecord) -> None:
         if record.pauses:
             record.pauses = False
-            self.hold(record, record.current_marks())
+            self.add_late(record, record.current_marks())
         _give_output(record, _as_waiting(record))
         self.observer.call_ended(record.call, None)
 
-    def hold(self, record: CallRecord, marks: tuple[str, ...]) -> None:
+    def add_late(self, record: CallRecord, marks: tuple[str, ...]) -> None:
         """The run goes on without this call, and skips any write to the same thing."""
         record.marks = marks
         if record not in self.late:
             self.late.append(record)
-        for mark in marks:
-            self.family.held.setdefault(mark, (*self.path, record.place))
-
-    def is_held(self, record: CallRecord) -> bool:
-        """Whether an earlier write of this run to the same thing still waits."""
-        held, own = self.family.held, (*self.path, record.place)
-        return bool(held) and any(held.get(mark, own) < own for mark in record.current_marks())
+        self.family.repeats.add_waiting(record, self.path_to(record))
 
     def decide(self, record: CallRecord, request: Pending, verdict: Verdict) -> None:
-        """The `approve` callback has given its verdict, with no wait that others could see."""
+        """The `approve` callback has given its verdict. Nobody is notified that the call waited."""
         if record.phase == "checked":
             record.move("wait")
         record.request, record.verdict = record.request or request, verdict
@@ -443,7 +446,7 @@ class Ledger:
         record.in_doubt = True
 
     def note_write(self) -> None:
-        """From now on, a sub-agent that ends unfinished has done a part of its task."""
+        """A write has begun, so each sub-agent above it is in doubt if it ends unfinished."""
         if self.parent:
             outer, record = self.parent
             outer.note_doubt(record)
@@ -464,13 +467,16 @@ class Ledger:
         outcome = _as_told(record, outcome)
         move: Move = "doubt" if outcome.status == "outcome_unknown" else "settle"
         record.move(move)
-        self._track_unknown_writes(record)
+        if move == "doubt" and not record.intent:  # An operator finds it by its intent's key.
+            record.intent = new_intent(record.call.arguments, idempotent=False)
+        self.family.repeats.note_outcome(record)
         if outcome.status == "ok" and record.checked.tool and record.checked.tool.final:
             record.value = outcome.value
         if outcome.error and self.changes is not None:
             record.error = f"{type(outcome.error).__name__}: {mask_text(str(outcome.error))}"
         if self.late and record in self.late:
-            self._stop_holding(record)
+            self.late.remove(record)
+            self.family.repeats.remove_waiting(record, self.path_to(record))
         if record.place in self.inner:
             self.inner[record.place].abandon("its caller went on without it")
         was_interrupted = self.halt is not None and record.pauses and record.has_output
@@ -478,15 +484,8 @@ class Ledger:
         self._changed(record, None if record.is_retry and move == "doubt" else move)
         if not was_interrupted:  # Then the observers have had its end already.
             self.observer.call_ended(record.call, outcome.error)
-        if record.answer:  # It came too late for this attempt, and the next will take it up.
+        if record.answer:  # If the outcome is unknown, the answer that has come will resolve it.
             self._reopen(record)
-
-    def _track_unknown_writes(self, record: CallRecord) -> None:
-        if record.phase == "unknown":  # An operator finds it by the key of its intent.
-            record.intent = record.intent or new_intent(record.call.arguments, idempotent=False)
-            self.family.unknown_writes |= record.identities()
-        elif record.intent and self.family.unknown_writes:
-            self.family.unknown_writes -= record.identities()
 
     def refuse_excess(self, records: list[CallRecord], refusal: Outcome) -> None:
         """Settle the calls past `max_calls`. They can be very many, so observers are told once."""
@@ -510,12 +509,6 @@ class Ledger:
         """The late calls, and those of the open round that have no outcome."""
         return self.late + [each for each in self.open if each.pauses and not each.has_outcome]
 
-    def _stop_holding(self, record: CallRecord) -> None:
-        self.late.remove(record)
-        for mark in record.marks:
-            if self.family.held.get(mark) == (*self.path, record.place):
-                del self.family.held[mark]
-
     def _changed(self, record: CallRecord, move: Move | None = None) -> None:
         if self.staged_reads and not record.is_write:
             return  # Included reads are stored together with their items.
@@ -528,8 +521,7 @@ class Ledger:
 
     # ---- Stopping
 
-    def go_on(self) -> None:
-        """A new attempt begins."""
+    def begin_attempt(self) -> None:
         self.halt = None
 
     def pause(self) -> None:
@@ -589,7 +581,7 @@ class Ledger:
 
     def _settle_open_calls(self, outcome: Outcome) -> None:
         for record in self.open:
-            if record.pauses and record.awaits_answer and record.is_write:
+            if record.pauses and record.awaits_answer and record.is_job:
                 self._go_on_without(record)  # A job is under way, and its answer may yet come.
                 self._changed(record)
             elif record.pauses:
@@ -617,7 +609,7 @@ class Ledger:
 
     @property
     def is_over(self) -> bool:
-        """It has its ending, and this attempt has left no late call half done."""
+        """It has its ending, and has not halted since, unless a tool aborted it."""
         error = self.halt.error if self.halt else None
         return self.ending is not None and (
             not self.halt or bool(error and error.code == "aborted")

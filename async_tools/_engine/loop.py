@@ -22,10 +22,10 @@ from .call import CallRecord
 from .chat import Mail
 from .fetch import Fetcher
 from .ledger import Ending, Halt, Ledger
-from .output import TypedAnswer
 from .prefetch import Prefetches
 from .run import Run
 from .schedule import Schedule
+from .typed_answer import TypedAnswer
 
 
 async def converse(run: Run, fetcher: Fetcher, typed: TypedAnswer) -> Result[Any]:
@@ -40,7 +40,8 @@ async def converse(run: Run, fetcher: Fetcher, typed: TypedAnswer) -> Result[Any
         finally:
             result, error = conclude(ledger)
             run.observer.run_ended(result, error)
-            ledger.observer = Observer()  # Its caller may yet settle a sub-agent's calls.
+            # A sub-agent's caller may yet settle its calls, and no event may follow `RunEnded`.
+            ledger.observer = Observer()
     if error:
         raise error
     return result
@@ -61,15 +62,15 @@ async def _attempt(run: Run, fetcher: Fetcher, typed: TypedAnswer) -> bool:
 
 async def _take_rounds(run: Run, fetcher: Fetcher, typed: TypedAnswer) -> None:
     ledger = run.ledger
-    ledger.go_on()
+    ledger.begin_attempt()
     if ledger.ending:
         ledger.end(typed.read(ledger.ending))
     else:
-        fetcher.check()
+        fetcher.begin_attempt()
     while True:
         await anyio.lowlevel.checkpoint_if_cancelled()
         if ledger.has_late_calls:
-            await _answer_late_calls(run)
+            await _take_late_calls(run)
         if ledger.ending:
             return
         if ledger.reply is None:
@@ -78,23 +79,20 @@ async def _take_rounds(run: Run, fetcher: Fetcher, typed: TypedAnswer) -> None:
                 await run.prefetcher.drop_all()
             ledger.hear(mail)
             await fetcher.prepare()
-        await _answer_a_response(run, fetcher)
+        await _take_a_response(run, fetcher)
         ending = _ending_of(run)
-        if ending and await _was_told_more(run, ending):
-            ending = None
+        is_last_round = ending is not None and not await _was_told_more(run, ending)
         fetcher.keep_round()
-        ending_or_note = ending and typed.judge(ledger, ending)
-        if isinstance(ending_or_note, str):
-            ledger.send_back(ending_or_note)
-            await run.commit()
+        if ending and is_last_round:
+            await typed.end_or_send_back(run, ending)
         else:
-            ledger.close_round(ending_or_note)
+            ledger.close_round(None)
 
 
-async def _answer_late_calls(run: Run) -> None:
+async def _take_late_calls(run: Run) -> None:
     if any(record.awaits_answer and not record.pauses for record in run.ledger.waiting()):
         await run.commit()  # That fetches any answers that have come.
-    await Schedule(run).answer_late_calls()
+    await Schedule(run).take_late_calls()
     if run.ledger.family.chat and run.ledger.changes:
         await run.commit()  # The chat's mail must have their news before the next request.
 
@@ -116,11 +114,11 @@ async def _was_told_more(run: Run, ending: Ending) -> bool:
     return has_rounds_left and any(each.kind == "messages" for each in await _mail(run))
 
 
-async def _answer_a_response(run: Run, fetcher: Fetcher) -> None:
+async def _take_a_response(run: Run, fetcher: Fetcher) -> None:
     """Reads start while a response is written, so it is fetched from within its schedule."""
     while True:
         try:
-            return await Schedule(run).answer_response(fetcher.fetch)
+            return await Schedule(run).take_response(fetcher.fetch)
         except BaseExceptionGroup as errors:
             broken, others = errors.split(WireError)
             if others or not broken:
@@ -145,11 +143,11 @@ def _ending_of(run: Run) -> Ending | None:
         return _final_ending(final)
     if reply.cut_short:
         return Ending("incomplete", reply.cut_short, reply.text())
-    if run.ledger.open and not run.must_answer:
+    if run.ledger.open and not run.is_out_of_rounds:
         return None
     if reply.is_refusal():
         return Ending("refused", None, reply.text())
-    if run.must_answer:
+    if run.is_out_of_rounds:
         why = "the model used all its rounds of calls and was told to answer"
         return Ending("round_limit", why, reply.text())
     return Ending("completed", None, reply.text()) if reply.has_answer() else None
@@ -214,20 +212,17 @@ def _wind_up(run: Run, halt: Halt | None) -> None:
     if halt is None:
         return
     if run.lease and run.lease.is_stopped:
-        ledger.interrupt(Halt("cancelled"))  # Its release makes that final.
+        ledger.interrupt(Halt("cancelled"))  # `Lease.release` then cancels it for good.
     elif halt.error and halt.error.code == "aborted":
         ledger.abort(halt)
     elif halt.status == "paused":
         ledger.pause()
-    elif halt.status in ("cancelled", "failed") or _has_cut_off_a_late_call(run, halt):
+    elif halt.status in ("cancelled", "failed"):
         ledger.interrupt(halt)
+    elif halt.status == "timeout" and ledger.has_work:
+        ledger.interrupt(halt)  # A late call that has its yes must still get its turn, in a resume.
     else:
         ledger.end(ledger.ending or Ending(halt.status, halt.reason, ledger.last_text))
-
-
-def _has_cut_off_a_late_call(run: Run, halt: Halt) -> bool:
-    """Someone said yes to it, so the run must stay open until it has been taken up."""
-    return halt.status == "timeout" and run.ledger.has_work
 
 
 async def _release(run: Run) -> bool:

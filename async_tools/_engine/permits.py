@@ -15,7 +15,7 @@ current_guess: ContextVar["Guess | None"] = ContextVar("async_tools guess", defa
 
 class Guess:
     def __init__(self) -> None:
-        self.scope = anyio.CancelScope()
+        self.cancel_scope = anyio.CancelScope()
         self.is_wanted = False
         """A real call waits for it, so it no longer gives way."""
         self.queued_at: list[Permits] = []
@@ -45,7 +45,7 @@ async def give_way() -> None:
     """Cancel the guess that this task works for. An exception could be caught by a hook."""
     guess = current_guess.get()
     if guess:
-        guess.scope.cancel()
+        guess.cancel_scope.cancel()
         await anyio.lowlevel.checkpoint()
 
 
@@ -85,6 +85,6 @@ class Permits:
         while self.guesses:
             guess, has_permit = self.guesses.popitem()
             if not guess.is_wanted:
-                guess.scope.cancel()
+                guess.cancel_scope.cancel()
                 if has_permit:
                     return

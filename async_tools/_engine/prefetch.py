@@ -32,7 +32,7 @@ from .._types.records import Call
 from .._types.tasks import own_task_group, thread_safe_starter
 from .._types.values import encode
 from .approval import authorize
-from .call import CallRecord, Identity
+from .call import CallRecord, ReadKey
 from .check import check
 from .ledger import Ledger
 from .perform import announce, perform
@@ -50,7 +50,7 @@ class Prefetches(Prefetcher):
         self._run = run
         self._group = own_task_group()
         self._thread, self._start_soon = threading.get_ident(), thread_safe_starter()
-        self._held: dict[Identity, tuple[CallRecord, _Prefetch]] = {}
+        self._held: dict[ReadKey, tuple[CallRecord, _Prefetch]] = {}
         self._running: dict[_Prefetch, anyio.TaskHandle[None]] = {}
         self._latest: dict[Tool, _Prefetch] = {}
 
@@ -91,13 +91,13 @@ class Prefetches(Prefetcher):
                 self._warn(name, mask_output(record.checked.refusal.output))
             return
         self._drop_stale()
-        identity = Identity(record)
+        read_key = ReadKey(record)
         is_full = len(self._held) >= run.limits.max_prefetches
-        if not (is_full or identity in self._held or _was_made(ledger, record)):
+        if not (is_full or read_key in self._held or _was_made(ledger, record)):
             record.call.prefetched = True
             prefetch = self._prefetch_for(record.tool)
             prefetch.records.append(record)
-            self._held[identity] = record, prefetch
+            self._held[read_key] = record, prefetch
             ledger.count_prefetch("started")
 
     def _warn(self, name: str, reason: str) -> None:
@@ -125,7 +125,7 @@ class Prefetches(Prefetcher):
         if not self._held:
             return None
         self._drop_stale()
-        guessed, prefetch = self._held.pop(Identity(record), (None, None))
+        guessed, prefetch = self._held.pop(ReadKey(record), (None, None))
         if not (guessed and prefetch):
             return None
         if prefetch.has_ended.is_set() and not prefetch.can_serve(guessed):
@@ -156,12 +156,12 @@ class Prefetches(Prefetcher):
         """One that failed stays held, or two that guess at each other would never stop."""
         oldest = anyio.current_time() - self._run.limits.prefetch_age
         state = _state_of(self._run) if self._held else None
-        for identity, (_, prefetch) in list(self._held.items()):
+        for read_key, (_, prefetch) in list(self._held.items()):
             is_stale = prefetch.began_at < oldest or prefetch.state not in (None, state)
-            if is_stale or prefetch.scope.cancel_called:
-                del self._held[identity]
+            if is_stale or prefetch.cancel_scope.cancel_called:
+                del self._held[read_key]
                 if not prefetch.is_wanted:
-                    prefetch.scope.cancel()
+                    prefetch.cancel_scope.cancel()
 
     async def drop_all(self) -> None:
         await self._drop_own()
@@ -172,7 +172,7 @@ class Prefetches(Prefetcher):
         self._held.clear()
         if self._running:
             for prefetch in self._running:
-                prefetch.scope.cancel()
+                prefetch.cancel_scope.cancel()
             with anyio.CancelScope(shield=True):
                 # One that has not begun will do nothing, and at shutdown it may never begin.
                 for task in [task for each, task in self._running.items() if each.state]:
@@ -195,7 +195,7 @@ class _Prefetch(Guess, Observer):
         self._left_state_alone = False
 
     def has_room(self) -> bool:
-        is_gathering = self.state is None and not self.scope.cancel_called
+        is_gathering = self.state is None and not self.cancel_scope.cancel_called
         return is_gathering and len(self.records) != self._max_size
 
     def can_serve(self, guessed: CallRecord) -> bool:
@@ -206,7 +206,7 @@ class _Prefetch(Guess, Observer):
         current_guess.set(self)
         try:
             # If the model makes the call, it runs afresh, and any failure is reported then.
-            with self.scope, suppress(Exception):
+            with self.cancel_scope, suppress(Exception):
                 self.state = _state_of(self._run)
                 scratch = self._scratch_run()
                 await perform(scratch, self.records)

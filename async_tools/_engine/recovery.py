@@ -10,8 +10,7 @@ from collections.abc import Mapping
 from .._tools.tool import Tool
 from .._types.outcomes import outcome_unknown
 from .._types.reply import Reply
-from .answers import check_for_answer
-from .call import CallRecord, Edited
+from .call import CallRecord, Checked, Edited
 from .check import check, check_as_shown
 from .ledger import Halt, Ledger
 from .run import Run
@@ -25,23 +24,23 @@ def recheck_response(run: Run, reply: Reply) -> list[CallRecord]:
     most = max(run.limits.max_calls, reached)
     for record, item in zip(ledger.open[:most], reply.calls(), strict=False):
         call, checked = check(item, record.place, tools, run.limits)
-        is_whole = record.has_output or record.intent  # Its stored call holds any edit.
-        ledger.recheck(record, record.call if is_whole else call, checked)
+        keeps_stored_call = record.has_output or record.intent  # That has the approver's edit.
+        ledger.recheck(record, record.call if keeps_stored_call else call, checked)
         if not record.has_output and (record.request or record.intent):
-            take_up(run, record, run.toolset.tools if _is_job(record) else tools)
+            take_up(run, record, run.toolset.tools if record.is_job else tools)
     if any(record.pauses and is_left_for_another(ledger, record) for record in ledger.open):
         raise Halt("paused")  # To go on would refuse a call that another process can still run.
     return ledger.open[most:]
 
 
 def take_up(run: Run, record: CallRecord, tools: Mapping[str, Tool]) -> None:
-    """Hold a stored call to what an earlier attempt asked about it, or began."""
+    """Validate a stored call again. It must have the arguments that were shown or begun with."""
     ledger, call = run.ledger, record.call
     if record.place in ledger.inner:
         return  # A sub-agent takes up its own calls.
     checked = check_as_shown(record, tools, run.limits)
     if record.answer or record.awaits_answer:
-        ledger.recheck(record, call, check_for_answer(record, checked))
+        ledger.recheck(record, call, _despite_refusal(record, checked))
         if record.phase == "begun" and record.intent and record.pauses:
             # Its process died before its tool returned, but the job has been done.
             ledger.wait(record, record.job_request())
@@ -51,6 +50,14 @@ def take_up(run: Run, record: CallRecord, tools: Mapping[str, Tool]) -> None:
             ledger.edit(record, record.verdict.fields, checked)
         if record.phase == "begun" and not _may_repeat(record):
             ledger.settle(record, outcome_unknown("Its process stopped midway."))
+
+
+def _despite_refusal(record: CallRecord, checked: Checked) -> Checked:
+    """The call was valid when it began to wait, so newer code cannot refuse its answer."""
+    if checked.refusal and checked.tool:
+        shown = record.request.arguments if record.request else record.call.arguments
+        return Checked(checked.tool, shown, snapshot=shown)
+    return checked
 
 
 def is_left_for_another(ledger: Ledger, record: CallRecord) -> bool:
@@ -69,23 +76,20 @@ def is_due(run: Run, record: CallRecord) -> bool:
     if record.answer or record.is_retry or _is_dropped(ledger, record):
         return True
     can_be_asked = run.caller.answer if record.awaits_answer else run.caller.approve
-    # A write of the open round keeps its place in the model's order, after those that pause.
+    # A late write of the open round waits until that has closed, and so for those that pause.
     is_earlier = record.call.round < ledger.round
     return is_earlier and (not record.is_undecided or can_be_asked is not None)
 
 
 def _is_dropped(ledger: Ledger, record: CallRecord) -> bool:
     """A job has begun, so its answer counts even if `tools=` has since taken its tool away."""
-    return ledger.has_dropped(record) and not _is_job(record)
-
-
-def _is_job(record: CallRecord) -> bool:
-    return record.is_write and (record.awaits_answer or record.answer is not None)
+    return ledger.has_dropped(record) and not record.is_job
 
 
 def _may_repeat(record: CallRecord) -> bool:
-    """Whether a write that had begun can run again. One that may have returned `Later` cannot."""
+    """Whether a write that had begun can run again."""
     tool, intent = record.checked.tool, record.intent
     if tool is None or intent is None or record.checked.refusal:
         return False
-    return intent.idempotent and tool.idempotent and (record.is_retry or not tool.answer_validator)
+    may_have_returned_later = tool.answer_validator is not None and not record.is_retry
+    return intent.idempotent and tool.idempotent and not may_have_returned_later

@@ -83,11 +83,11 @@ def next_fields(request: Json, ledger: Ledger) -> Json:
     return fields
 
 
-def body_of(fields: Json, items: list[Json], ledger: Ledger, *, must_answer: bool) -> Json:
+def body_of(fields: Json, items: list[Json], ledger: Ledger, *, is_out_of_rounds: bool) -> Json:
     body = {**fields, "input": items}
     names = ledger.tools if ledger.offered is None else ledger.offered
     if tools := request_tools([ledger.tools[name] for name in names], body.pop("tools", ())):
         body["tools"] = tools
-        if must_answer:
+        if is_out_of_rounds:
             body["tool_choice"] = "none"
     return body

@@ -174,7 +174,7 @@ class Run:
         return tools if names is None else {name: tools[name] for name in names if name in tools}
 
     @property
-    def must_answer(self) -> bool:
+    def is_out_of_rounds(self) -> bool:
         """The model has used all its rounds of calls."""
         return self.ledger.rounds - self.ledger.sent_back >= self.limits.max_rounds
 

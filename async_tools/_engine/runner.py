@@ -34,12 +34,12 @@ from .lease import Journal, Revise
 from .ledger import Ledger
 from .loop import converse
 from .models import Model, Models, fallbacks, wire_of
-from .output import TypedAnswer
 from .request import SERVER_STATE, body_fields, without_nulls
 from .run import Approver, Caller, Run
 from .state import State, json_copy
 from .steering import BeforeRound
 from .stream import Stream
+from .typed_answer import TypedAnswer
 
 Output = TypeVar("Output", default=Any)
 _UNTYPED: Any = None
@@ -277,7 +277,7 @@ class Runner:
         """
         require_decisions(decisions or {})
         caller = Caller(deps, user, None, on_event)
-        return await self._go_on(
+        return await self._take_over(
             run_id, decisions or {}, caller, by, output, request, tools, limits
         )
 
@@ -320,7 +320,7 @@ class Runner:
         """
         user, run_id = await self._require_journal("answer a call")._run_of(id)
         caller, decisions = Caller(deps, user, None, on_event), {id: Answer(value)}
-        return await self._go_on(run_id, decisions, caller, by, output, request, tools, limits)
+        return await self._take_over(run_id, decisions, caller, by, output, request, tools, limits)
 
     async def retry(
         self,
@@ -353,9 +353,9 @@ class Runner:
         """
         user, run_id = await self._require_journal("retry a write")._run_of(id)
         caller = Caller(deps, user, None, on_event)
-        return await self._go_on(run_id, {}, caller, by, output, request, None, None, retry=id)
+        return await self._take_over(run_id, {}, caller, by, output, request, None, None, retry=id)
 
-    async def _go_on(
+    async def _take_over(
         self,
         run_id: str,
         decisions: Decisions,
@@ -371,7 +371,7 @@ class Runner:
         revise = self._reviser(fields, self._toolset.names(tools), limits)
         journal = self._require_journal("resume a run")
 
-        def take_over(ledger: Ledger) -> None:
+        def revise_and_reopen(ledger: Ledger) -> None:
             revise(ledger)
             if retry:
                 reopen_for_retry(ledger, retry, by or caller.user, self._toolset)
@@ -379,7 +379,7 @@ class Runner:
         async def work() -> Result[Any]:
             vetted = await vet(decisions, journal, run_id, self._toolset, caller)
             lease = await journal._resume(
-                caller.user, run_id, vetted.verdicts, vetted.answers, by, take_over
+                caller.user, run_id, vetted.verdicts, vetted.answers, by, revise_and_reopen
             )
             if lease.is_anothers:
                 result = lease.ledger.result()
@@ -457,7 +457,7 @@ class Runner:
         """
         if not (isinstance(description, str) and description.strip()):
             raise ValueError("description must say what the sub-agent is for")
-        converse = partial(self._converse, fields={}, answer=None)
+        converse = partial(self._converse, fields={}, typed=None)
         agent = Agent(self._toolset, self._new_ledger, converse)
         return agent_tool(agent, name=name, description=description)
 
@@ -475,11 +475,11 @@ class Runner:
         other._journal, other._stream = journal or self._journal, stream and self._stream
         return other
 
-    async def _converse(self, run: Run, fields: Json, answer: AnswerType | None) -> Result[Any]:
+    async def _converse(self, run: Run, fields: Json, typed: AnswerType | None) -> Result[Any]:
         models = Models(self._models, self._retries, run.ledger.request)
         request = self._request | fields
-        fetcher = Fetcher(run, models, self._before_round, self._stream, request, answer)
-        return await converse(run, fetcher, TypedAnswer(answer, self._output_retries))
+        fetcher = Fetcher(run, models, self._before_round, self._stream, request, typed)
+        return await converse(run, fetcher, TypedAnswer(typed, self._output_retries))
 
     def _new_ledger(
         self, items: list[Json], run_id: str = "", state: State | None = None

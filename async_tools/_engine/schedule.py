@@ -24,7 +24,7 @@ from .._types.calls import read_call
 from .._types.json import Json
 from .._types.outcomes import failure
 from .._types.reply import Reply
-from .agents import AgentTool, answer_late_calls_in
+from .agents import AgentTool, take_late_calls_in
 from .answers import collect_answers, put_to_client, take_answer
 from .approval import Approvals
 from .batcher import Batcher
@@ -55,7 +55,7 @@ class _EarlyRead(NamedTuple):
 
 
 class Schedule:
-    """Answers the calls of one response, or the late calls that have been decided."""
+    """Gives outputs to the calls of one response, or to the late calls that have been decided."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -66,8 +66,11 @@ class Schedule:
         self._group: anyio.abc.TaskGroup
         run.prefetcher.variables = copy_context()
 
-    async def answer_response(self, fetch: Fetch) -> None:
-        """Returns only when every call has its output. A stored response is not fetched again."""
+    async def take_response(self, fetch: Fetch) -> None:
+        """Returns only when every call has its output, and raises `Halt` to pause before that.
+
+        A stored response is not fetched again.
+        """
         run, ledger = self._run, self._ledger
         async with anyio.create_task_group() as self._group:
             if ledger.reply:
@@ -82,34 +85,37 @@ class Schedule:
             await run.flush()
         await self._take_steps(later_steps, ledger.open)
 
-    async def answer_late_calls(self) -> None:
+    async def take_late_calls(self) -> None:
         """One at a time, in the model's order, and then those inside sub-agents."""
-        run, ledger = self._run, self._ledger
-        for record in list(ledger.late):
-            if is_due(run, record):
-                take_up(run, record, run.toolset.tools if record.answer else run.tools)
-                if record.answer:
-                    if record.checked.tool:  # Otherwise it is left for a process that has the tool.
-                        await take_answer(run, record)
-                elif record.has_lapsed:
-                    ledger.settle(record, lapse_of(record))
-                elif not record.checked.refusal:
-                    await self._take_steps([[record]], [record])
-                elif not is_left_for_another(ledger, record):
-                    ledger.settle(record, record.checked.refusal)
-        for inner in ledger.inner.values():
+        for record in list(self._ledger.late):
+            if is_due(self._run, record):
+                await self._take_late_call(record)
+        for inner in self._ledger.inner.values():
             if inner.ending and inner.parent and inner.has_late_calls:
-                await self._answer_late_calls_in(inner, inner.parent.record)
+                await self._take_late_calls_in(inner, inner.parent.record)
 
-    async def _answer_late_calls_in(self, inner: Ledger, record: CallRecord) -> None:
+    async def _take_late_call(self, record: CallRecord) -> None:
+        run, ledger = self._run, self._ledger
+        take_up(run, record, run.toolset.tools if record.answer else run.tools)
+        if record.answer:
+            if record.checked.tool:  # Otherwise it is left for a process that has the tool.
+                await take_answer(run, record)
+        elif record.has_lapsed:
+            ledger.settle(record, lapse_of(record))
+        elif not record.checked.refusal:
+            await self._take_steps([[record]], [record])
+        elif not is_left_for_another(ledger, record):
+            ledger.settle(record, record.checked.refusal)
+
+    async def _take_late_calls_in(self, inner: Ledger, record: CallRecord) -> None:
         tool = self._run.toolset.tools.get(record.call.name)
         if self._ledger.has_dropped(record):
             inner.withdraw(failure("unknown_tool", f"There is no tool {record.call.name!r}."))
         if isinstance(tool, AgentTool) and inner.has_work:
             self._ledger.recheck(record, record.call, Checked(tool))
-            await answer_late_calls_in(tool.agent, self._run, record)
+            await take_late_calls_in(tool.agent, self._run, record)
 
-    async def answer_included(self, records: list[CallRecord]) -> None:
+    async def take_included(self, records: list[CallRecord]) -> None:
         """The reads that a hook adds to the round before."""
         most = self._run.limits.max_calls
         self._refuse_excess(records[most:])
@@ -144,7 +150,7 @@ class Schedule:
 
     def _start_early(self, index: int, draft: Json) -> None:
         record = self._new_record(draft, index)
-        if not (self._run.must_answer or record.checked.refusal) and record.is_read:
+        if not (self._run.is_out_of_rounds or record.checked.refusal) and record.is_read:
             self._ledger.start_early(record)
             self._early[index] = _EarlyRead(record, draft, self._start_read(record))
 
@@ -211,10 +217,10 @@ class Schedule:
         ]
         for record in unstarted:
             if record.awaits_answer and (record.has_lapsed or not record.checked.refusal):
-                continue
+                continue  # It is `collect_answers` that settles it, in its step.
             if record.checked.refusal:
                 ledger.settle(record, record.checked.refusal)
-            elif self._run.must_answer:
+            elif self._run.is_out_of_rounds:
                 why = "the run has used all its rounds"
                 ledger.settle(record, failure("cancelled", f"Not run: {why}."))
             elif not record.is_read and ledger.reply and ledger.reply.cut_short:

@@ -25,7 +25,7 @@ from .._types.json import Json, copied
 from .._types.outcomes import Outcome, internal_error, timed_out
 from .._types.tasks import start_detached
 from .._types.values import as_plain
-from .call import CallRecord, Identity
+from .call import CallRecord, ReadKey
 from .invoke import Captured, Invocation, Raised, Returned, caught, invoke, timeout_of
 from .permits import Guess, Permits, current_guess, give_way
 from .run import Run
@@ -58,7 +58,7 @@ class _Scope:
     permits: Permits = field(default_factory=lambda: Permits(_QUERIES_IN_A_SCOPE))
     queries: int = 0
     latest: "_Query | None" = None
-    unsent: dict[Identity, "_Query"] = field(default_factory=dict)
+    unsent: dict[ReadKey, "_Query"] = field(default_factory=dict)
 
 
 class SharedInvocation(Invocation):
@@ -83,7 +83,7 @@ class SharedInvocation(Invocation):
                         waiter.result = Raised(await caught(error, is_write=False))
                 for query in dict.fromkeys(query for query, _ in joined):
                     await query.has_ended.wait()
-                    if query.scope.cancel_called:
+                    if query.cancel_scope.cancel_called:
                         await give_way()
         finally:
             abandoned = [query for query, waiter in joined if query.leave(waiter)]
@@ -94,14 +94,14 @@ class SharedInvocation(Invocation):
 
 
 def _join(run: Run, record: CallRecord, waiter: _Waiter) -> "_Query":
-    tool, identity = record.tool, Identity(record)
+    tool, read_key = record.tool, ReadKey(record)
     scope = _scope_of(run, record)
-    query = scope.unsent.get(identity)
-    if query is None or query.scope.cancel_called:
+    query = scope.unsent.get(read_key)
+    if query is None or query.cancel_scope.cancel_called:
         if scope.latest is None or not scope.latest.has_room():
             scope.latest = _Query(scope, tool.max_batch if tool.kind == "batch" else 1)
-        query = scope.unsent[identity] = scope.latest
-    query.add(identity, record.call.arguments if tool.remote else identity.arguments, waiter)
+        query = scope.unsent[read_key] = scope.latest
+    query.add(read_key, record.call.arguments if tool.remote else read_key.arguments, waiter)
     return query
 
 
@@ -136,17 +136,17 @@ class _Query(Guess):
         self._within = within
         self._max_size = max_size
         self._is_open = True
-        self._calls: dict[Identity, _Call] = {}
+        self._calls: dict[ReadKey, _Call] = {}
         self._waiting: dict[_Waiter, None] = {}
         within.queries += 1
         self._task = start_detached(self._carry_out, self._end)
 
     def has_room(self) -> bool:
-        is_open = self._is_open and not self.scope.cancel_called
+        is_open = self._is_open and not self.cancel_scope.cancel_called
         return is_open and len(self._calls) != self._max_size
 
-    def add(self, identity: Identity, arguments: Json, waiter: _Waiter) -> None:
-        self._calls.setdefault(identity, (arguments, []))[1].append(waiter)
+    def add(self, read_key: ReadKey, arguments: Json, waiter: _Waiter) -> None:
+        self._calls.setdefault(read_key, (arguments, []))[1].append(waiter)
         self._waiting[waiter] = None
         guess = current_guess.get()
         if guess and not guess.is_wanted:
@@ -159,14 +159,14 @@ class _Query(Guess):
         del self._waiting[waiter]
         if self._waiting or self.has_ended.is_set():
             return False
-        self.scope.cancel()
+        self.cancel_scope.cancel()
         return True
 
     async def _carry_out(self) -> None:
         current_guess.set(self)
         failure = None
         try:
-            with self.scope:
+            with self.cancel_scope:
                 if self._waiting:
                     await self._send_in_turn()
         except Exception as error:  # It must reach the callers, since this task has no parent.
@@ -201,9 +201,9 @@ class _Query(Guess):
     def _close(self) -> None:
         if self._is_open:
             self._is_open = False
-            for identity in self._calls:
-                if self._within.unsent.get(identity) is self:
-                    del self._within.unsent[identity]
+            for read_key in self._calls:
+                if self._within.unsent.get(read_key) is self:
+                    del self._within.unsent[read_key]
 
     async def _send(self, calls: list[_Call], slot: Slot) -> None:
         """Only what is still waited for is sent, with as much time as any of its calls has."""

@@ -30,21 +30,8 @@ from .request import SERVER_STATE, body_fields, without_nulls
 from .run import Run
 
 BeforeRound = Callable[[Context[Any], "NextRound"], object]
-_MEMBERS = {
-    "number",
-    "usage",
-    "calls",
-    "request",
-    "tools",
-    "input",
-    "_run",
-    "_ledger",
-    "_including",
-    "_is_over",
-    "_fields",
-    "_items",
-    "_stopped",
-}
+_MEMBERS = {"number", "usage", "calls", "request", "tools", "input"}
+_PRIVATE = {"_run", "_ledger", "_including", "_is_over", "_fields", "_items", "_stopped"}
 
 
 class NextRound:
@@ -194,7 +181,7 @@ async def steer(
         touched = vars(round)
         if "_including" in touched and round._including.locked():
             raise RuntimeError("round.include is still running: await or cancel it in the hook")
-        for name in touched.keys() - _MEMBERS:
+        for name in touched.keys() - _MEMBERS - _PRIVATE:
             raise AttributeError(f"round has no {name!r}; a body field goes in round.request")
         new_fields = _fields(round.request, fields) if "request" in touched else fields
         new_items = _items(round.input) if "input" in touched else round._items

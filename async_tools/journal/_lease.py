@@ -62,7 +62,7 @@ class Lease:
             self.has_fresh_mail = False
             return []
         async with self._queue.transaction(write=False) as sql:
-            family.chat_marks = await _mail.marks(sql, self.names, family.chat)
+            family.repeats.in_chat = await _mail.marks(sql, self.names, family.chat)
             return await _mail.unheard(sql, self.names["user"], family.chat, self.ledger.heard)
 
     async def release(self) -> bool:

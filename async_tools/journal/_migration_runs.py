@@ -62,7 +62,7 @@ async def list_unknown_sub_agents(sql: Sql) -> None:
 async def _move(sql: Sql, names: Json, status: str, under_way: Json | None, result: Json) -> None:
     ledger = _unfinished(under_way) if under_way else _finished(result)
     ledger.keep_changes()
-    ledger.family.unknown_writes.update(under_way["unknown_writes"] if under_way else ())
+    ledger.family.repeats.unknown.update(under_way["unknown_writes"] if under_way else ())
     rows = await sql.run(
         "SELECT round, place, status, record, started_at, idempotency_key, idempotent, arguments "
         f"FROM async_tools_calls WHERE {THIS_RUN}",

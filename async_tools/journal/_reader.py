@@ -162,7 +162,7 @@ async def _read_parts(sql: Sql, names: Json, ledgers: dict[str, Ledger]) -> None
         elif name == "state":
             ledger.state = State(load(body))
         elif name == "unknown_writes":
-            ledgers[""].family.unknown_writes.update(load(body))
+            ledgers[""].family.repeats.unknown.update(load(body))
 
 
 def _make_records(ledgers: dict[str, Ledger], outcomes: list[_Outcome]) -> Records:
@@ -232,5 +232,5 @@ def _restore(ledger: Ledger, record: CallRecord, row: _Outcome) -> None:
         record.phase = "unknown" if row.status == "outcome_unknown" else "settled"
     is_being_retried = row.status == "started" and row.round <= ledger.rounds
     if not record.has_outcome and (row.late or is_being_retried):
-        ledger.hold(record, record.marks)
+        ledger.add_late(record, record.marks)
     ledger.answer(record, load_answer(row.answer))

@@ -1,4 +1,4 @@
-"""Requests for approval. The first verdict stands, and a request that is overdue has had its."""
+"""Requests for approval. The first verdict stands, and an overdue request counts as refused."""
 
 from datetime import UTC, datetime
 from typing import Any

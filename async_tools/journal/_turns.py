@@ -64,7 +64,7 @@ async def join(
 
     ledger.follow(before and before.ledger, mail, turn.first_state or {})
     ledger.family.chat, ledger.family.agents_pause = chat, turn.agents_pause
-    ledger.family.chat_marks = {mark for _, marks, _ in followed for mark in load(marks)}
+    ledger.family.repeats.in_chat = {mark for _, marks, _ in followed for mark in load(marks)}
     await _append(sql, values, [(run_id, last)], turns)
     return before
 
@@ -195,9 +195,9 @@ async def catch_up(sql: Sql, names: Json, ledger: Ledger) -> None:
     if chat is None:
         return
     heard = ledger.heard if ledger.reply else None  # That response was made without later news.
-    ledger.family.chat_marks = await _mail.marks(sql, names, chat, heard)
+    ledger.family.repeats.in_chat = await _mail.marks(sql, names, chat, heard)
     # A write that is run late, or retried, sees the state that the chat has now.
-    if ledger.ending and (ledger.has_late_calls or ledger.family.unknown_writes):
+    if ledger.ending and (ledger.has_late_calls or ledger.family.repeats.unknown):
         [(last,)] = await sql.run(
             f"SELECT last_run_id FROM async_tools_chats WHERE {THIS_CHAT}", names | {"chat": chat}
         )

@@ -341,7 +341,7 @@ def _intent_of(record: CallRecord) -> Json:
 
 def _parts(ledger: Ledger) -> dict[str, Any]:
     """What may be large, and so is written only when it has changed."""
-    unknown_writes = None if ledger.parent else ledger.family.unknown_writes
+    unknown_writes = None if ledger.parent else ledger.family.repeats.unknown
     return {
         "reply": ledger.reply,
         "state": dump(ledger.state.kept) if ledger.state.kept else None,

@@ -3,11 +3,11 @@
 import json
 
 import anyio
+import pydantic_core
 import pytest
 from pydantic import BaseModel, field_validator
 
 import async_tools as at
-from async_tools._engine import output
 from async_tools.events import OutputDelta, ResponseEnded, RoundDiscarded
 from async_tools.testing import broken, call, commentary, usage
 from tests.support import of_kind, scripted_runner, statuses, yes
@@ -195,13 +195,13 @@ async def test_a_delta_arrives_while_the_model_still_writes():
 @pytest.fixture
 def parsed(monkeypatch):
     """The length of each text that is parsed for a delta."""
-    lengths, from_json = [], output.from_json
+    lengths, from_json = [], pydantic_core.from_json
 
     def counted(text, **options):
         lengths.append(len(text))
         return from_json(text, **options)
 
-    monkeypatch.setattr(output, "from_json", counted)
+    monkeypatch.setattr("async_tools._engine.previews.from_json", counted)
     return lengths
 
 

@@ -1,57 +1,18 @@
-"""A run's typed answer: show it while it is written, and send it back if it does not fit.
-
-An answer that is sent back stays in the history as an ordinary round, and a developer's note after
-it gives the reason. So every wire can carry it, and a service's client is not shown the note. The
-ledger counts these rounds, and the count is stored in the same commit as the note.
+"""Show a typed answer while the model writes it, as `OutputDelta` events.
 
 Parsing an answer at every delta would be quadratic. It is parsed again only when it has grown by a
 sixteenth, so all the parses together read it about eighteen times, however long it is.
 """
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from pydantic_core import from_json, to_json
 
 from .._tools.answer_type import AnswerType
-from .._types.json import clip
-from .._types.mask import mask_text
-from .._types.records import Result
-from .._types.reply import MISFIT_NOTE, Reply
-from .ledger import Ending, Ledger
+from .._types.reply import Reply
 from .run import Run
 
 _GROWTH = 16
-_MAX_REASON_LENGTH = 4000
-
-
-@dataclass(frozen=True, slots=True)
-class TypedAnswer:
-    """A run's `output`, if it has one, and its runner's `output_retries`."""
-
-    type: AnswerType | None
-    retries: int
-
-    def read(self, ending: Ending) -> Ending:
-        """The ending, with its answer read as the type."""
-        return self._read(ending)[0]
-
-    def judge(self, ledger: Ledger, ending: Ending) -> Ending | str:
-        """As `read`, but if the open round's answer is to be sent back, the note for the model."""
-        ending, can_be_mended = self._read(ending)
-        # A final tool's value is the application's, and asking again could repeat a write.
-        is_models_own = not any(record.call.status == "ok" for record in ledger.open)
-        if can_be_mended and is_models_own and ledger.sent_back < self.retries:
-            reason = clip(mask_text(ending.reason or ""), _MAX_REASON_LENGTH)
-            return MISFIT_NOTE + to_json(reason).decode()
-        return ending
-
-    def _read(self, ending: Ending) -> tuple[Ending, bool]:
-        if self.type is None:
-            return ending, False
-        result: Result[Any] = Result(**ending._asdict())
-        can_be_mended = self.type.read(result)
-        return Ending(result.status, result.reason, result.text, result.output), can_be_mended
 
 
 @dataclass(slots=True)

@@ -1,0 +1,57 @@
+"""Which writes must be skipped, because an earlier one to the same thing is not yet settled.
+
+A model that is told "it waits for approval" or "its outcome is unknown" may well ask again, and
+a second yes would then pay a refund twice. So such a write leaves its *marks* here: hashes of its
+name and arguments, and the value of its `key`. A later write that has one of them is skipped.
+
+A run and its sub-agents share one `Repeats`. A journal stores the unknown writes, and works the
+rest out again whenever it loads the run.
+"""
+
+from dataclasses import dataclass, field
+
+from .._types.calls import Place
+from .call import CallRecord
+
+Path = tuple[Place, ...]
+"""The places that lead through sub-agents to a call. Paths sort in the model's order."""
+
+
+@dataclass(slots=True)
+class Repeats:
+    waiting: dict[str, Path] = field(default_factory=dict)
+    """For each mark of a late write that waits, the path to that write."""
+    unknown: set[str] = field(default_factory=set)
+    """The argument marks of the writes whose outcome is unknown. Their keys stay free to use."""
+    in_chat: set[str] = field(default_factory=set)
+    """The marks of the writes of the chat's other runs that wait, or whose outcome is unknown."""
+
+    def add_waiting(self, record: CallRecord, path: Path) -> None:
+        for mark in record.marks:
+            self.waiting.setdefault(mark, path)
+
+    def remove_waiting(self, record: CallRecord, path: Path) -> None:
+        for mark in record.marks:
+            if self.waiting.get(mark) == path:
+                del self.waiting[mark]
+
+    def note_outcome(self, record: CallRecord) -> None:
+        if record.phase == "unknown":
+            self.unknown |= record.argument_marks()
+        elif record.intent and self.unknown:
+            self.unknown -= record.argument_marks()
+
+    def why_to_skip(
+        self, record: CallRecord, path: Path, previous: CallRecord | None
+    ) -> str | None:
+        """`previous` is the write before this one in its response that has the same key."""
+        marks = record.current_marks() if self.waiting or self.in_chat else ()
+        if any(self.waiting.get(mark, path) < path for mark in marks):
+            return "an earlier write to the same thing is still waiting for approval or an answer"
+        if self.in_chat.intersection(marks):
+            return "a write to the same thing in an earlier turn still waits, or may have happened"
+        if previous and previous.has_output and previous.call.status != "ok":
+            return f"an earlier write to the same {record.tool.key} did not succeed"
+        if self.unknown and self.unknown & record.argument_marks():
+            return "it repeats a write whose outcome is unknown"
+        return None
