@@ -52,7 +52,7 @@ async def test_a_chat_and_its_card_outlast_reload_back_and_signing_in_again(visi
     await page.go_back()
     await all_is_there()
     [chat] = (await club.journal.chats(user="bob")).chats
-    await club.journal.tell(chat.id, "About your echo hi", user="bob")
+    await club.journal.tell(chat.id, [{"role": "assistant", "content": "On echo hi"}], user="bob")
     await come_back_to(page)
     await expect(page.locator("#told")).to_contain_text("echo hi")
     await from_menu(page, "Sign out", "button")
@@ -61,7 +61,7 @@ async def test_a_chat_and_its_card_outlast_reload_back_and_signing_in_again(visi
     await sign_in(page, "b" * 16)
     await all_is_there()
     await press(page, "Approve")
-    await answers_are(page, "hi", "paid")
+    await expect(page.locator(".answer > p")).to_have_text(["hi", "paid"])
     assert club.writes == [("bob", "5", 1)]
 
 
