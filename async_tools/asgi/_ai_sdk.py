@@ -64,7 +64,7 @@ class AiSdk(FrontEnd):
         """A client that joins a run sends no body, and is told all of it."""
         super().__init__()
         self._parts: list[_Part] = []
-        self._answers: dict[str, _Approval] = {}
+        self._denied: set[str] = set()
         self._is_in_step = False
         if body:
             self._read(body)
@@ -83,10 +83,10 @@ class AiSdk(FrontEnd):
             content = content_from([_translated(part) for part in question.parts if _is_said(part)])
             goes_on = messages[-1].get("role") == "assistant"
             self._parts = _Message.model_validate(messages[-1]).parts if goes_on else []
-        self._answers = {
-            part.toolCallId: part.approval
+        self._denied = {
+            part.toolCallId
             for part in self._parts
-            if part.approval and part.approval.approved is not None
+            if part.approval and part.approval.approved is False
         }
         decisions = {
             part.approval.id: _decision(part.approval)
@@ -133,7 +133,7 @@ class AiSdk(FrontEnd):
             self.say("tool-output-available", toolCallId=id, output=told["data"])
         elif status in _WAITING:
             self.say("tool-output-available", toolCallId=id, output=_WAITING[status])
-        elif id in self._answers and not self._answers[id].approved:
+        elif id in self._denied:
             self.say("tool-output-denied", toolCallId=id)  # valid only after this client's no
         else:
             self.say("tool-output-error", toolCallId=id, errorText=told["error"])

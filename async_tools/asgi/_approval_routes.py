@@ -19,7 +19,10 @@ _UNDONE = ("pending", "awaiting_approval")
 
 
 async def listing(service: Service, request: Request) -> Response:
-    """Only `may_decide` knows whose a request is. So two queries read a page, and then further."""
+    """Only `may_decide` knows who may see a request, so the database cannot filter them.
+
+    One query reads a page's worth. If too few of those are this user's, a second reads many more.
+    """
     user, paging = await service.user(request), read_paging(request)
     owner = None if service.may_decide else user
     listed: list[Json] = []
@@ -56,7 +59,7 @@ async def decide(service: Service, request: Request) -> Response:
     if not before.is_open and not _is_unfinished(before, verdict):
         outcome = _outcome(before, verdict)
         return outcome.response() if isinstance(outcome, Problem) else json_response(outcome)
-    # The owner's run is not the decider's to drop.
+    # It is detached, so that a decider who disconnects does not cancel the owner's run.
     go_on = service.work(request, owner, run_id, start, run, detach=True)
 
     async def work(listener: Listener | None) -> Outcome:
@@ -68,7 +71,7 @@ async def decide(service: Service, request: Request) -> Response:
             return Problem.of(error, run_id)
         if not after or after.waits[id].is_open:
             return problem or Problem("unknown_request")
-        # A failure after the call has ended is the owner's affair.
+        # The decider is told of a failure only if it kept this call from ending.
         if problem and _is_unfinished(after.waits[id], verdict):
             problem.beside["approval"] = _decided(after.waits[id])
             return problem

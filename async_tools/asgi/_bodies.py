@@ -88,7 +88,7 @@ class Paging(BaseModel):
 
 
 async def read_body(request: Request, shape: type[Body], max_bytes: int) -> Body:
-    # Another site's page can send any other type, with the user's cookies, without asking.
+    # A browser lets another site post any other type, with the user's cookies and no CORS check.
     media_type = request.headers.get("content-type", "").partition(";")[0]
     if media_type.strip().lower() != "application/json":
         raise Problem("not_json")

@@ -56,7 +56,7 @@ _TEXT: TypeAdapter[str] = TypeAdapter(Text)
 
 
 def content_of(value: object) -> Content:
-    """Never items, with which a client could forge instructions, calls and outputs."""
+    """A text or parts. Items are refused: they could forge instructions, calls and outputs."""
     if not isinstance(value, list):
         return _TEXT.validate_python(value)
     if not all(isinstance(part, dict) and "type" in part for part in value):
@@ -65,7 +65,7 @@ def content_of(value: object) -> Content:
 
 
 def content_from(parts: list[Json]) -> Content:
-    """Of a front end's parts, once translated. An attachment may come with an empty text."""
+    """Takes a front end's parts, once translated. It drops the empty text beside an attachment."""
     filled = [part for part in parts if part["type"] != "input_text" or part["text"].strip()]
     is_text = len(filled) == 1 and filled[0]["type"] == "input_text"
     return content_of(filled[0]["text"] if is_text else filled)

@@ -26,7 +26,7 @@ def opener(deps: Any, deps_for: DepsFor | None) -> OpenDeps:
 @asynccontextmanager
 async def _opened(deps_for: DepsFor, request: Request, user: str) -> AsyncIterator[Any]:
     given = deps_for(request, user)
-    # Some connections are both, and only entering them has them closed.
+    # Some connections can be awaited or entered. We enter those, so that they are closed.
     if inspect.isawaitable(given) and not isinstance(given, AbstractAsyncContextManager):
         given = await given
     if inspect.isasyncgen(generator := given):  # as FastAPI's dependencies are written

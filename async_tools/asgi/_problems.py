@@ -1,4 +1,4 @@
-"""Every error that a client can get. The words are fixed here, but for why a value is refused."""
+"""Every error that a client can get. Its words are fixed, unless it names a bad value."""
 
 import math
 
@@ -55,7 +55,7 @@ class Problem(Exception):
 
     @classmethod
     def of(cls, error: Exception, run_id: str) -> "Problem":
-        """The detail goes to the log instead."""
+        """What a client is told of an error. The error's own text goes only to the log."""
         if isinstance(error, Problem):
             return error
         if isinstance(error, HTTPException):  # the router's, or one that the application raised

@@ -59,7 +59,10 @@ async def _previous(service: Service, user: str, body: NewRun) -> RunSummary | N
 
 
 def _going_on_from(previous: RunSummary, begin: Start) -> Start:
-    """The journal decides whether that run has ended, since its requests may all have lapsed."""
+    """Name `previous_run_id` if the journal refuses it.
+
+    Its status cannot be checked beforehand: a paused run will do if its requests have all lapsed.
+    """
 
     async def start(deps: Any, on_event: Callable[[Event], object]) -> Result[Any]:
         try:
@@ -146,7 +149,7 @@ async def readiness(service: Service, request: Request) -> Response:
     if server_is_stopping():
         raise Problem("shutting_down")
     with anyio.move_on_after(_PROBE_SECONDS):
-        if service.journalled:  # any answer shows that it is there
+        if service.journalled:  # There is no such run, but any answer shows that it is up.
             await service.stored.find.summary("healthz", f"{service.run_prefix}healthz")
         return json_response({"status": "ready"})
     raise Problem("journal")

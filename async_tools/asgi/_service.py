@@ -123,7 +123,7 @@ class Service:
     async def resuming(
         self, request: Request, user: str, run: StoredRun, given: Mapping[str, Decision]
     ) -> Start:
-        """The only way from a client's decision to the runner."""
+        """Every decision of a client passes through here, and is checked, before the runner."""
         owner, run_id = run.summary.user, run.summary.run_id
         decisions = {id: await self._vetted(user, run, id, each) for id, each in given.items()}
 
@@ -131,7 +131,7 @@ class Service:
             for id, edit in decisions.items():
                 if not isinstance(edit, Edit):
                     continue
-                # As the tool would get them: validation can turn " 900 " into 900.
+                # `may_decide` must see what the tool would get: validation turns " 900 " into 900.
                 vet = partial(edited_arguments, self.runner, run_id, id, edit)
                 arguments = await vet(deps=deps, user=owner)
                 if arguments is None:
@@ -191,7 +191,7 @@ class Service:
             return None
 
         async def run(deps: Any) -> None:
-            # No error passes through `deps`, to roll back a write that the journal has as done.
+            # An error must not reach `deps`, which could roll back a write that is stored as done.
             nonlocal result, problem
             try:
                 result, problem = await start(deps, on_event), None
@@ -219,7 +219,7 @@ class Service:
         return await self._shown(run.summary.user, result, run.summary, run.waits)
 
     def so_far(self, run: StoredRun) -> Json:
-        """What its events can be rebuilt from. Reasoning is shown only as it is made."""
+        """A stored run, to rebuild its events from. Reasoning is left out: it is only streamed."""
         shown = public_result(run.result, show_reasoning=False)
         if run.open_text:
             shown["items"].append({"type": "message", "content": run.open_text})
@@ -267,7 +267,7 @@ class Service:
 
 
 def _refusal(user: str, owner: str) -> Problem:
-    """Only its owner learns that there is such a request."""
+    """A 403 for the run's owner. Anyone else gets a 404, and does not learn of the request."""
     return Problem("forbidden" if user == owner else "unknown_request")
 
 

@@ -1,10 +1,11 @@
 """The journal as one app sees it, and the names that its clients know chats by.
 
-A chat's id in the journal is global to its user. So an app with a `run_prefix` keeps a chat that a
-client names `support-17` as `PREFIX/support-17`, and no client's name may have a "/". Two kinds of
-chat have ids that the service chose, and these are looked for first: one that began without a name
-has its first run's id, and a front end's thread has a hash, if it is from format 2 or its id would
-not do as a name.
+All the apps on a journal share one set of chat ids for each user. So an app with a `run_prefix`
+keeps a chat that a client names `support-17` as `PREFIX/support-17`, and no client's name may have
+a "/". Two kinds of chat have ids that the service chose, and these are looked for first:
+
+- A chat that began without a name has its first run's id.
+- A front end's thread has a hash of its id, if it is from format 2 or that id is not a valid name.
 """
 
 from collections.abc import Iterator
@@ -23,7 +24,7 @@ _MAX_CHAT_ID_LENGTH = 128
 
 class ChatKey(NamedTuple):
     id: str
-    """In the journal. The chat need not be there yet."""
+    """The chat's id in the journal, where it may not exist yet."""
     last_run_id: str | None = None
 
 
@@ -75,7 +76,7 @@ def require_chat_id(name: str) -> str:
 
 
 def hashed(*names: str) -> str:
-    """So that it fits a URL, and cannot take an id that the application means to use."""
+    """An id from a client's names. A hash fits a URL, and cannot be one of the application's."""
     return sha256("\n".join(names).encode()).hexdigest()[:32]
 
 

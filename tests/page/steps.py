@@ -51,6 +51,12 @@ async def come_back_to(page):
     await page.evaluate("dispatchEvent(new Event('focus'))")
 
 
+async def measure(page, selector, side="x"):
+    """That of each element, all at one moment, since the page may be redrawn between two looks."""
+    found = f"[...document.querySelectorAll({selector!r})]"
+    return await page.evaluate(f"{found}.map((each) => each.getBoundingClientRect().{side})")
+
+
 async def answers_are(page, *answers):
     await expect(page.locator(".answer")).to_have_text(list(answers))
     await expect(button(page, "Ask")).to_be_visible()

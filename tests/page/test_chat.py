@@ -15,6 +15,7 @@ from .steps import (
     ask,
     button,
     in_one_browser,
+    measure,
     on_a_phone,
     press,
     tab_to,
@@ -40,14 +41,24 @@ async def test_the_demo_works_by_keyboard_alone(visit):
         await expect(page.locator(".output").first).to_contain_text('"cancelled"')
 
 
+async def test_the_demo_asks_the_customer_and_finishes_an_export(visit):
+    async with launched(COMMAND, "serve", "--demo", "--no-delay", "--port", "0") as (_, url):
+        page = await visit(url)
+        await ask(page, "Export my shipped orders.")
+        await expect(page.locator(".write")).to_contain_text("Done export_orders")
+        await ask(page, "Cancel my order.")
+        await page.get_by_role("textbox", name="Your answer").fill("ORD-1002")
+        await press(page, "Answer")
+        await expect(page.locator("#turns .approval")).to_contain_text("ORD-1002")
+
+
 async def test_a_bar_grows_and_what_was_said_outlasts_a_stop(page, club):
     await ask(page, "say One moment.; slow_read a key")
     await expect(page.locator(".progress")).to_have_text('{"looking_for":"a key"}')
-    bar = page.locator(".bar.call")
-    first = (await bar.bounding_box())["width"]
+    first = await measure(page, ".bar.call", "width")
 
     async def has_grown():
-        return (await bar.bounding_box())["width"] > first
+        return await measure(page, ".bar.call", "width") > first
 
     await until(has_grown)
     await button(page, "Stop").click()
@@ -78,8 +89,7 @@ async def test_a_prefetched_read_is_drawn_before_its_call(page):
     for _ in ("as it happens", "from the journal"):
         await answers_are(page, "next")
         await expect(page.locator(".early").last).to_contain_text("before its call")
-        marks = (".bar.ahead", ".bar.response >> nth=1", ".called")
-        read, response, called = [(await page.locator(mark).bounding_box())["x"] for mark in marks]
+        _, response, _, read, called = await measure(page, ".bar.response, .bar.ahead, .called")
         assert read < min(response, called)
         await page.reload()
 

@@ -11,6 +11,7 @@ from .steps import (
     come_back_to,
     from_menu,
     in_one_browser,
+    measure,
     on_a_phone,
     press,
     tab_to,
@@ -79,8 +80,7 @@ async def test_a_member_sees_what_the_treasurer_decides(page, visit, club):
     await expect(page.locator(".write b")).to_have_text(["Done", "Denied by treasurer"])
     await expect(page.locator(".when").first).to_have_text("Settled after the answer above.")
     await expect(page.locator(".why").last).to_have_text("Nothing was changed. Reason: Too late.")
-    bars = await page.locator("article").first.locator(".bar").all()
-    first_response, last_response, write = [(await bar.bounding_box())["x"] for bar in bars]
+    first_response, last_response, write = await measure(page, "article:first-child .bar")
     assert first_response < last_response < write
     await answers_are(page, "awaiting_approval", "denied")
     assert club.writes == [("ada", "1")]
@@ -177,6 +177,7 @@ async def test_a_client_tool_is_a_form_made_from_its_schema(page, club):
     given = {"size": "large", "number": 7, "is_goalkeeper": False, "nickname": None}
     await answers_are(page, f"{given}, 4711, tool_error")
     await expect(page.locator(".write b")).to_have_text(["Answered", "Answered", "Not answered"])
+    await expect(page.locator("summary .state").last).to_have_text("no answer")
 
 
 async def test_a_job_is_under_way_and_then_done(page, club):

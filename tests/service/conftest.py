@@ -6,6 +6,7 @@ import async_tools as at
 from async_tools.asgi import create_app
 from async_tools.testing import ScriptedModel
 
+from ..clock import NO_TIME_LIMITS
 from ..journal.conftest import postgres  # noqa: F401
 from ..journal.world import open_journal
 from .support import TOOLS, Desk, client_for, script, serving
@@ -43,7 +44,8 @@ async def other_journal(address):
 
 @pytest.fixture
 def runner(model, journal):
-    return at.Runner(model.client(), at.Executor(TOOLS), model="scripted", journal=journal)
+    executor = at.Executor(TOOLS, limits=NO_TIME_LIMITS)  # A test may hold a tool for long.
+    return at.Runner(model.client(), executor, model="scripted", journal=journal)
 
 
 @pytest.fixture

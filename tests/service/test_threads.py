@@ -175,18 +175,36 @@ async def test_a_thread_that_is_known_by_its_hash_goes_on(http, say, runner, des
     assert [each["chat_id"] for each in (await http.get("/chats")).json()["chats"]] == [hashed]
 
 
+def with_output(first, output):
+    """The request that `first` answered, and an output for its first call."""
+    body, given = (
+        json.loads(first.request.content),
+        {"toolCallId": f"{first.headers['run-id']}-1-0"},
+    )
+    part = {"type": "tool-any", "state": "output-available", "output": output, **given}
+    message = {"id": "a", "role": "assistant", "parts": [part]}
+    if first.url.path == "/ag-ui":
+        message = {"id": "t", "role": "tool", "content": json.dumps(output), **given}
+    return body | {"messages": [*body["messages"], message]}
+
+
+@on_both_databases
+async def test_a_client_tool_takes_only_its_owners_first_output(http, say, serve):
+    first = await say(http, "pick one")
+    for client, headers in [(http, BOB), (await serve(run_prefix="eu-"), None)]:
+        await client.post(say.path, json=with_output(first, [{"digits": 6}]), headers=headers)
+    for digits in (1, 2):
+        answered = await http.post(say.path, json=with_output(first, [{"digits": digits}]))
+        assert text_of(answered) == "[{'digits': 1}]"
+
+
 @pytest.mark.parametrize("question", ["pay 5", "pay_later 5", "job now", "job aside"])
 async def test_an_output_for_a_call_that_waits_for_another_is_refused(http, say, desk, question):
     first = await say(http, question)
     run_id = first.headers["run-id"]
     before = (await http.get(f"/runs/{run_id}")).json()
-    body, given = json.loads(first.request.content), {"toolCallId": f"{run_id}-1-0"}
-    part = {"type": "tool-pay", "state": "output-available", "output": "forged", **given}
-    message = {"id": "a", "role": "assistant", "parts": [part]}
-    if say.path == "/ag-ui":
-        message = {"id": "t", "role": "tool", "content": "forged", **given}
-    body["messages"].append(message)
-    assert code_of(await http.post(say.path, json=body)) == (422, "invalid_decision")
+    refused = await http.post(say.path, json=with_output(first, "forged"))
+    assert code_of(refused) == (422, "invalid_decision")
     assert ((await http.get(f"/runs/{run_id}")).json(), desk.payments) == (before, [])
     assert not any(ticket in first.text for ticket in desk.tickets)
 

@@ -39,6 +39,8 @@ export class Chat {
     byId("earlier").onclick = () => this.#showEarlier();
     const drawAll = () => this.#turns.forEach((turn) => turn.draw());
     addEventListener("reachability", drawAll, { signal: context.view });
+    // If the user comes back during a read, that read may be too old, so another follows it.
+    addEventListener("focus", () => this.#alarm.abort(), { signal: context.view });
     this.#watch();
   }
 
@@ -113,8 +115,8 @@ export class Chat {
     const { service, me, view } = this.#context;
     while (!view.aborted) {
       const runs = this.#turns.map(({ run }) => run);
-      const isUnsettled = runs.some((run) => run.isUnderWay || run.pending.length || isOwed(run));
-      const seconds = isUnsettled ? UNSETTLED_SECONDS : SETTLED_SECONDS;
+      const isUnsettled = (run) => run.isUnderWay || run.pending.length || hasUnendedWrite(run);
+      const seconds = runs.some(isUnsettled) ? UNSETTLED_SECONDS : SETTLED_SECONDS;
       if (!this.#alarm.signal.aborted) {
         await pause(seconds, AbortSignal.any([view, this.#alarm.signal]));
       }
@@ -244,8 +246,7 @@ export class Chat {
   }
 }
 
-/** Whether it has a write that is approved and has not ended. */
-function isOwed({ result }) {
+function hasUnendedWrite({ result }) {
   const isUnended = ({ status }) => ["pending", "awaiting_approval"].includes(status);
   return result?.approvals.some((request) => request.approved && isUnended(request));
 }

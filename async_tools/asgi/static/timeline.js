@@ -88,7 +88,8 @@ function fillRow(row, call) {
   const set = (selector, words) => text.setText(row.querySelector(selector), words);
   const heard = call.status ?? "running";
   const status = heard === "running" && !isReachable() ? "no news" : heard;
-  const word = WORDS[status] ?? status.replaceAll("_", " ");
+  const isUnanswered = call.kind === "client" && status === "tool_error";
+  const word = isUnanswered ? "no answer" : (WORDS[status] ?? status.replaceAll("_", " "));
   row.dataset.status = word;
   set(".label b", text.visible(call.name));
   set(".hint", text.showHint(call.arguments).slice(0, 200));

@@ -115,7 +115,7 @@ export class Trace {
     }
   }
 
-  /** Takes the service's word. If it tells of anything that was not seen, the bars are its too. */
+  /** Takes a stored result. If that has anything that was not seen live, the bars are laid anew. */
   settle(result) {
     const { responses, status } = result;
     const isUnseen = (call) => call.started_at && this.calls.get(keyOf(call))?.start === undefined;
