@@ -10,6 +10,7 @@ import asyncio
 import gc
 import json
 import logging
+import math
 import socket
 import sys
 import tempfile
@@ -228,9 +229,9 @@ async def measure(streams: int, waves: int, detached: bool = False) -> tuple[Jso
         started(f"be_service({model_url!r})") as url,
         httpx2.AsyncClient(base_url=url, limits=NO_POOL, timeout=None, trust_env=False) as http,
     ):
+        unused = (await http.get("/levels")).json()
         await one_wave(http, 3)  # so that lazy imports and caches count as rest
-        await asyncio.sleep(0.5)
-        rest = (await http.get("/levels")).json()
+        rest = await settled_levels(http, unused | {"heap_blocks": math.inf})
         return rest, [
             {**await one_wave(http, streams), "after": await settled_levels(http, rest)}
             for _ in range(waves)
