@@ -1,9 +1,9 @@
 """The Responses wire over WebSockets that many runs share.
 
 The pool (`pool.py`) owns the sockets, which it opens with `dial.py`. A socket (`sockets.py`) has up
-to 16 lanes, and its task hands each frame to the lane that the frame names (`lanes.py`). A run
-(`wire.py`) holds one lane until it ends. The server remembers a lane's latest response, so a round
-sends only its new items. A request that no socket can take goes over HTTP.
+to 16 lanes, and hands each frame, as it arrives (`connection.py`), to the lane that the frame names
+(`lanes.py`). A run (`wire.py`) holds one lane until it ends. The server remembers a lane's latest
+response, so a round sends only its new items. A request that no socket can take goes over HTTP.
 
 No frame says which request it answers, and most do not say which response they are part of. These
 rules keep runs apart all the same:

@@ -8,6 +8,7 @@ only a socket that was opened with an equal one.
 import logging
 import ssl
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import httpx2
@@ -16,6 +17,7 @@ from openai import AsyncAzureOpenAI, AsyncOpenAI, omit
 from openai.resources.responses.responses import AsyncResponsesConnection
 
 from ..sdk import fixed_credentials, request_headers
+from .connection import Connection, OnMessage
 
 # At DEBUG, `websockets` logs the key and each frame, so this does not follow the root's level.
 _FRAMES_LOG = logging.getLogger("websockets.client.async_tools")
@@ -62,11 +64,15 @@ def is_within(url: httpx2.URL, domain: str) -> bool:
 
 
 async def dial(
-    client: AsyncOpenAI, handshake: Handshake, max_frame: int, tls: ssl.SSLContext | None
+    client: AsyncOpenAI,
+    handshake: Handshake,
+    max_frame: int,
+    tls: ssl.SSLContext | None,
+    on_message: OnMessage,
 ) -> AsyncResponsesConnection:
     options: Any = {
+        "create_connection": partial(Connection, on_message),
         "max_size": max_frame,
-        "max_queue": 4096,  # at 16, each burst of frames would pause and resume the transport
         # Waiting to write would hold up pings and closing, with no end. uvloop takes no more.
         "write_limit": 2**31 - 1,
         "compression": None,  # it costs more CPU time than the frames themselves

@@ -1,10 +1,10 @@
 """A lane takes the frames that name it, and queues those that belong to its current response.
 
-The socket's task calls `deliver`, which never waits, and the run's task calls `receive`. A lane
-whose run was cancelled goes on following the response, so that it knows when it is free again.
+The socket calls `deliver`, which never waits, and the run's task calls `receive`. A lane whose
+run was cancelled goes on following the response, so that it knows when it is free again.
 
 Most frames are tokens of text, and waking the run's task for each would cost more than reading it.
-So while that task has nothing to do but wait, the lane has text read at once, in the socket's task.
+So while that task has nothing to do but wait, the lane has text read as soon as it arrives.
 """
 
 import asyncio

@@ -1,8 +1,8 @@
 """The sockets that all runs share. They are opened on demand, and belong to the wire, not a run.
 
-Each socket has a task that dials, reads and closes it. When a socket cannot be opened, the pool
-stops dialling with that key for a minute, and its requests go over HTTP, which reports the fault if
-it is a real one.
+Each socket has a task that dials it, waits for its end and closes it. When a socket cannot be
+opened, the pool stops dialling with that key for a minute, and its requests go over HTTP, which
+reports the fault if it is a real one.
 """
 
 import asyncio
@@ -55,7 +55,7 @@ class Pool:
                 return socket
         if self._is_refused(handshake) or not self._make_room():
             return None
-        socket = Socket(handshake, self._lanes, self._sockets.remove)
+        socket = Socket(handshake, self._lanes, self._forget)
         socket.task = self._loop.create_task(self._serve(socket), context=self._context.copy())
         socket.task.add_done_callback(self._tasks.discard)
         self._sockets.append(socket)
@@ -85,6 +85,11 @@ class Pool:
         if self._tasks:
             await asyncio.wait(self._tasks)
 
+    def _forget(self, socket: Socket, cause: Exception | None) -> None:
+        self._sockets.remove(socket)
+        if isinstance(cause, LanesIgnored) and not socket.has_served:
+            self._lanes = 1
+
     def _is_refused(self, handshake: Handshake) -> bool:
         return self._loop.time() < self._refused_until.get(handshake, -math.inf)
 
@@ -105,10 +110,8 @@ class Pool:
             socket.dialled.set()
             ageing = self._loop.call_later(_max_age(socket.handshake), socket.retire)
             try:
-                await socket.read()
+                await socket.connection.recv_bytes()  # It only raises why the connection ended.
             except Exception as error:
-                if isinstance(error, LanesIgnored) and not socket.has_served:
-                    self._lanes = 1
                 socket.close(error)
             finally:
                 ageing.cancel()
@@ -128,7 +131,9 @@ class Pool:
             if handshake.url.scheme in ("https", "wss"):
                 # Left to asyncio, each socket would load the certificates, on the event loop.
                 tls = self._tls = self._tls or await asyncio.to_thread(ssl.create_default_context)
-            socket.connection = await dial(self._client, handshake, self._max_frame, tls)
+            socket.connection = await dial(
+                self._client, handshake, self._max_frame, tls, socket.on_message
+            )
         except Exception as error:
             self.refuse(handshake, why_refused(error))
             return False

@@ -1,4 +1,4 @@
-"""One WebSocket and its lanes. Its task never waits for a run, so no run holds up another.
+"""One WebSocket and its lanes. It never waits for a run, so no run holds up another.
 
 The API has no event that cancels a response. A lane whose response is no longer wanted waits for
 it to end, and the socket is closed as soon as that harms nobody. A socket that is retired takes no
@@ -34,7 +34,10 @@ class Socket:
     connection: AsyncResponsesConnection
 
     def __init__(
-        self, handshake: Handshake, lanes: int, on_close: Callable[["Socket"], None]
+        self,
+        handshake: Handshake,
+        lanes: int,
+        on_close: Callable[["Socket", Exception | None], None],
     ) -> None:
         self.handshake = handshake
         self.created_at = asyncio.get_running_loop().time()
@@ -77,29 +80,13 @@ class Socket:
         except Exception as error:
             self.close(error)
 
-    async def read(self) -> None:
-        """Hand each frame to its lane, until the socket is closed or the connection fails."""
-        receive, lanes, is_named = self.connection.recv_bytes, self._lanes, None not in self._lanes
-        while not self.is_closed:
-            frame = await receive()
-            try:
-                event = loads(frame)
-            except ValueError:
-                if frame.lstrip().startswith(b"{"):
-                    raise  # a garbled event may have been anyone's, so it fails the socket
-                continue  # text such as a proxy's `keep-alive`
-            if not isinstance(event, dict):
-                continue
-            name = event.get("stream_id") if is_named else None
-            lane = lanes.get(name)
-            if lane and lane.is_answering and lane.is_trusted:
-                lane.deliver(event, len(frame))
-                if not (lane.is_answering and lane.is_trusted):
-                    self._review(lane)
-            elif is_named and name is None:
-                self._take_without_lane(event, len(frame))
-            if event.get("type") == "error" and is_about_the_socket(event):
-                self.retire()
+    def on_message(self, frame: bytes) -> None:
+        """Hand a frame to its lane. One that cannot be handled fails the socket."""
+        try:
+            if not self.is_closed:
+                self._route(frame)
+        except Exception as error:
+            self.close(error)
 
     def retire(self) -> None:
         self.is_retired = True
@@ -117,9 +104,30 @@ class Socket:
         for lane in answering:
             lane.distrust(cause or ConnectionError("the socket was closed"))
         self.dialled.set()
-        self._on_close(self)
+        self._on_close(self, cause)
         if self.task is not asyncio.current_task():
             self.task.cancel()
+
+    def _route(self, frame: bytes) -> None:
+        try:
+            event = loads(frame)
+        except ValueError:
+            if frame.lstrip().startswith(b"{"):
+                raise  # a garbled event may have been anyone's
+            return  # text such as a proxy's `keep-alive`
+        if not isinstance(event, dict):
+            return
+        is_named = None not in self._lanes
+        name = event.get("stream_id") if is_named else None
+        lane = self._lanes.get(name)
+        if lane and lane.is_answering and lane.is_trusted:
+            lane.deliver(event, len(frame))
+            if not (lane.is_answering and lane.is_trusted):
+                self._review(lane)
+        elif is_named and name is None:
+            self._take_without_lane(event, len(frame))
+        if event.get("type") == "error" and is_about_the_socket(event):
+            self.retire()
 
     def _answering(self) -> list[Lane]:
         return [lane for lane in self._lanes.values() if lane.is_answering]
