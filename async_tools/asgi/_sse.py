@@ -14,6 +14,7 @@ from starlette.datastructures import Headers
 from starlette.types import Message, Send
 
 from .._types.json import Json
+from .._types.task_scope import TaskScope, light_scopes
 from .._types.tasks import loop_clock
 
 _PING_SECONDS = 15
@@ -54,7 +55,8 @@ class EventStream:
         self._now = loop_clock()
         self._active_at = self._now()
         self._burst = 0
-        self._sending: anyio.CancelScope | None = None
+        self._new_scope = light_scopes()
+        self._sending: TaskScope | anyio.CancelScope | None = None
         self._ping_sent: anyio.Event | None = None
         self._watching = anyio.CancelScope()
         self._failure: Exception | None = None
@@ -112,7 +114,7 @@ class EventStream:
             return
         before, self._active_at = self._active_at, self._now()
         try:
-            with anyio.CancelScope() as self._sending:
+            with self._new_scope() as self._sending:
                 await self._send(message)
                 self._burst = self._burst + 1 if self._active_at - before < _BURST_SECONDS else 1
                 if not self._burst % _WRITES_A_TURN:

@@ -9,10 +9,13 @@ from trio.testing import MockClock
 from async_tools.asgi._problems import Problem
 from async_tools.asgi._responses import OwnDialect, StreamedRun
 from async_tools.asgi._sse import stream_event
+from tests.jumping_loop import JumpingLoop
 
 
-@pytest.fixture
-def anyio_backend():
+@pytest.fixture(params=["asyncio", "trio"])
+def anyio_backend(request):
+    if request.param == "asyncio":
+        return "asyncio", {"loop_factory": JumpingLoop}
     return "trio", {"clock": MockClock(autojump_threshold=0)}
 
 
