@@ -5,6 +5,7 @@ from collections.abc import Awaitable
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic.json_schema import SkipJsonSchema
 
 import async_tools as at
 from async_tools_db import Database, DatabaseError, Refused, orders, products, shipping, text
@@ -124,13 +125,13 @@ async def reserve_stock(
     return await _answer(products.reserve(ctx.deps, _customer(ctx), sku, quantity, key=_key(ctx)))
 
 
-# A manager may take a day, so the chat goes on while this waits. The amount has no default,
-# because the manager has to see the sum that they approve.
+# A manager may take a day, so the chat goes on while this waits. The model is asked for an amount,
+# because the manager has to see the sum. A call that an older release stored has None, for all.
 @at.write_tool(key="order_id", idempotent=True, pause=False)
 async def refund_order(
     ctx: at.Context[Database],
     order_id: Id,
-    amount: Annotated[float, Field(ge=0.01, le=1_000_000)],
+    amount: Annotated[float, Field(ge=0.01, le=1_000_000)] | SkipJsonSchema[None],
 ) -> Record:
     """Take a shipped or delivered order back, and refund an amount in CNY, up to its total."""
     return await _answer(orders.refund(ctx.deps, _customer(ctx), order_id, amount, key=_key(ctx)))

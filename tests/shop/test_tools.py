@@ -260,10 +260,17 @@ async def test_timed_out_queries_free_the_whole_pool(db):
     assert [rows[0][0] for rows in answers] == [1] * 4
 
 
+async def test_a_refund_asks_the_model_for_its_amount_and_still_takes_a_stored_null(db):
+    [schema] = at.Executor([tools.refund_order]).schemas
+    assert schema["parameters"]["properties"]["amount"]["type"] == "number"
+    [refused] = await execute(db, ("refund_order", {"order_id": "ORD-1000"}))
+    assert "amount" in refused["error"]
+    assert (await data(db, "refund_order", order_id="ORD-1000", amount=None))["refunded"] == 196
+
+
 async def test_a_refund_takes_the_order_back_once(db, shop_path):
     for order_id, amount, error in [
         ("ORD-1000", 196.01, "its total is 196.00"),
-        ("ORD-1000", None, "amount: Input should be a valid number"),
         ("ORD-1002", 1, "it is processing"),
         ("ORD-2002", 1, "was not found"),
     ]:
