@@ -4,6 +4,7 @@ from contextlib import asynccontextmanager
 
 import anyio
 
+from .._seams import Log
 from .._types.extras import needs_extra
 from .._types.json import Json
 from ._schema import FORMAT, migrate, stored_version
@@ -112,14 +113,19 @@ class Server:
 
 
 async def _prepare(sql: Transaction) -> None:
-    [(encoding,)] = await sql.run("SELECT current_setting('server_encoding')", {})
-    if encoding not in ("UTF8", "SQL_ASCII"):  # SQL_ASCII stores our UTF-8 without converting it.
-        raise JournalError(
-            f"the journal cannot be opened: the database's encoding is {encoding}, which cannot "
-            "hold every character; use a database that was created with ENCODING 'UTF8'"
-        )
     await sql.run("SELECT pg_advisory_xact_lock(:key)", {"key": _MIGRATION_LOCK})
-    [(exists,)] = await sql.run("SELECT to_regclass('async_tools_journal') IS NOT NULL", {})
+    [(exists, encoding)] = await sql.run(
+        "SELECT to_regclass('async_tools_journal') IS NOT NULL, current_setting('server_encoding')",
+        {},
+    )
+    if encoding not in ("UTF8", "SQL_ASCII"):  # SQL_ASCII stores our UTF-8 without converting it.
+        why = (
+            f"the database's encoding is {encoding}, which cannot hold every character; use a "
+            "database that was created with ENCODING 'UTF8'"
+        )
+        if not exists:
+            raise JournalError(f"the journal cannot be opened: {why}")
+        Log("").warning("journal_encoding", reason=why)  # What it holds must stay within reach.
     # Only when needed, so that a role which may not create tables can use a journal that is there.
     if not exists or await stored_version(sql) < FORMAT:
         timeout, sql.timeout = sql.timeout, LONGEST_WAIT  # a large journal takes what it takes

@@ -3,6 +3,7 @@
 import sqlite3
 import uuid
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -37,6 +38,15 @@ async def test_an_encoding_that_lacks_some_characters_is_refused(encoding, way):
         with pytest.raises(JournalError, match=f"encoding is {encoding}.*UTF8"):
             await PostgresJournal(url).__aenter__()
         assert execute(url, "SELECT to_regclass('async_tools_journal') IS NULL") == [(True,)]
+
+
+async def test_a_journal_that_is_already_in_such_a_database_opens_with_a_warning(caplog):
+    stored = (Path(__file__).parent / "released-format-2.sql").read_text("utf-8")
+    with database_in("EUC_CN") as url:
+        execute(with_parameter(url, "client_encoding=UTF8"), stored)
+        async with PostgresJournal(url) as journal:
+            assert await journal.paused()
+    assert "journal_encoding" in caplog.text and "EUC_CN" in caplog.text
 
 
 async def test_a_database_that_converts_nothing_holds_any_text():
