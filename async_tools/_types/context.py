@@ -74,7 +74,8 @@ class Context(Generic[Deps]):
         undelivered, the oldest are dropped.
 
         Args:
-            data: Anything, such as a percentage or the full table behind a summary.
+            data: Anything, such as a percentage or the full table behind a summary. The service
+                sends all of it to the run's client, with every field of a model or a dataclass.
 
         Raises:
             RuntimeError: Outside a call, and in a remote or shared tool.
