@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 from ._engine.agents import AgentTool
 from ._engine.answers import validate_answer
 from ._engine.call import Answered, CallRecord, Checked, Edited, Intent, Verdict, new_intent
-from ._engine.chat import Mail, Turn, changes_between, news_of, read_mail
+from ._engine.chat import Mail, Turn, items_of, news_of
 from ._engine.check import validate
 from ._engine.decisions import calls_of, find_write, toolset_for, vet
 from ._engine.executor import Executor
@@ -22,7 +22,7 @@ from ._engine.lease import Journal, Revise
 from ._engine.ledger import Change, Ending, Halt, Ledger, add_usage
 from ._engine.request import body_fields
 from ._engine.run import Caller, CallOrigin, NewObserver
-from ._engine.state import State
+from ._engine.state import State, changes_between
 from ._observe.callbacks import call_back
 from ._observe.log import Log
 from ._observe.observer import Observer
@@ -69,9 +69,9 @@ __all__ = [
     "changes_between",
     "checkable",
     "find_write",
+    "items_of",
     "new_intent",
     "news_of",
-    "read_mail",
 ]
 
 # ---- Observers

@@ -167,7 +167,7 @@ class Fetcher(ExitStack):
         was_shown = run.outbox is not None and run.outbox.has_shown
         delay = None if is_kept else self._models.recover(error, was_shown=was_shown)
         if delay is None:
-            ledger.reject(None if error.retry or error.elsewhere else "server")
+            ledger.reject("server" if error.may_be_input else None)
             raise RunError(f"the model request failed: {reason}", code="api") from error.__cause__
         ledger.discard_response()
         run.observer.round_discarded(ledger.round, reason)

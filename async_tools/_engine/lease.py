@@ -15,9 +15,9 @@ from .ledger import Ledger
 class Lease(Protocol):
     """One process's hold on one run and its sub-agents.
 
-    A commit stores all that is new in their ledgers, and gives their calls any answers that have
-    been recorded meanwhile. It cannot be cancelled, and it fails if another process has taken the
-    run over.
+    A commit stores all that is new in their ledgers. It also brings them what has been recorded
+    meanwhile: answers to their calls, and changes to the chat's state. It cannot be cancelled, and
+    it fails if another process has taken the run over.
     """
 
     ledger: Ledger

@@ -39,7 +39,7 @@ from .._types.outcomes import Outcome, failure, outcome_unknown, telling_of_edit
 from .._types.records import Call, Pending, Result
 from .._types.reply import Reply
 from .call import Answered, CallRecord, Checked, Intent, Move, Verdict, lapse_of, new_intent
-from .chat import Mail, Rejection, read_mail, without_rejected, without_unanswered
+from .chat import Mail, Rejection, items_of, without_rejected, without_unanswered
 from .repeats import Path, Repeats
 from .state import State
 
@@ -127,6 +127,8 @@ class Ledger:
     """How many of the items are from earlier turns."""
     heard: int = 0
     """The number of the last mail that has joined the items."""
+    state_heard: int = 0
+    """The number of the last mail whose changes have reached the state."""
     rejection: Rejection | None = None
     """Who stopped the last request, if it was for what was in it."""
 
@@ -226,7 +228,9 @@ class Ledger:
         history, sent = before.history() if before else ([], 0)
         self.items = without_unanswered(history, own_items)
         self.sent = max(0, sent - (len(history) - len(self.items)))
-        self.start, self.heard = len(self.items), before.heard if before else 0
+        self.start = len(self.items)
+        if before:
+            self.heard, self.state_heard = before.heard, before.state_heard
         self.state = State(before.state.kept if before else first_state)
         self.hear(mail)
         self.items += own_items
@@ -234,8 +238,17 @@ class Ledger:
 
     def hear(self, mail: list[Mail]) -> None:
         if mail:
-            self.items += read_mail(mail, self.state.values)
+            self.hear_state(mail)
+            self.items += items_of(mail)
             self.heard = mail[-1].number
+
+    def hear_state(self, mail: list[Mail]) -> None:
+        """Take what other runs' late writes have changed, once, and leave the rest for `hear`."""
+        for each in mail:
+            if each.number > self.state_heard:
+                self.state_heard = each.number
+                if each.kind == "state":
+                    self.state.apply(each.body)
 
     def history(self) -> tuple[list[Json], int]:
         """The items that the chat's next turn begins with, and how many the model has had."""
@@ -246,7 +259,7 @@ class Ledger:
                 sent -= 1
         if self.rejection is None:
             return list(self.items), sent
-        return without_rejected(self.items, sent, self.rejection), sent
+        return without_rejected(self.items, sent, self.start or 0, self.rejection), sent
 
     def reject(self, by: Rejection | None) -> None:
         self.rejection = by
@@ -469,7 +482,7 @@ class Ledger:
         record.move(move)
         if move == "doubt" and not record.intent:  # An operator finds it by its intent's key.
             record.intent = new_intent(record.call.arguments, idempotent=False)
-        self.family.repeats.note_outcome(record)
+        self.family.repeats.note_outcome(record, by_key=self.family.chat is not None)
         if outcome.status == "ok" and record.checked.tool and record.checked.tool.final:
             record.value = outcome.value
         if outcome.error and self.changes is not None:

@@ -22,7 +22,7 @@ class Repeats:
     waiting: dict[str, Path] = field(default_factory=dict)
     """For each mark of a late write that waits, the path to that write."""
     unknown: set[str] = field(default_factory=set)
-    """The argument marks of the writes whose outcome is unknown. Their keys stay free to use."""
+    """The marks of the writes whose outcome is unknown."""
     in_chat: set[str] = field(default_factory=set)
     """The marks of the writes of the chat's other runs that wait, or whose outcome is unknown."""
 
@@ -35,23 +35,24 @@ class Repeats:
             if self.waiting.get(mark) == path:
                 del self.waiting[mark]
 
-    def note_outcome(self, record: CallRecord) -> None:
+    def note_outcome(self, record: CallRecord, *, by_key: bool) -> None:
+        """`by_key` is for a chat. Outside one, only the very same write counts as a repeat."""
         if record.phase == "unknown":
-            self.unknown |= record.argument_marks()
+            self.unknown.update(record.current_marks() if by_key else record.argument_marks())
         elif record.intent and self.unknown:
-            self.unknown -= record.argument_marks()
+            self.unknown -= {*record.marks, *record.current_marks()}
 
     def why_to_skip(
         self, record: CallRecord, path: Path, previous: CallRecord | None
     ) -> str | None:
         """`previous` is the write before this one in its response that has the same key."""
-        marks = record.current_marks() if self.waiting or self.in_chat else ()
+        marks = record.current_marks() if self.waiting or self.in_chat or self.unknown else ()
         if any(self.waiting.get(mark, path) < path for mark in marks):
             return "an earlier write to the same thing is still waiting for approval or an answer"
         if self.in_chat.intersection(marks):
             return "a write to the same thing in an earlier turn still waits, or may have happened"
         if previous and previous.has_output and previous.call.status != "ok":
             return f"an earlier write to the same {record.tool.key} did not succeed"
-        if self.unknown and self.unknown & record.argument_marks():
+        if self.unknown.intersection(marks):
             return "it repeats a write whose outcome is unknown"
         return None

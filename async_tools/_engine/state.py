@@ -30,9 +30,22 @@ class State:
         except TypeError as error:
             raise RunError(str(error), code="state") from None
 
+    def apply(self, changes: Json) -> None:
+        """Make changes that `changes_between` found elsewhere. They count as kept."""
+        self.kept = dict(self.kept)
+        for version in (self.kept, self.values):
+            version.update(copied(changes["set"]))
+            for key in changes["removed"]:
+                version.pop(key, None)
+
     def roll_back(self) -> None:
         self.values.clear()
         self.values.update(copied(self.kept))
+
+
+def changes_between(before: Json, after: Json) -> Json:
+    changed = {key: each for key, each in after.items() if key not in before or before[key] != each}
+    return {"set": changed, "removed": [key for key in before if key not in after]}
 
 
 def json_copy(state: object, name: str = "state") -> Json:

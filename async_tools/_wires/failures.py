@@ -23,6 +23,7 @@ from .wire import WireError
 _PASSING = re.compile("server_error|overloaded|service_unavailable|rate_limit|websocket_")
 _QUOTA = re.compile("insufficient_quota|(usage|spend|billing_hard)_limit|credit_balance")
 _THE_REQUESTS_FAULT = re.compile("invalid|context_length|policy|image|content_filter")
+_SET_UP = re.compile("model_not_found|DeploymentNotFound|invalid_api_key")
 _DELAY = re.compile(r"(?:try again in|retry after) (?:(\d+)m)?(\d+(?:\.\d+)?) ?(ms|s)", re.I)
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
 
@@ -57,7 +58,8 @@ def wire_error(error: Exception, http: httpx2.Request | None, *, begun: bool) ->
         is_quota = bool(_QUOTA.search(f"{error.code} {error.type}"))
         elsewhere = is_quota or _is_passing(error.status_code)
         delay = _requested_delay(error.response.headers, error.message)
-        failure = WireError(str(error), elsewhere=elsewhere, delay=delay)
+        of_set_up = _is_of_set_up(error.status_code, error.code)
+        failure = WireError(str(error), elsewhere=elsewhere, delay=delay, of_set_up=of_set_up)
     elif isinstance(error, openai.APIConnectionError):
         begun = not isinstance(error.__cause__, _NEVER_SENT)
         failure = WireError(str(error), elsewhere=True, begun=begun)
@@ -99,11 +101,17 @@ def _failure_inside_a_response(error: ResponseFailed, begun: bool) -> WireError:
         delay=_requested_delay(headers if isinstance(headers, dict) else {}, str(error)),
         begun=begun,
         usage=usage_counts(event.get("usage")),
+        of_set_up=_is_of_set_up(status, code),
     )
 
 
 def _is_passing(status: int) -> bool:
     return status in (408, 409, 429) or status >= 500
+
+
+def _is_of_set_up(status: int | None, code: str | None) -> bool:
+    """A 403 or a 404 alone is not: some servers send them for a flagged text or an image."""
+    return status in (401, 402) or bool(_SET_UP.search(str(code)))
 
 
 def _requested_delay(headers: Mapping[str, Any], message: str) -> float | None:

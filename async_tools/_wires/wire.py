@@ -50,6 +50,7 @@ class WireError(Exception):
         delay: float | None = None,
         begun: bool = False,
         usage: Json | None = None,
+        of_set_up: bool = False,
     ) -> None:
         super().__init__(message)
         self.retry = retry
@@ -61,6 +62,8 @@ class WireError(Exception):
         self.begun = begun
         """The server may have begun the response."""
         self.usage = usage or {}
+        self.may_be_input = not (retry or elsewhere or of_set_up)
+        """The request's input may be the cause. A wrong key or model is a fault `of_set_up`."""
 
 
 Ask = Callable[[Request], Awaitable[Reply]]

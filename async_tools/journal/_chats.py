@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from .._seams import State, add_usage, read_mail
+from .._seams import add_usage, items_of
 from .._types.json import Json
 from .._types.records import Result
 from . import _answers, _mail, _requests
@@ -70,13 +70,13 @@ async def whole(sql: Sql, user: str, chat: str) -> Chat:
         runs.append(result)
         add_usage(usage, result.usage)
         last = stored
-    items, state = (last.ledger.history()[0], last.ledger.state) if last else ([], State())
     mail = await _mail.unheard(sql, user, chat, last.ledger.heard if last else 0)
-    items += read_mail(mail, state.values)
+    items, state = items_of(mail), {}
+    if last:
+        last.ledger.hear_state(mail)
+        items, state = last.ledger.history()[0] + items, last.ledger.state.values
     pending = [each for run in runs for each in run.pending]
-    return Chat(
-        **vars(about), items=items, state=state.values, runs=runs, pending=pending, usage=usage
-    )
+    return Chat(**vars(about), items=items, state=state, runs=runs, pending=pending, usage=usage)
 
 
 async def tell(sql: Sql, user: str, chat: str, items: list[Json], key: str | None) -> None:

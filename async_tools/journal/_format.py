@@ -16,7 +16,7 @@ from .._types.reply import Reply, text_of
 from .._types.values import as_plain
 
 PROGRESS = ("rounds", "offered", "response_id", "sent", "usage")
-TURN = ("start", "heard")
+TURN = ("start", "heard", "state_heard")
 """Only a run in a chat has these."""
 CALL = ("call_id", "name", "arguments", "status", "output", "started_at", "duration_ms", "kind")
 PREFETCHED = ("prefetched", "ahead_ms")
@@ -47,10 +47,11 @@ def dump_ledger(ledger: Ledger) -> str:
     stored = _fields(ledger, PROGRESS)
     if ledger.prefetches["started"]:
         stored["prefetches"] = ledger.prefetches
-    if ledger.usage_by_model:
+    if ledger.usage_by_model != _all_by_one_model(ledger):
         stored["usage_by_model"] = ledger.usage_by_model
     if ledger.family.chat and not ledger.parent:
-        stored |= _fields(ledger, TURN) | {"agents_pause": ledger.family.agents_pause}
+        stored |= {name: n for name, n in _fields(ledger, TURN).items() if n or name == "start"}
+        stored["agents_pause"] = ledger.family.agents_pause
     if ledger.sent_back:
         stored["sent_back"] = ledger.sent_back
     if ledger.rejection:
@@ -74,10 +75,9 @@ def load_ledger(
     ledger = Ledger(run_id, request, tools, items, **{name: stored[name] for name in PROGRESS})
     ledger.prefetches = stored.get("prefetches", ledger.prefetches)
     ledger.sent_back = stored.get("sent_back", 0)
-    # Older formats did not count by model.
-    by_model = {str(request.get("model") or ""): copied(ledger.usage)} if ledger.usage else {}
-    ledger.usage_by_model = stored.get("usage_by_model", by_model)
+    ledger.usage_by_model = stored.get("usage_by_model") or copied(_all_by_one_model(ledger))
     ledger.start, ledger.heard = stored.get("start"), stored.get("heard", 0)
+    ledger.state_heard = stored.get("state_heard", 0)
     ledger.family.agents_pause = stored.get("agents_pause", True)
     was_stopped = stored.get("ending", {}).get("status") == "stopped"
     ledger.rejection = stored.get("rejection", "hook" if was_stopped else None)
@@ -88,6 +88,11 @@ def load_ledger(
         said = ending["text"] if "text" in ending else text_of(items[-1:])
         ledger.ending = Ending(ending["status"], ending["reason"], said, ending.get("output"))
     return ledger
+
+
+def _all_by_one_model(ledger: Ledger) -> dict[str, Json]:
+    """The usual `usage_by_model`, which is not stored. Older formats did not count by model."""
+    return {str(ledger.request.get("model") or ""): ledger.usage} if ledger.usage else {}
 
 
 def _plain_output(ending: Ending) -> Any:

@@ -1,7 +1,7 @@
 """One process's hold on one run: every commit that it makes while it has the run.
 
 Each commit first locks the run's row. That shows whether the process still holds the run, and
-whether anyone has asked to stop it or has answered one of its calls.
+whether anyone has asked to stop it, has answered one of its calls, or has sent its chat mail.
 """
 
 import asyncio
@@ -16,9 +16,10 @@ from .._types.json import Json
 from .._types.mask import mask_text
 from . import _answers, _mail, _notices, _requests
 from ._queue import Queue
-from ._store import THIS_RUN, JournalError, Sql
+from ._store import THIS_CHAT, THIS_RUN, JournalError, Sql
 from ._writer import Writer
 
+_LAST_MAIL = f"(SELECT mail FROM async_tools_chats WHERE {THIS_CHAT})"
 _WORK_LEFT = "work_left: one of its calls has a decision or an answer that was not acted on"
 
 
@@ -127,20 +128,25 @@ class Lease:
 
     async def _lock(self, sql: Sql, must_be_current: bool) -> bool:
         """Returns whether the journal keeps notices, which costs least to find out here."""
+        ledger = self.ledger
+        chat = None if ledger.ending else ledger.family.chat  # The next turn hears what is left.
         await sql.lock(self.names["user"], shared=True)
         ours = await sql.run(
             f"UPDATE async_tools_runs SET updated_at = :now WHERE {THIS_RUN} AND holder = :holder "
-            f"RETURNING held_until > :now, stop_by, has_answers, {_notices.ARE_KEPT}",
-            self.names,
+            f"RETURNING held_until > :now, stop_by, has_answers, {_notices.ARE_KEPT}, "
+            f"{_LAST_MAIL if chat else 0}",
+            self.names | {"chat": chat},
         )
         if not ours or (must_be_current and not ours[0][0]):
             message = "this process stalled past its lease on the run; resume the run"
             raise RunError(message, code="lease_lost")
-        [(_, stop_by, has_answers, keeps_notices)] = ours
+        [(_, stop_by, has_answers, keeps_notices, last_mail)] = ours
         if stop_by:
             self.note_stop(stop_by)
         if has_answers:
-            await _answers.fetch(sql, self.names, self.ledger)
+            await _answers.fetch(sql, self.names, ledger)
+        if chat and last_mail > ledger.state_heard:
+            await _mail.fetch_state(sql, self.names["user"], chat, ledger)
         return bool(keeps_notices)
 
 

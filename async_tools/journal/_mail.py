@@ -9,7 +9,7 @@ and a reader that has seen one number has missed none below it.
 
 from collections.abc import Iterable
 
-from .._seams import CallRecord, Mail, news_of
+from .._seams import CallRecord, Ledger, Mail, news_of
 from .._types.json import Json
 from ._format import dump, load
 from ._store import THIS_CALL, THIS_CHAT, THIS_RUN, Sql
@@ -49,6 +49,10 @@ async def unheard(sql: Sql, user: str, chat: str, heard: int) -> list[Mail]:
         {"user": user, "chat": chat, "heard": heard},
     )
     return [Mail(number, kind, load(body)) for number, kind, body in rows]
+
+
+async def fetch_state(sql: Sql, user: str, chat: str, ledger: Ledger) -> None:
+    ledger.hear_state(await unheard(sql, user, chat, ledger.state_heard))
 
 
 async def marks(sql: Sql, names: Json, chat: str, heard: int | None = None) -> set[str]:

@@ -10,7 +10,7 @@ each in a transaction of its own so as to keep the order of locks, and tries aga
 
 from uuid import uuid4
 
-from .._seams import Ledger, State, Turn, calls_of, read_mail
+from .._seams import Ledger, Turn, calls_of
 from .._types.errors import Unfinished
 from .._types.json import Json
 from . import _answers, _mail, _requests
@@ -202,5 +202,5 @@ async def catch_up(sql: Sql, names: Json, ledger: Ledger) -> None:
             f"SELECT last_run_id FROM async_tools_chats WHERE {THIS_CHAT}", names | {"chat": chat}
         )
         head = (await read_history(sql, names | {"run_id": last}, with_items=False)).ledger
-        read_mail(await _mail.unheard(sql, names["user"], chat, head.heard), head.state.values)
-        ledger.state = State(head.state.values)
+        await _mail.fetch_state(sql, names["user"], chat, head)
+        ledger.state = head.state

@@ -266,3 +266,73 @@ async def test_a_chat_that_is_named_as_a_run_is_not_taken_for_that_runs(talk):
     await talk.say("other", chat=Turn(after="r"), run_id="r3")
     assert said(talk.sent) == ["one", "other"]
     assert [said((await talk.chat(name)).items) for name in ("r", "r3")] == [["mine"], ["mine too"]]
+
+
+def capped(talk):
+    """Two writes that may pay 100 between them, as a spending cap in the state would have it."""
+
+    def cap(ctx, arguments):
+        return ctx.state.get("paid", 0) + arguments["amount"] <= 100
+
+    return [
+        at.write_tool(talk.pay, name="slow", pause=False, authorize=cap),
+        at.write_tool(talk.pay, name="fast", authorize=cap),
+    ]
+
+
+@pytest.mark.parametrize(("amount", "status", "total"), [(70, "forbidden", 80), (10, "ok", 90)])
+async def test_a_paused_turn_resumes_with_what_a_late_write_changed(talk, amount, status, total):
+    tools = capped(talk)
+    asked = await talk.say("one", [call("slow", order="A", amount=80)], "asked", tools=tools)
+    paused = await talk.say("two", [call("fast", order="B", amount=amount)], tools=tools)
+    await talk.decide(asked, tools=tools)
+    result = await talk.decide(paused, True, "", "done", tools=tools)
+    assert (statuses(result), news(talk.sent)) == ([status], [("A", "ok")])
+    assert result.state == (await talk.chat()).state == {"paid": total}
+    assert (await talk.say("three")).state == {"paid": total}
+
+
+@pytest.mark.parametrize(("amount", "status", "total"), [(70, "forbidden", 80), (10, "ok", 90)])
+async def test_a_running_turns_write_sees_what_a_late_write_changed(talk, amount, status, total):
+    async def approve_meanwhile(ctx, round):
+        if round.number == 1:  # The turn has read its mail by now.
+            await talk.decide(asked, tools=tools)
+
+    tools = capped(talk)
+    asked = await talk.say("one", [call("slow", order="A", amount=80)], "asked", tools=tools)
+    script = [call("fast", order="B", amount=amount)], "done"
+    result = await talk.say(
+        "two", *script, tools=tools, before_round=approve_meanwhile, approve=yes
+    )
+    assert statuses(result) == [status]
+    assert result.state == (await talk.chat()).state == {"paid": total}
+
+
+async def test_a_change_is_not_made_again_by_the_turn_after_an_interrupted_one(talk, journal):
+    tools = capped(talk)
+    asked = await talk.say("one", [call("slow", order="A", amount=80)], "asked", tools=tools)
+    fast = [call("fast", order=order, amount=10) for order in ("B", "ABORT")]
+    paused = await talk.say("two", fast, tools=tools)
+    await talk.decide(asked, tools=tools)
+    assert await code_of(talk.decide(paused, tools=tools)) == "aborted"
+    assert (await talk.say("three")).state == {"paid": 100}
+    assert news(talk.sent) == [("A", "ok")]
+
+
+@pytest.mark.parametrize("is_resumed", [False, True])
+async def test_an_unknown_write_holds_its_key_in_its_own_turn_too(talk, journal, is_resumed):
+    between = [refund("B")] if is_resumed else [call("look")]
+    script = [refund("CRASH")], between, [refund("CRASH", 9)], "oh"
+    result = await talk.say("one", *script, approve=None if is_resumed else yes)
+    while result.status == "paused":
+        result = await talk.decide(result, True, *script)
+    assert statuses(result) == ["outcome_unknown", "ok", "skipped"]
+
+
+async def test_resolving_frees_the_key_in_its_own_turn(talk, journal):
+    script = [refund("CRASH")], [refund("B")], [refund("CRASH", 9)], "oh"
+    paused = await talk.decide(await talk.say("one", *script), True, *script)
+    [unknown] = await journal.unknown_outcomes()
+    await journal.resolve(unknown.id, happened=False, by="olga")
+    again = await talk.decide(paused, True, *script)
+    assert [each.arguments for each in again.pending] == [{"order": "CRASH", "amount": 9}]

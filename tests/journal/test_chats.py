@@ -1,6 +1,7 @@
 """A chat's turns: their order, their history and state, and what the application tells it."""
 
 import asyncio
+import json
 
 import anyio
 import pytest
@@ -307,6 +308,52 @@ async def test_an_output_that_the_server_refuses_becomes_a_short_text(talk):
     await talk.say("two")
     assert said(talk.sent) == ["one", "two"]
     assert 1000 < len(talk.sent[2]["output"]) < 5000
+
+
+def refusing(word, *script):
+    """A model that follows its script, but for any request that has the word."""
+    steps = iter(script)
+    return lambda turn: REFUSAL if word in str(turn.items) else next(steps)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+async def test_a_short_output_that_is_refused_twice_keeps_only_its_status(journal, fails):
+    @at.read_tool
+    async def read():
+        return at.ToolError("walrus") if fails else "walrus" * 1000
+
+    script = refusing("walrus", [call("read")], "ok", "ok")
+    runner, model = scripted_runner([read], script, journal=journal)
+    for text in ("one", "two"):
+        assert await code_of(runner.run(text, user="ada", chat="c")) == "api"
+    for text in ("three", "four"):
+        await runner.run(text, user="ada", chat="c")
+    sent = model.requests[-1]["input"]
+    told = json.loads(sent[2]["output"])
+    assert (told["ok"], told.get("code")) == ((False, "tool_error") if fails else (True, None))
+    assert said(sent) == ["one", "three", "four"]
+
+
+async def test_news_that_is_refused_twice_keeps_only_its_status(talk, journal):
+    await talk.decide(await talk.say("one", [credit()], "asked"), "walrus")
+    runner, model = scripted_runner([], refusing("walrus", "ok"), journal=journal)
+    for text in ("two", "three"):
+        assert await code_of(runner.run(text, user="ada", chat="c")) == "api"
+    await runner.run("four", user="ada", chat="c")
+    assert news(model.requests[-1]["input"]) == [("A", "denied")]
+
+
+@pytest.mark.parametrize("wire", WIRES)
+@pytest.mark.parametrize(("code", "status"), [("expired", 401), ("model_not_found", 404)])
+async def test_a_wrong_key_or_model_takes_nothing_from_the_history(journal, wire, code, status):
+    await journal.tell("c", "told", user="ada", key="event")
+    async with Stage(wire) as stage:
+        failure = error(code, status=status)
+        script = [lambda turn: "ok" if "two" in said(turn.items)[-1] else failure]
+        runner = stage.runner([], script, journal=journal)
+        assert await code_of(runner.run("one", user="ada", chat="c")) == "api"
+        await runner.run("two", user="ada", chat="c")
+    assert " ".join(said(stage.turns[-1].items)).split() == ["told", "one", "two"]
 
 
 async def test_a_question_whose_answer_was_cut_off_is_no_longer_new(talk):
