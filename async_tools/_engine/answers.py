@@ -43,6 +43,9 @@ async def collect_answers(run: Run, step: Step) -> None:
     """Settle each waiting call of a step that can have its answer. Raises `Halt` to pause."""
     # An answer can arrive before the job's tool raises, and then resolves its unknown outcome.
     waiting = [r for r in step if r.awaits_answer or (r.answer and r.phase == "unknown")]
+    if not waiting:
+        return
+    await anyio.lowlevel.checkpoint_if_cancelled()  # The step's tasks may have been cancelled.
     for record in waiting:
         if record.answer or record.has_lapsed:
             await take_answer(run, record)

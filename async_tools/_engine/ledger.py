@@ -482,7 +482,8 @@ class Ledger:
         record.move(move)
         if move == "doubt" and not record.intent:  # An operator finds it by its intent's key.
             record.intent = new_intent(record.call.arguments, idempotent=False)
-        self.family.repeats.note_outcome(record, by_key=self.family.chat is not None)
+        if record.intent:
+            self.family.repeats.note_outcome(record, by_key=self.family.chat is not None)
         if outcome.status == "ok" and record.checked.tool and record.checked.tool.final:
             record.value = outcome.value
         if outcome.error and self.changes is not None:
@@ -490,7 +491,7 @@ class Ledger:
         if self.late and record in self.late:
             self.late.remove(record)
             self.family.repeats.remove_waiting(record, self.path_to(record))
-        if record.place in self.inner:
+        if self.inner and record.place in self.inner:
             self.inner[record.place].abandon("its caller went on without it")
         was_interrupted = self.halt is not None and record.pauses and record.has_output
         _give_output(record, outcome)
@@ -523,11 +524,13 @@ class Ledger:
         return self.late + [each for each in self.open if each.pauses and not each.has_outcome]
 
     def _changed(self, record: CallRecord, move: Move | None = None) -> None:
+        if self.changes is None:
+            return
         if self.staged_reads and not record.is_write:
             return  # Included reads are stored together with their items.
         is_closed = record.call.round <= self.rounds
         # An early read is not stored before its response is, since it may yet be dropped.
-        if self.changes is not None and (self.reply or is_closed):
+        if self.reply or is_closed:
             snapshot = copy(record)
             snapshot.call = copy(record.call)
             self.changes.append(Change(snapshot, move, is_closed and move in ("settle", "doubt")))

@@ -54,12 +54,13 @@ async def _invoke_and_settle(invocation: Invocation) -> None:
             results = await invocation.invoke(records)
     finally:
         invocation.stop_timing()
+    is_write = invocation.tool.kind == "write"
     for record, result in zip(records, results, strict=True):
-        if record.is_write and isinstance(result, Returned) and isinstance(result.value, Later):
+        if is_write and isinstance(result, Returned) and isinstance(result.value, Later):
             _wait_for_job(run, record, result.value)
         else:
             settle_with(run, record, result)
-    if invocation.tool.kind == "write":
+    if is_write:
         await run.commit()  # A write's outcome is on disk before the model hears of it.
 
 

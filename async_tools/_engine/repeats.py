@@ -39,7 +39,7 @@ class Repeats:
         """`by_key` is for a chat. Outside one, only the very same write counts as a repeat."""
         if record.phase == "unknown":
             self.unknown.update(record.current_marks() if by_key else record.argument_marks())
-        elif record.intent and self.unknown:
+        elif self.unknown:
             self.unknown -= {*record.marks, *record.current_marks()}
 
     def why_to_skip(

@@ -140,7 +140,6 @@ class Schedule:
                 self._start_reads([record for record in step if record.is_read])
                 for record in writes:
                     self._group.start_soon(perform, run, [record])
-            await anyio.lowlevel.checkpoint_if_cancelled()
             await collect_answers(run, step)
         if not all(record.has_output for record in records):
             await anyio.lowlevel.checkpoint_if_cancelled()
@@ -209,21 +208,20 @@ class Schedule:
 
     def _refuse(self, records: list[CallRecord]) -> list[CallRecord]:
         """Settle the calls that cannot run. Returns those that are still to be started."""
-        ledger = self._ledger
         unstarted = [
             record
             for record in records
             if not record.has_output and (record.phase == "checked" or not record.is_read)
         ]
+        reply, is_out_of_rounds = self._ledger.reply, self._run.is_out_of_rounds
         for record in unstarted:
-            if record.awaits_answer and (record.has_lapsed or not record.checked.refusal):
+            refusal = record.checked.refusal
+            if record.awaits_answer and (record.has_lapsed or not refusal):
                 continue  # It is `collect_answers` that settles it, in its step.
-            if record.checked.refusal:
-                ledger.settle(record, record.checked.refusal)
-            elif self._run.is_out_of_rounds:
-                why = "the run has used all its rounds"
-                ledger.settle(record, failure("cancelled", f"Not run: {why}."))
-            elif not record.is_read and ledger.reply and ledger.reply.cut_short:
-                why = "the response was not complete"
-                ledger.settle(record, failure("cancelled", f"Not run: {why}."))
+            if not refusal and is_out_of_rounds:
+                refusal = failure("cancelled", "Not run: the run has used all its rounds.")
+            elif not refusal and reply and reply.cut_short and not record.is_read:
+                refusal = failure("cancelled", "Not run: the response was not complete.")
+            if refusal:
+                self._ledger.settle(record, refusal)
         return [record for record in unstarted if not record.has_outcome]

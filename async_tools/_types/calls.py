@@ -58,7 +58,8 @@ def read_call(
     except ValueError as error:
         is_deep = "recursion limit" in str(error)
         return call, _TOO_DEEP if is_deep else f"The arguments are not valid JSON: {error}."
-    if text.count("[") + text.count("{") > _MAX_DEPTH and _is_too_deep(value):
+    may_be_deep = len(text) > _MAX_DEPTH and text.count("[") + text.count("{") > _MAX_DEPTH
+    if may_be_deep and _is_too_deep(value):
         return call, _TOO_DEEP
     if item.get("status") == "incomplete":
         return call, "The call was cut off before its arguments ended."

@@ -131,13 +131,14 @@ class Reply:
 
     def left_for_the_client(self) -> str | None:
         """The type of an item, other than one of the calls, that the caller has to answer."""
+        asked = [item for item in self.items if asks_the_client(item) and not self._is_custom(item)]
+        if not asked:
+            return None
         outputs = (item for item in self.items if str(item.get("type")).endswith("_output"))
         answered = {item.get("call_id") for item in outputs} - {None}
-        for item in self.items:
-            is_open = asks_the_client(item) and item.get("call_id") not in answered
-            if is_open and not self._is_custom(item):
-                return str(item["type"])
-        return None
+        return next(
+            (str(each["type"]) for each in asked if each.get("call_id") not in answered), None
+        )
 
 
 def asks_the_client(item: Json) -> bool:
@@ -166,8 +167,9 @@ def _as_input(items: list[Json]) -> list[Json]:
     kept: dict[object, Json] = {}
     for place, item in enumerate(map(_well_formed, items)):
         key: object = place
-        if item.get("id") and isinstance(item["id"], str):
-            key = item["id"], str(item.get("type")), str(item.get("call_id"))
+        id = item.get("id")
+        if id and isinstance(id, str):
+            key = id, str(item.get("type")), item.get("call_id")
         first = kept.setdefault(key, item)
         if first is item:
             continue
@@ -181,8 +183,9 @@ def _as_input(items: list[Json]) -> list[Json]:
 def _well_formed(item: Json) -> Json:
     if "created_by" in item:  # The API gives this field, but does not take it.
         item = {name: value for name, value in item.items() if name != "created_by"}
-    if not isinstance(item.get("call_id"), str | None):
-        item = {**item, "call_id": str(item["call_id"])}
+    call_id = item.get("call_id")
+    if call_id is not None and not isinstance(call_id, str):
+        item = {**item, "call_id": str(call_id)}
     if item.get("type") == "message" and item.get("role") not in ("user", "system", "developer"):
         content = item.get("content")
         if content is not None:

@@ -117,7 +117,8 @@ class Writer:
             writer = self._writer_of(ledger)
             if not writer.is_finished:
                 afterwards.append(await writer.write(sql, self._approval_timeout, tidings))
-        await self._tell_chats(sql, tidings)
+        if tidings.news or tidings.state or tidings.follows or tidings.unfollows:
+            await self._tell_chats(sql, tidings)
         if tidings.facts and with_notices:
             tidings.facts.sort(key=lambda fact: fact[0] == "run_ended")
             await _notices.store(sql, self._names, self._family.chat, tidings.facts, self._seed)
@@ -203,7 +204,7 @@ class _LedgerWriter:
         changes = list(ledger.changes or ())
         changed = [each.record for each in changes]
         records = {each.place: each for each in (*changed, *ledger.records[saved.records :])}
-        statements = self._calls(list(records.values()))
+        statements = self._calls(list(records.values())) if records else {}
         waits = [
             self._place(each.record) | _answers.wait_row(each.record, approval_timeout)
             for each in changes
@@ -217,15 +218,19 @@ class _LedgerWriter:
 
         is_first = saved.tips.setup is None
         entries = await _items.unstored(sql, [setups, items]) if is_first else setups + items
-        await _items.append(sql, entries)
-        await sql.run_each(_PROGRESS, [] if row == saved.row else [names | row])
-        rows = [names | {"name": k, "place": n, "body": body} for (k, n), body in parts.items()]
-        await sql.run_each(_PART, [each for each in rows if each["body"]])
-        await sql.run_each(_NO_PART, [each for each in rows if not each["body"]])
+        if entries:
+            await _items.append(sql, entries)
+        if row != saved.row:
+            await sql.run_each(_PROGRESS, [names | row])
+        for (name, place), body in parts.items():
+            part = names | {"name": name, "place": place, "body": body}
+            await sql.run_each(_PART if body else _NO_PART, [part])
         for statement, values in statements.items():
             await sql.run_each(statement, values)
-        await _answers.begin_waits(sql, waits)
-        await _requests.record(sql, names, requests, approval_timeout)
+        if waits:
+            await _answers.begin_waits(sql, waits)
+        if requests:
+            await _requests.record(sql, names, requests, approval_timeout)
 
         def committed() -> None:
             self._saved = now._replace(row=row)
@@ -262,7 +267,7 @@ class _LedgerWriter:
     def _calls(self, records: list[CallRecord]) -> dict[str, list[Json]]:
         """The statements that store these calls, in order, each with its rows."""
         items, positions = self._ledger.items, defaultdict(list)
-        for position in range(self._saved.items, len(items)) if records else ():
+        for position in range(self._saved.items, len(items)):
             positions[str(items[position].get("call_id"))].append(position)
         rows: dict[str, list[Json]] = {_OUTCOME: [], _DOUBT: [], _FOR_OPERATORS: []}
         for record in records:
