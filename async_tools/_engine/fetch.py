@@ -117,6 +117,13 @@ class Fetcher(ExitStack):
         body = body_of(revealed(fields), self._input, ledger, is_out_of_rounds=run.is_out_of_rounds)
         custom, round = ledger.custom_tools(), ledger.round
         previews = Previews.of(run, self._answer_type)
+        said: list[str] = []
+
+        def on_text(text: str) -> None:
+            if text:
+                said.append(text)
+                run.observer.text(round, text)
+
         request = Request(
             body=body,
             stream=self._stream,
@@ -124,7 +131,7 @@ class Fetcher(ExitStack):
             writes={name for name, tool in run.offered_tools().items() if tool.kind in IN_ORDER},
             custom=custom,
             on_call=on_call,
-            on_text=lambda text: run.observer.text(round, text) if text else None,
+            on_text=on_text,
             on_reasoning=lambda text: run.observer.reasoning(round, text) if text else None,
             flush=run.outbox.flush if run.outbox else None,
             hand_on=run.outbox.hand_on if run.outbox else lambda: True,
@@ -142,6 +149,7 @@ class Fetcher(ExitStack):
             raise
         except BaseException as error:
             run.observer.request_ended(error, {})
+            ledger.note_cut_off("".join(said))
             if run.outbox and run.outbox.has_shown:
                 ledger.note_accepted()
             raise

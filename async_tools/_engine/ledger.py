@@ -147,6 +147,8 @@ class Ledger:
     offered: list[str] | None = None
     """The tools that its request named, if a hook chose them."""
     reply: Reply | None = None
+    cut_off_text: str = ""
+    """What the model had said when its response was cancelled. Only an ending stores it."""
     open: list[CallRecord] = field(default_factory=list)
 
     # Sub-agents.
@@ -286,6 +288,9 @@ class Ledger:
         self.spend(response.model, response.usage)
         self.responses.append(response)
         self.observer.response_ended(response)
+
+    def note_cut_off(self, text: str) -> None:
+        self.cut_off_text = text
 
     def receive(self, reply: Reply, records: list[CallRecord]) -> None:
         """The response is whole, and these are its calls. Some may have ended already."""
@@ -433,7 +438,7 @@ class Ledger:
             return  # A hook is repeating it, or it was dropped while it waited for a thread.
         record.move("begin")
         record.call.started_at = now
-        if record.tool.changes_things:
+        if record.intent and record.tool.changes_things:
             self.note_write()
 
     def take_prefetched(self, record: CallRecord, guessed: Call, asked_at: float) -> None:
@@ -584,7 +589,8 @@ class Ledger:
         if not self.ending:
             self.settle_lapsed()
             self._settle_open_calls(_CANCELLED)
-            self.end(Ending("cancelled", reason, self.reply.text() if self.reply else ""))
+            text = self.reply.text() if self.reply else self.cut_off_text
+            self.end(Ending("cancelled", reason, text))
         self.halt = None
 
     def cancel(self, reason: str) -> None:

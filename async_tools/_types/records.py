@@ -160,7 +160,8 @@ class Result(Generic[Output]):
     Attributes:
         status: One of the statuses above.
         text: The last response's answer, without its commentary. After a `final` tool it is that
-            tool's value, as JSON unless it is a string.
+            tool's value, as JSON unless it is a string. After `journal.stop` it may be half an
+            answer, which is not among the items.
         items: The input and all that followed, as plain JSON in the Responses API's spelling. Every
             call has its output, unless the run is paused. Without `chat=`, send these back with the
             next message to go on chatting.

@@ -26,7 +26,7 @@ def test_the_format_has_a_place_for_every_field():
     assert fields(at.Call) == {*_format.CALL, *_format.PREFETCHED, "round", "index"}
     for_its_span = "first_token_at", "service_tier", "system_fingerprint"  # which ends at once
     assert fields(Reply) == {*_format.REPLY, *for_its_span}
-    in_memory = "halt", "last_text", "observer", "changes", "staged_reads"
+    in_memory = "halt", "last_text", "observer", "changes", "staged_reads", "cut_off_text"
     of_sub_agents = "family", "parent", "path", "inner"  # which follow from the rows' paths
     assert fields(Ledger) == {
         *(

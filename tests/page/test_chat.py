@@ -81,7 +81,10 @@ async def test_half_an_answer_outlasts_a_stop(visit, club):
         await press(page, "Stop")
     await expect(page.locator(".note")).to_contain_text("Stopped")
     await ask(page, "echo next")
-    await expect(page.locator(".answer")).to_contain_text(["and on and on", "next"])
+    for _ in ("as it happens", "from the journal"):
+        await expect(page.locator(".answer")).to_contain_text(["and on and on", "next"])
+        await page.reload()
+    assert "assistant" not in [item.get("role") for item in club.model.requests[-1]["input"]]
 
 
 async def test_a_prefetched_read_is_drawn_before_its_call(page):

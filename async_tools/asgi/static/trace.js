@@ -6,7 +6,7 @@ import { readOutput } from "./text.js";
 const KEPT_REPORTS = 100;
 const PAUSE_MS = 250;
 const UNENDED = ["pending", "running", "stopped", "no news"];
-// The journal has no response that was cut off, so what was seen of one stays.
+// The journal has no calls of a response that was cut off, so what was seen of one stays.
 const CUT_SHORT = ["running", "interrupted", "cancelled", "failed", "timeout"];
 
 export class Trace {
