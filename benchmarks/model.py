@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import httpx2
-from openai import AsyncOpenAI, DefaultAsyncHttpxClient
+from openai import AsyncOpenAI, DefaultAioHttpClient, DefaultAsyncHttpxClient
 
 from benchmarks.script import Json, Script
 
@@ -50,15 +50,16 @@ def scripted_model() -> Iterator[ScriptedModel]:
         yield ScriptedModel(int(process.stdout.readline()))
 
 
-def connect(base_url: str) -> AsyncOpenAI:
+def connect(base_url: str, *, on_aiohttp: bool = False) -> AsyncOpenAI:
     # The SDK's own pool sizes, but connections stay open while the others take their turns.
     limits = httpx2.Limits(
         max_connections=1000, max_keepalive_connections=100, keepalive_expiry=None
     )
+    http = DefaultAioHttpClient if on_aiohttp else DefaultAsyncHttpxClient
     return AsyncOpenAI(
         base_url=base_url,
         api_key="unused",
         max_retries=0,
         timeout=120,  # a burst of a thousand can keep the loop busy past the default 5 s to connect
-        http_client=DefaultAsyncHttpxClient(limits=limits, **PLAIN),
+        http_client=http(limits=limits, **PLAIN),
     )

@@ -19,8 +19,7 @@ async def measure(row: str, quick: bool) -> Json:
         case "chain":
             return await peers.chain(rivals, 0.3 * scale, turns=1 if quick else 5)
         case "crowd":
-            # The back end sets every peer's time, half a minute, so one stands for them all.
-            return await peers.crowd(["sdk-runner"], round(300 * scale), 0.1 * scale)
+            return await peers.crowd(rivals, round(300 * scale), 0.1 * scale)
         case "include":
             return await included.one_question(0.3 * scale, 0.2 * scale)
     recorded = chats.load()[:: 20 if quick else 1]

@@ -8,6 +8,7 @@ import statistics
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from importlib.util import find_spec
 from typing import Any
 
 import async_tools as at
@@ -24,13 +25,18 @@ LOOK_UPS = 4
 
 @asynccontextmanager
 async def ours(
-    url: str, tools: list[Any], *, on_sockets: bool = False, **options: Any
+    url: str,
+    tools: list[Any],
+    *,
+    on_sockets: bool = False,
+    on_aiohttp: bool = False,
+    **options: Any,
 ) -> AsyncIterator[Converse]:
     async def converse() -> str:
         return (await runner.run(QUESTION, user="ada")).text
 
     async with (
-        connect(url) as client,
+        connect(url, on_aiohttp=on_aiohttp) as client,
         wires.WebSocket(client, lanes=LANES) if on_sockets else nullcontext(client) as wire,
     ):
         # In the crowd, a call may queue for the back end for longer than the default timeout.
@@ -165,11 +171,14 @@ async def crowd(rivals: list[str], conversations: int, seconds: float) -> Json:
         url, plain = model.serve(script), Tools([back_end.get_stock])
         batch: Any = at.batch_tool(name="get_stock")
         shared: Any = at.batch_tool(name="get_stock", shared=True)
+        ways: dict[str, Json] = {"": {}, ", WebSocket": {"on_sockets": True}}
+        if find_spec("aiohttp"):
+            ways[", aiohttp"] = {"on_aiohttp": True}
         builders = {
-            "async-tools, shared": ours(url, [shared(back_end.get_stocks)]),
-            "async-tools, shared, WebSocket": ours(
-                url, [shared(back_end.get_stocks)], on_sockets=True
-            ),
+            **{
+                f"async-tools, shared{way}": ours(url, [shared(back_end.get_stocks)], **options)
+                for way, options in ways.items()
+            },
             "async-tools, not shared": ours(url, [batch(back_end.get_stocks)]),
             **{CONTENDERS[n].label: peer(n, url, plain, script, conversations) for n in rivals},
         }
