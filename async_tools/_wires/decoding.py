@@ -40,27 +40,32 @@ class EventDecoder:
 
     def feed(self, chunk: bytes) -> list[Json]:
         """Returns the events that this chunk completes."""
-        lines, newline, rest = chunk.rpartition(b"\n")
-        if not newline:
-            self._unfinished_line += rest
-            return []
-        lines = b"".join((self._unfinished_line, lines, newline))
-        self._unfinished_line[:] = rest
+        if self._unfinished_line or not chunk.endswith(b"\n"):
+            chunk = self._whole_lines(chunk)
         events, data = [], self._data
-        for line in lines.splitlines():
-            if line[:5] == b"data:":
+        for line in chunk.splitlines():
+            if line.startswith(b"data:"):
                 data.append(line[5:])
             elif not line and data:
                 payload = b"\n".join(data).lstrip()
                 data.clear()
-                if payload[:1] == b"{":
+                if payload.startswith(b"{"):
                     try:
                         events.append(loads(payload))
                     except (ValueError, RecursionError):
                         events.append(GARBLED_EVENT)
-                elif payload[:6] == b"[DONE]":
+                elif payload.startswith(b"[DONE]"):
                     self.done = True
         return events
+
+    def _whole_lines(self, chunk: bytes) -> bytes:
+        """The lines that this chunk ends. What follows them is kept for the next."""
+        lines, newline, rest = chunk.rpartition(b"\n")
+        if newline:
+            lines = b"".join((self._unfinished_line, lines, newline))
+            self._unfinished_line.clear()
+        self._unfinished_line += rest
+        return lines
 
 
 class StreamedArguments:
