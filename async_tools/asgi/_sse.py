@@ -14,8 +14,8 @@ from starlette.datastructures import Headers
 from starlette.types import Message, Send
 
 from .._types.json import Json
-from .._types.task_scope import TaskScope, light_scopes
 from .._types.tasks import loop_clock
+from ._task_scope import TaskScope, light_scopes
 
 _PING_SECONDS = 15
 _STALL_SECONDS = 30

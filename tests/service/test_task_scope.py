@@ -6,7 +6,7 @@ from itertools import permutations
 import anyio
 import pytest
 
-from async_tools._types.task_scope import TaskScope
+from async_tools.asgi._task_scope import TaskScope
 
 
 async def spin():
