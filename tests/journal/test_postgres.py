@@ -25,7 +25,6 @@ from tests.journal.world import (
     outlast_the_lease,
     payment_runner,
     sooner,
-    when_free,
 )
 from tests.support import scripted_runner, statuses
 
@@ -155,14 +154,15 @@ async def test_no_write_starts_on_an_intent_that_no_standby_has(own_postgres, st
     async def pay():
         ran.append(1)
 
-    async with PostgresJournal(own_postgres, timeout=30) as journal:
+    # No renewal, which would wait for the standby too and set off a skip of its own.
+    async with PostgresJournal(own_postgres, lease=math.inf, timeout=30) as journal:
         runner, _ = scripted_runner([pay], [[call("pay")], "done"], journal=journal)
         async with giving_up_on_the_standby(own_postgres):
             with pytest.raises(JournalError, match=IN_DOUBT):
                 await runner.run("hi", user="ada", run_id="r1")
         await until(lambda: not execute(own_postgres, WAITING_FOR_A_STANDBY))
         await standby("")
-        result = await when_free(lambda: runner.resume("r1", {}, user="ada"))
+        result = await runner.resume("r1", {}, user="ada")
     assert (statuses(result), ran) == (["outcome_unknown"], [])
 
 
