@@ -74,6 +74,9 @@ class Service:
             return user == owner
         pending = Pending(write.id, write.name, copied(write.arguments))
         answer = await call_back(Log(run_id), "may_decide", self.may_decide, user, owner, pending)
+        if answer and answer is not True:
+            why = f"it gave a {type(answer).__name__}, and only True permits"
+            Log(run_id).warning("may_decide_refused", reason=why)
         return answer is True
 
     async def _vetted(

@@ -13,6 +13,7 @@ from pydantic_core import to_json
 from starlette.datastructures import Headers
 from starlette.types import Message, Send
 
+from .._seams import Log
 from .._types.json import Json
 from .._types.tasks import loop_clock
 from ._task_scope import TaskScope, light_scopes
@@ -95,6 +96,7 @@ class EventStream:
             elif left > 0:
                 await anyio.sleep(min(left, longest_sleep))
             elif self._sending or not await self._ping():
+                Log("").warning("reader_dropped", reason=f"it took nothing for {_STALL_SECONDS} s")
                 return
 
     async def _ping(self) -> bool:

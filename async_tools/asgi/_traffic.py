@@ -16,6 +16,7 @@ from typing import Any
 
 import anyio
 
+from .._seams import Log
 from .._types.errors import first_leaf
 from ._problems import Problem
 from ._uvicorn import poll_later, server_is_stopping
@@ -119,3 +120,6 @@ class Traffic:
             self._deadline = asyncio.get_running_loop().time() + self._drain_timeout
             for block in self._in_flight:
                 block.deadline = self._deadline
+            # Without a word, the wait looks like a hang, and invites a second Ctrl-C.
+            advice = "forcing the server to quit can leave a write's outcome unknown"
+            Log("").warning("draining", seconds=self._drain_timeout, reason=advice)

@@ -146,7 +146,7 @@ async def test_the_inbox_takes_two_queries_and_says_if_there_are_more(serve, jou
     assert pages[-1]["next"] is None
 
 
-async def test_only_true_permits(serve, desk):
+async def test_only_true_permits(serve, desk, caplog):
     async def may_decide(user, owner, pending):
         pending.arguments["text"] = "changed"
         if isinstance(answer, Exception):
@@ -158,6 +158,7 @@ async def test_only_true_permits(serve, desk):
     for answer in (1, "yes", None, [True], RuntimeError(SECRET)):
         assert code_of(await decide(http, id, True)) == (403, "forbidden"), answer
         assert (await inbox(http))["approvals"] == []
+    assert "it gave a list, and only True permits" in caplog.text
     answer = True
     assert (await decide(http, id, True)).json()["arguments"] == {"text": "5"}
     assert desk.payments == [("ada", "5")]

@@ -116,10 +116,13 @@ async def test_leaving_closes_the_models_stream(serve, desk, headers):
     assert desk.cancelled.is_set()
 
 
-async def test_a_stalled_reader_holds_the_model_back_and_is_dropped(serve, desk, monkeypatch):
+async def test_a_stalled_reader_holds_the_model_back_and_is_dropped(
+    serve, desk, monkeypatch, caplog
+):
     monkeypatch.setattr(_sse, "_STALL_SECONDS", 0.1)
     answer = LongAnswer(desk, held=False)
     http = await serve(answer.runner())
     async with http.stream("POST", "/runs", json={"input": "hi"}, headers=STREAM):
         await asyncio.wait_for(answer.closed.wait(), 20)
     assert 0 < answer.sent < 32 << 20  # what the kernel's socket buffers hold, and little more
+    assert "reader_dropped" in caplog.text

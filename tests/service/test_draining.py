@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from async_tools.asgi import _traffic
 from async_tools.journal import SQLiteJournal
 
 from ..support import ROOT
@@ -53,3 +54,12 @@ async def test_sigterm_lets_runs_finish_then_cancels_all_but_started_writes(tmp_
     writes = [each for run in runs.values() for each in run.calls if each.name == "late_write"]
     assert written.headers["run-id"] in runs
     assert [each.status for each in writes] == ["ok", "ok"]  # The detached run's is recorded too.
+
+
+async def test_the_log_says_once_why_the_server_has_not_exited(monkeypatch, caplog):
+    monkeypatch.setattr(_traffic, "server_is_stopping", lambda: True)
+    traffic = _traffic.Traffic(max_runs=1, drain_timeout=25)
+    for _ in range(2):
+        with traffic.until_drained():
+            pass
+    assert caplog.text.count("draining seconds=25") == 1
