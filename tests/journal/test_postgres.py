@@ -4,10 +4,12 @@ import asyncio
 import math
 import os
 import signal
+import time
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from types import SimpleNamespace
 
 import anyio
+import psutil
 import pytest
 
 import async_tools as at
@@ -61,11 +63,29 @@ async def giving_up_on_the_standby(url):
 
 
 @contextmanager
-def frozen_backends(url, *others):
-    pids = list(others)
+def frozen_backends(url):
+    pids = []
 
     def freeze():
         pids.extend(pid for (pid,) in execute(url, BACKENDS))
+        _signal(pids, signal.SIGSTOP)
+
+    try:
+        yield freeze
+    finally:
+        _signal(pids, signal.SIGCONT)
+
+
+@contextmanager
+def frozen_server(server):
+    """It goes by process, since the server does not list a backend that is still starting."""
+    parent, pids = psutil.Process(server.pid), [server.pid]
+
+    def freeze():
+        parent.suspend()
+        while parent.status() != psutil.STATUS_STOPPED:
+            time.sleep(0.001)
+        pids.extend(child.pid for child in parent.children())
         _signal(pids, signal.SIGSTOP)
 
     try:
@@ -102,7 +122,7 @@ async def test_a_connection_that_died_while_idle_is_replaced_unnoticed(own_postg
 
 
 async def test_a_server_that_is_frozen_whole_fails_every_call_and_lets_go(own_server, own_postgres):
-    with frozen_backends(own_postgres, own_server.pid) as freeze, ExitStack() as stack:
+    with frozen_server(own_server) as freeze, ExitStack() as stack:
         async with PostgresJournal(own_postgres, timeout=30, connections=3) as journal:
             await journal.paused()
             freeze()
