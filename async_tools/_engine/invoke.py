@@ -147,10 +147,10 @@ async def _call(
     seconds: float | None,
 ) -> list[Captured]:
     is_write, timeout = tool.kind == "write", timeout_of(tool, limits)
-    deadline = anyio.current_time() + (timeout if seconds is None else seconds)
+    left = timeout if seconds is None else seconds
     try:
         # A thread cannot be cancelled, so it is awaited until it ends or times out.
-        with anyio.CancelScope(deadline=deadline, shield=thread is not None) as scope:
+        with anyio.move_on_after(left, shield=thread is not None) as scope:
             if tool.remote and ctx:
                 return [captured(each) for each in await tool.remote(tool, ctx, calls, limits)]
             keywords = _columns(calls) if tool.kind == "batch" else calls[0]

@@ -166,7 +166,7 @@ class Schedule:
         if serve:
             return self._group.start_soon(serve).cancel
         if tool.kind != "batch":
-            return self._group.start_soon(perform, self._run, [record]).cancel
+            return self._group.start_soon(perform, self._run, [record], name=tool.name).cancel
         if tool not in self._batchers:
             self._batchers[tool] = Batcher(self._group, partial(perform, self._run), tool.max_batch)
         self._batchers[tool].add(record)
