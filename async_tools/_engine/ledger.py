@@ -243,6 +243,7 @@ class Ledger:
             self.hear_state(mail)
             self.items += items_of(mail)
             self.heard = mail[-1].number
+            self.family.repeats.untold.clear()
 
     def hear_state(self, mail: list[Mail]) -> None:
         """Take what other runs' late writes have changed, once, and leave the rest for `hear`."""
@@ -487,8 +488,6 @@ class Ledger:
         record.move(move)
         if move == "doubt" and not record.intent:  # An operator finds it by its intent's key.
             record.intent = new_intent(record.call.arguments, idempotent=False)
-        if record.intent:
-            self.family.repeats.note_outcome(record, by_key=self.family.chat is not None)
         if outcome.status == "ok" and record.checked.tool and record.checked.tool.final:
             record.value = outcome.value
         if outcome.error and self.changes is not None:
@@ -500,6 +499,9 @@ class Ledger:
             self.inner[record.place].abandon("its caller went on without it")
         was_interrupted = self.halt is not None and record.pauses and record.has_output
         _give_output(record, outcome)
+        if record.intent:
+            is_news, is_in_chat = record.call.round <= self.rounds, self.family.chat is not None
+            self.family.repeats.note_outcome(record, is_news=is_news, by_key=is_in_chat)
         self._changed(record, None if record.is_retry and move == "doubt" else move)
         if not was_interrupted:  # Then the observers have had its end already.
             self.observer.call_ended(record.call, outcome.error)

@@ -56,8 +56,10 @@ def texts_of(result: Json) -> dict[int, str]:
             texts[round] = texts.get(round, "") + text
     if result["status"] == "completed" and result["text"]:
         texts.setdefault(round, result["text"])  # a final tool's value
-    elif result["status"] == "cancelled" and result["text"] not in ("", *texts.values()):
-        texts[round] = result["text"]  # A stop cut it off, so it is not among the items.
+    elif result["status"] == "cancelled":
+        last_said = texts[max(texts)] if texts else ""
+        if not last_said.endswith(result["text"]):  # A stop cut it off, so no item has it.
+            texts[round] = result["text"]
     return texts
 
 

@@ -65,6 +65,10 @@ async def _answer(service: Service, request: Request, user: str, front: FrontEnd
     if earlier_id and _may_answer_an_earlier_run(given, run):
         waiting = await find.run(user, earlier_id)
     decisions = given.decisions | (_answers(waiting, given.outputs) if waiting else {})
+    if waiting and waiting is not run:
+        for id in given.decisions:
+            if await _is_left_over(service, user, front, id, waiting):
+                del decisions[id]
     if not decisions:
         asking = service.work(request, user, run_id, begin, run)
         return _narrated(service, user, front, _Step(run_id, run, asking))
@@ -84,6 +88,23 @@ def _may_answer_an_earlier_run(given: Submission, run: StoredRun | None) -> bool
     if run:
         return not given.decisions.keys() <= run.waits.keys()
     return bool(given.decisions or given.outputs)
+
+
+async def _is_left_over(
+    service: Service, user: str, front: FrontEnd, id: str, last: StoredRun
+) -> bool:
+    """Whether a decision has been acted on, and only comes along with a new message.
+
+    After an error, AG-UI's client sends its last decisions again with every request. To resume
+    their run first could fail as before, and then no message would ever be taken.
+    """
+    asked = last if id in last.waits else await service.stored.find.run_that_asked(id)
+    if asked is None or asked.summary.user != user:
+        return False
+    wait, summary = asked.waits[id], asked.summary
+    has_outcome = not wait.is_open and wait.calls[-1].status not in ("pending", "awaiting_approval")
+    is_past = asked is not last or summary.status in ("interrupted", "cancelled", "failed")
+    return has_outcome and is_past and front.has_message_after(summary.run_id)
 
 
 def _answers(run: StoredRun, outputs: dict[str, Answer]) -> dict[str, Answer]:

@@ -163,6 +163,8 @@ async def _read_parts(sql: Sql, names: Json, ledgers: dict[str, Ledger]) -> None
             ledger.state = State(load(body))
         elif name == "unknown_writes":
             ledgers[""].family.repeats.unknown.update(load(body))
+        elif name == "untold_writes":
+            ledgers[""].family.repeats.untold.update(load(body))
 
 
 def _make_records(ledgers: dict[str, Ledger], outcomes: list[_Outcome]) -> Records:

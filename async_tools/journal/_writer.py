@@ -346,11 +346,13 @@ def _intent_of(record: CallRecord) -> Json:
 
 def _parts(ledger: Ledger) -> dict[str, Any]:
     """What may be large, and so is written only when it has changed."""
-    unknown_writes = None if ledger.parent else ledger.family.repeats.unknown
+    repeats = ledger.family.repeats
+    unknown, untold = ((), ()) if ledger.parent else (repeats.unknown, repeats.untold)
     return {
         "reply": ledger.reply,
         "state": dump(ledger.state.kept) if ledger.state.kept else None,
-        "unknown_writes": dump(sorted(unknown_writes)) if unknown_writes else None,
+        "unknown_writes": dump(sorted(unknown)) if unknown else None,
+        "untold_writes": dump(sorted(untold)) if untold and not ledger.ending else None,
     }
 
 

@@ -336,3 +336,39 @@ async def test_resolving_frees_the_key_in_its_own_turn(talk, journal):
     await journal.resolve(unknown.id, happened=False, by="olga")
     again = await talk.decide(paused, True, *script)
     assert [each.arguments for each in again.pending] == [{"order": "CRASH", "amount": 9}]
+
+
+@pytest.mark.parametrize("chat", ["c", None])
+async def test_a_repeat_is_skipped_until_the_model_knows_that_the_first_has_run(talk, chat):
+    script = [credit()], [refund("B"), call("look"), credit()], "done"
+    paused = await talk.say("one", *script, chat=chat)
+    result = await talk.decide(paused, True, *script)
+    assert (statuses(result), result.pending) == (["ok", "ok", "ok", "skipped"], [])
+    assert talk.paid == [("A", 50), ("B", 50)]
+
+
+@pytest.mark.parametrize("chat", ["c", None])
+async def test_that_holds_for_a_write_that_an_operator_has_resolved(talk, journal, chat):
+    script = [refund("CRASH")], [refund("B")], [refund("CRASH")], "oh"
+    paused = await talk.decide(await talk.say("one", *script, chat=chat), True, *script)
+    [unknown] = await journal.unknown_outcomes()
+    await journal.resolve(unknown.id, happened=True, by="olga")
+    result = await talk.decide(paused, True, *script)
+    # A chat has told the model by its third round, so there the repeat is meant.
+    assert statuses(result)[-1] == ("pending" if chat else "skipped")
+
+
+async def test_a_sub_agent_does_not_start_a_job_again_that_has_answered(talk):
+    @at.write_tool(approval=False)
+    async def export(ctx: at.Context) -> at.Later[int]:
+        tickets.append(ctx.ticket)
+        return at.Later(pause=False)
+
+    @at.read_tool
+    async def meanwhile():
+        await talk.runner(tools=clerk).answer(tickets[0], 7)
+
+    tickets, script = [], ([call("export")], [call("meanwhile")], [call("export")], "done")
+    clerk = [talk.agent(*script, tools=[export, meanwhile])]
+    result = await talk.say("one", [delegate()], "done", tools=clerk)
+    assert (result.status, len(tickets)) == ("completed", 1)

@@ -4,7 +4,7 @@ import asyncio
 import json
 
 import async_tools as at
-from async_tools.testing import ScriptedModel, call
+from async_tools.testing import ScriptedModel, call, commentary
 
 from .support import BOB, SECRET, STREAM, TOOLS, code_of, decide, on_both_databases, start
 
@@ -136,3 +136,12 @@ async def test_the_news_is_right_where_a_server_repeats_its_call_ids(serve, jour
     await decide(http, second["pending"][0]["id"], True)  # the model reads this one's own output
     await after(http, second, "echo")
     assert notes(model) == [["ok", "denied"]]
+
+
+async def test_a_cancelled_runs_text_is_shown_once(serve, journal):
+    client = ScriptedModel([[commentary("Hm. "), "I will pay.", call("pay", text="5")]]).client()
+    http = await serve(at.Runner(client, at.Executor(TOOLS), model="m", journal=journal))
+    paused = (await start(http, "pay")).json()
+    await http.post(f"/runs/{paused['run_id']}/cancel", json={})
+    [turn] = (await http.get(f"/chats/{paused['chat_id']}")).json()["turns"]
+    assert turn["texts"] == [{"round": 1, "text": "Hm. I will pay."}]

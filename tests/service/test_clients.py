@@ -11,7 +11,7 @@ import pytest
 
 import async_tools as at
 from async_tools.journal import SQLiteJournal
-from async_tools.testing import ScriptedModel, broken, call, reasoning
+from async_tools.testing import ScriptedModel, broken, call, error, reasoning
 
 from ..journal.world import database
 from .support import (
@@ -170,6 +170,25 @@ async def test_a_new_message_waits_for_the_last_answer(serve, journal, chat_on, 
     for _ in range(2):
         view = await chat("answer", {view["asked"][0]: YES})
     assert (view["texts"], len(desk.payments)) == (["Did go.", "Did more."], 2)
+
+
+@ag_ui_only
+async def test_a_chat_goes_on_though_the_request_after_a_yes_is_refused(
+    serve, journal, chat_on, desk
+):
+    def script(turn):
+        if "paid" in str(turn.items):
+            return error("content_filter", status=400)
+        return call("pay", text="5") if turn.question == "go" else f"Did {turn.question}."
+
+    client = ScriptedModel(script).client()
+    chat = chat_on(await serve(at.Runner(client, at.Executor(TOOLS), model="m", journal=journal)))
+    decisions = {(await chat("send", "go"))["asked"][0]: YES}
+    assert (await chat("answer", decisions))["error"]
+    for text in ("one", "two"):  # After an error, the client sends its decision again.
+        await chat("type", text)
+        view = await chat("answer", decisions)
+    assert (view["texts"], view["error"], desk.payments) == (["Did two."], None, [("ada", "5")])
 
 
 @ag_ui_only
