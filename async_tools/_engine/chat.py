@@ -27,6 +27,7 @@ _NEWS = (
 )
 _WITHHELD = "The rest is left out, because the server refused a request that had it."
 _MAX_OUTPUT_LENGTH = 4000
+_ATTACHMENTS = ("input_image", "input_file", "input_audio")
 _NAMES_OF_A_REQUEST = ("call_id", "approval_request_id", "id")
 """The fields in which an answer may say what it answers."""
 
@@ -78,8 +79,10 @@ def without_rejected(items: list[Json], first_new: int, start: int, by: Rejectio
     has not responded to is new, since the cause may be in an earlier turn that was interrupted.
     News stays, and so do the outputs of earlier calls. If the server refused, they may be the
     cause. So this turn's, from `start` on, become short texts. Those of an earlier turn have now
-    failed to get through twice, and keep only their status.
+    failed to get through twice, and keep only their status, unless a new message has an image or a
+    file, which is the likelier cause.
     """
+    start = 0 if any(map(_has_attachment, items[first_new:])) else start
     kept = items[:first_new]
     made = {item.get("call_id") for item in kept if item.get("type") in CALL_TYPES}
     for position, item in enumerate(items[first_new:], first_new):
@@ -95,6 +98,11 @@ def without_rejected(items: list[Json], first_new: int, start: int, by: Rejectio
         else:
             kept.append(item)
     return kept
+
+
+def _has_attachment(item: Json) -> bool:
+    parts = item["content"] if isinstance(item.get("content"), list) else ()
+    return any(isinstance(each, dict) and each.get("type") in _ATTACHMENTS for each in parts)
 
 
 def _status_alone(output: object) -> str:

@@ -17,7 +17,7 @@ from .._types.names import is_name, require_name
 from .._types.outcomes import failure, without_data
 from .._types.records import Result
 from .._types.tasks import in_own_task
-from . import _chats, _lists
+from . import _chats, _lists, _turns
 from ._lease import Lease
 from ._leases import Leases
 from ._lookups import JournalLookups
@@ -382,7 +382,10 @@ class BaseJournal:
     async def _load(self, user: str | None, run_id: str) -> Ledger:
         names = _names(user, run_id)
         async with self._queue.transaction(write=False) as sql:
-            return (await read(sql, names)).ledger
+            ledger = (await read(sql, names)).ledger
+            await _turns.catch_up(sql, names, ledger)
+            await _turns.catch_up_unended(sql, names, ledger)
+        return ledger
 
     async def _users_of(self, run_id: str) -> list[str]:
         return await self._list(_lists.users, run_id=run_id)

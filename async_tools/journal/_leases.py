@@ -17,7 +17,7 @@ from .._seams import Answered, Halt, Ledger, Revise, Turn, Verdict
 from .._types.errors import Busy, RunError, Unfinished
 from .._types.json import Json, clip
 from .._types.names import is_name, require_name
-from . import _answers, _mail, _requests, _turns
+from . import _answers, _requests, _turns
 from ._format import dump_title, hash_input
 from ._lease import Lease, cancel, let_go
 from ._queue import Queue
@@ -165,8 +165,7 @@ class Leases:
         ledger, tips = await read(sql, names)
         await _turns.catch_up(sql, names, ledger)
         writer = self._writer(names, ledger, tips)
-        if ledger.family.chat and not ledger.ending:  # Now, so that the writer sees it as a change.
-            await _mail.fetch_state(sql, names["user"], ledger.family.chat, ledger)
+        await _turns.catch_up_unended(sql, names, ledger)
         revise(ledger)
         if ledger.ending and not ledger.has_late_calls:
             if row.status != ledger.ending.status:  # Its process died just before it let go.

@@ -204,3 +204,9 @@ async def catch_up(sql: Sql, names: Json, ledger: Ledger) -> None:
         head = (await read_history(sql, names | {"run_id": last}, with_items=False)).ledger
         await _mail.fetch_state(sql, names["user"], chat, head)
         ledger.state = head.state
+
+
+async def catch_up_unended(sql: Sql, names: Json, ledger: Ledger) -> None:
+    """A turn that goes on makes its chat's changes its own, so make its `Writer` before this."""
+    if ledger.family.chat and not ledger.ending:
+        await _mail.fetch_state(sql, names["user"], ledger.family.chat, ledger)

@@ -372,3 +372,12 @@ async def test_a_sub_agent_does_not_start_a_job_again_that_has_answered(talk):
     clerk = [talk.agent(*script, tools=[export, meanwhile])]
     result = await talk.say("one", [delegate()], "done", tools=clerk)
     assert (result.status, len(tickets)) == ("completed", 1)
+
+
+async def test_an_edit_is_authorised_by_the_state_that_the_chat_has_now(talk):
+    tools = capped(talk)
+    write = [call("slow", order="A", amount=10)]
+    asked = await talk.say("one", write, "asked", tools=tools, state={"paid": 90})
+    await talk.say("two", state={"paid": 0})
+    await talk.decide(asked, at.Edit({"amount": 60}), tools=tools)
+    assert talk.paid == [("A", 60)]

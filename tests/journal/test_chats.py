@@ -10,7 +10,7 @@ import async_tools as at
 from async_tools.events import RunEnded, TextDelta
 from async_tools.testing import broken, call, error, usage
 from tests.journal.bank import credit, refund
-from tests.journal.talk import Gate, Talk, lapse_requests, news, said
+from tests.journal.talk import Gate, Talk, lapse_requests, news, records_of_news, said
 from tests.journal.world import code_of, expire_leases, on_each_database, open_journal
 from tests.support import Stage, scripted_runner, statuses, yes
 
@@ -341,6 +341,15 @@ async def test_news_that_is_refused_twice_keeps_only_its_status(talk, journal):
         assert await code_of(runner.run(text, user="ada", chat="c")) == "api"
     await runner.run("four", user="ada", chat="c")
     assert news(model.requests[-1]["input"]) == [("A", "denied")]
+
+
+async def test_an_image_that_is_refused_twice_costs_the_news_nothing(talk):
+    image = [{"role": "user", "content": [{"type": "input_image", "image_url": "data:,"}]}]
+    await talk.decide(await talk.say("one", [credit(amount=77)], "asked"))
+    for _ in range(2):
+        assert await code_of(talk.say(image, [REFUSAL])) == "api"
+    await talk.say("two")
+    assert [each["output"] for each in records_of_news(talk.sent)] == ['{"ok":true,"data":77}']
 
 
 @pytest.mark.parametrize("wire", WIRES)
