@@ -12,26 +12,32 @@ import anyio
 
 
 class TaskScope:
-    """Unlike anyio's scope, it cancels only once, and no shield holds against it."""
+    """Like anyio's scope, it cancels each wait until the block is left. But no shield holds."""
 
-    __slots__ = ("_has_cancelled", "_requests", "_task")
+    __slots__ = ("_is_left", "_others", "_own", "_task")
 
     def __enter__(self) -> Self:
         task = asyncio.current_task()
         assert task
-        self._task, self._requests, self._has_cancelled = task, task.cancelling(), False
+        self._task, self._is_left = task, False
+        self._others, self._own = task.cancelling(), 0  # how many cancellations each has asked for
         return self
 
     def cancel(self) -> None:
         """Call it from another task, while the block waits."""
-        # If the task is being cancelled already, anyio must still know that error as its own.
-        if self._task.cancelling() <= self._requests:
-            self._has_cancelled = self._task.cancel()
+        if not self._is_left:
+            # If the task is being cancelled already, anyio must still know that error as its own.
+            if self._task.cancelling() <= self._others + self._own:
+                self._own += self._task.cancel()
+            self._task.get_loop().call_soon(self.cancel)
 
     def __exit__(self, kind: type[BaseException] | None, error: object, trace: object) -> bool:
-        if not self._has_cancelled:
+        self._is_left = True
+        if not self._own:
             return False
-        return self._task.uncancel() <= self._requests and kind is asyncio.CancelledError
+        for _ in range(self._own):
+            self._task.uncancel()
+        return self._task.cancelling() <= self._others and kind is asyncio.CancelledError
 
 
 def light_scopes() -> type[TaskScope | anyio.CancelScope]:

@@ -51,3 +51,14 @@ async def test_an_error_that_follows_the_cancellation_is_raised():
         finally:
             raise OSError
     assert asyncio.current_task().cancelling() == 0
+
+
+async def test_a_wait_that_follows_the_cancellation_is_cancelled_too():
+    with TaskScope() as scope:
+        asyncio.get_running_loop().call_soon(scope.cancel)
+        try:
+            await anyio.sleep_forever()
+        finally:
+            await anyio.sleep_forever()  # as middleware does that sends a last body
+    await asyncio.sleep(0)
+    assert asyncio.current_task().cancelling() == 0

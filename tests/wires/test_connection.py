@@ -53,3 +53,18 @@ async def test_a_pong_still_answers_a_ping():
     async with talking_to(lambda server: server.wait_closed()) as (client, messages):
         await asyncio.wait_for(await client.ping(), 10)
     assert messages == []
+
+
+async def test_reading_pauses_for_a_turn_after_many_messages_and_loses_none(monkeypatch):
+    async def handler(server):
+        await server.recv()
+        for number in range(10):
+            await server.send(str(number))
+
+    monkeypatch.setattr("async_tools._wires.websocket.connection._MESSAGES_A_TURN", 4)
+    async with talking_to(handler) as (client, messages):
+        paused_at, pause = [], client.transport.pause_reading
+        client.transport.pause_reading = lambda: (paused_at.append(len(messages)), pause())
+        await client.send("go")
+        await client.wait_closed()
+    assert (paused_at, messages) == ([4, 8], [b"%d" % number for number in range(10)])

@@ -8,12 +8,15 @@ replace. We rely on `process_event` being given each frame in order, once the pr
 it. tests/wires/test_connection.py fails if that changes.
 """
 
+import asyncio
 from collections.abc import Callable
 from typing import Any
 
 from websockets.asyncio.client import ClientConnection
 from websockets.frames import DATA_OPCODES, Frame
 from websockets.protocol import Event
+
+_MESSAGES_A_TURN = 4096
 
 OnMessage = Callable[[bytes], None]
 """It is called by the event loop, in no task, and must not raise."""
@@ -26,6 +29,7 @@ class Connection(ClientConnection):
         super().__init__(*arguments, **options)
         self._on_message = on_message
         self._fragments = bytearray()  # The protocol keeps a whole message within `max_size`.
+        self._count = 0
 
     def process_event(self, event: Event) -> None:
         if not (isinstance(event, Frame) and event.opcode in DATA_OPCODES):
@@ -36,3 +40,17 @@ class Connection(ClientConnection):
             message = bytes(self._fragments)
             self._fragments.clear()
             self._on_message(message)
+            self._count += 1
+            if not self._count % _MESSAGES_A_TURN:
+                self._let_others_run()
+
+    def _let_others_run(self) -> None:
+        """uvloop would read megabytes of a backlog in one turn, while every other run waited."""
+
+        def resume() -> None:
+            if not self.transport.is_closing():
+                self.transport.resume_reading()
+
+        if not self.transport.is_closing():
+            self.transport.pause_reading()
+            asyncio.get_running_loop().call_soon(resume)
