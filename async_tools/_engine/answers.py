@@ -78,8 +78,7 @@ def validate_answer(tool: Tool, value: object) -> Answered:
 
 async def take_answer(run: Run, record: CallRecord) -> None:
     """Settle a call with the answer that it has, or else, if it still waits, as out of time."""
-    if record.is_write:  # The job may have changed what was read while it ran.
-        await run.prefetcher.drop_all()
+    await run.prefetcher.drop_all()  # The job or the client may have changed what was read.
     answer = record.answer
     if answer is None:
         run.ledger.settle(record, lapse_of(record))

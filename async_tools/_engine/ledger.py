@@ -335,10 +335,13 @@ class Ledger:
     @contextmanager
     def staging_reads(self, records: list[CallRecord]) -> Iterator[None]:
         """Unless the block calls `add_staged_reads`, these leave no trace but their events."""
+        self.state.keep()
         self.staged_reads = records
         try:
             yield
         finally:
+            if self.staged_reads:
+                self.state.roll_back()
             for record in self.staged_reads:
                 self.settle(record, _INTERRUPTED)
             self.staged_reads = []

@@ -88,7 +88,8 @@ class NextRound:
     async def include(self, *reads: tuple[str, Mapping[str, Any]]) -> list[Call]:
         """Make these reads now, together, and add them to the history as if the model had asked.
 
-        A read that has already been included before this round is not made again.
+        A read that has already been included before this round is not made again, even in a resume
+        that has since run a waiting write.
 
         Args:
             *reads: Each is the name of a read or batch tool, and its arguments.
@@ -104,6 +105,7 @@ class NextRound:
         async with self._including:
             if self._is_over:
                 raise RuntimeError("round.include works only until before_round has returned")
+            self._ledger.offer(_tools(self.tools, self._ledger.tools))  # for what they prefetch
             calls, items = await include(self._run, reads)
         if self._items is not self._ledger.items:
             self._items = self._items + items

@@ -251,3 +251,34 @@ async def test_a_hook_cannot_leave_it_running():
         with pytest.raises(at.RunError, match="await or cancel"):
             await scripted_runner(store.tools(), ["done"], before_round=hook)[0].run("hi")
         group.cancel_scope.cancel()
+
+
+async def test_one_that_is_cut_off_leaves_the_state_as_it_was():
+    scope = anyio.CancelScope()
+
+    @at.read_tool
+    async def look(ctx: at.Context):
+        ctx.state["seen"] = True
+        scope.cancel()
+        await anyio.sleep_forever()
+
+    async def hook(ctx, round):
+        ctx.state["own"] = 1
+        with scope:
+            await round.include(("look", {}))
+
+    result = await scripted_runner([look], ["ok"], before_round=hook)[0].run("hi")
+    assert (result.state, result.calls) == ({"own": 1}, [])
+
+
+async def test_it_prefetches_no_tool_that_the_hook_has_taken_away():
+    @at.read_tool
+    async def first(ctx: at.Context):
+        ctx.prefetch("read", key="a")
+
+    async def hook(ctx, round):
+        round.tools = ["first"]
+        await round.include(("first", {}))
+
+    runner, _ = scripted_runner([first, *Store().tools()], ["ok"], before_round=hook)
+    assert (await runner.run("hi")).prefetches["started"] == 0

@@ -506,3 +506,27 @@ async def test_they_give_way_to_the_calls_of_another_run(shared):
         assert data(await executor.execute([A])) == ["a 0"]
         is_over.set()
     assert store.log[:2] == ["held", "held cancelled"]
+
+
+async def test_a_clients_answer_drops_it():
+    theme, has_read = ["light"], anyio.Event()
+
+    @at.read_tool
+    async def get_theme():
+        has_read.set()
+        return theme[0]
+
+    @at.client_tool
+    def set_theme(name: str) -> None: ...
+
+    async def answer(ctx, call):
+        await has_read.wait()
+        theme[0] = call.arguments["name"]
+
+    def hook(ctx, round):
+        if round.number == 1:
+            ctx.prefetch("get_theme")
+
+    reply = [call("set_theme", name="dark"), call("get_theme")]
+    result = await run([get_theme, set_theme], reply, hook=hook, answer=answer)
+    assert (result.calls[1].output, result.prefetches["used"]) == ('{"ok":true,"data":"dark"}', 0)
