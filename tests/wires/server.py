@@ -14,6 +14,7 @@ from websockets.exceptions import ConnectionClosed
 
 import async_tools as at
 from async_tools import wires
+from async_tools._wires.websocket.dial import dial
 from async_tools.testing import call
 from tests.support import Steps, client_for, done, message
 
@@ -190,7 +191,15 @@ class Clock:
     """The event loop's time, which passes only when a test says so."""
 
     def __init__(self, now):
-        self.now = now
+        self.now, self.dials = now, 0
+
+    async def dial(self, *arguments):
+        """A handshake goes at the system's pace, so `run` lets no time pass during one."""
+        self.dials += 1
+        try:
+            return await dial(*arguments)
+        finally:
+            self.dials -= 1
 
     async def skip(self, seconds):
         """Let the time pass a second at a time, so that each timer can set the next."""
@@ -202,7 +211,7 @@ class Clock:
         """Wait for it, while `step` seconds pass at each turn of the loop."""
         task = asyncio.ensure_future(awaitable)
         while not task.done():
-            self.now += step
+            self.now += 0 if self.dials else step
             await asyncio.sleep(0)
         return task.result()
 
@@ -211,7 +220,10 @@ class Clock:
 def stopped_clock():
     loop = asyncio.get_running_loop()
     clock = Clock(loop.time())
-    with patch.object(loop, "time", lambda: clock.now):
+    with (
+        patch.object(loop, "time", lambda: clock.now),
+        patch("async_tools._wires.websocket.pool.dial", clock.dial),
+    ):
         yield clock
 
 
