@@ -256,5 +256,8 @@ async def connected(server, client=None, **options):
             yield wire
         for connection in server.connections:
             await connection.wait_closed()
+        for task in asyncio.all_tasks() - before:
+            if "_accept_connection" in repr(task.get_coro()):  # the server's, in a TLS handshake
+                await task
     await asyncio.sleep(0)
     assert asyncio.all_tasks() <= before
