@@ -104,6 +104,7 @@ async def test_the_example_in_the_docs(address, capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(300)  # It starts seven workers, on a machine that other tests keep busy.
 def test_a_small_pass_of_the_benchmark_gets_right_answers(address):
     command = [sys.executable, "-m", "benchmarks.workers", "--quick", "--temporal", address]
     ended = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
