@@ -5,7 +5,7 @@ import json
 import re
 import shlex
 from argparse import Namespace
-from contextlib import asynccontextmanager, closing, nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -210,7 +210,7 @@ async def test_the_example_of_deploying_for_speed(monkeypatch):
     async with ScriptedModel(["Hello."]).serve() as url:
         monkeypatch.setenv("OPENAI_BASE_URL", url)
         monkeypatch.setenv("OPENAI_API_KEY", "scripted")
-        async with asynccontextmanager(lifespan)(app):
+        async with lifespan(app):
             assert (await app.state.runner.run("Hi")).text == "Hello."
 
 
