@@ -279,6 +279,10 @@ class Ledger:
         """The number of the open round."""
         return self.rounds + 1
 
+    def is_closed(self, record: CallRecord) -> bool:
+        """Whether this call's round is closed, so the history has an output for it already."""
+        return record.call.round <= self.rounds
+
     def offer(self, names: list[str] | None) -> None:
         self.offered = names
 
@@ -503,7 +507,7 @@ class Ledger:
         was_interrupted = self.halt is not None and record.pauses and record.has_output
         _give_output(record, outcome)
         if record.intent:
-            is_news, is_in_chat = record.call.round <= self.rounds, self.family.chat is not None
+            is_news, is_in_chat = self.is_closed(record), self.family.chat is not None
             self.family.repeats.note_outcome(record, is_news=is_news, by_key=is_in_chat)
         self._changed(record, None if record.is_retry and move == "doubt" else move)
         if not was_interrupted:  # Then the observers have had its end already.
@@ -538,7 +542,7 @@ class Ledger:
             return
         if self.staged_reads and not record.is_write:
             return  # Included reads are stored together with their items.
-        is_closed = record.call.round <= self.rounds
+        is_closed = self.is_closed(record)
         # An early read is not stored before its response is, since it may yet be dropped.
         if self.reply or is_closed:
             snapshot = copy(record)

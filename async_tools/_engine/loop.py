@@ -81,9 +81,10 @@ async def _take_rounds(run: Run, fetcher: Fetcher, typed: TypedAnswer) -> None:
             await fetcher.prepare()
         await _take_a_response(run, fetcher)
         ending = _ending_of(run)
-        is_last_round = ending is not None and not await _was_told_more(run, ending)
+        if ending and await _was_told_more(run, ending):
+            ending = None
         fetcher.keep_round()
-        if ending and is_last_round:
+        if ending:
             await typed.end_or_send_back(run, ending)
         else:
             ledger.close_round(None)

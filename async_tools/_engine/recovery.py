@@ -77,8 +77,7 @@ def is_due(run: Run, record: CallRecord) -> bool:
         return True
     can_be_asked = run.caller.answer if record.awaits_answer else run.caller.approve
     # A late write of the open round waits until that has closed, and so for those that pause.
-    is_earlier = record.call.round < ledger.round
-    return is_earlier and (not record.is_undecided or can_be_asked is not None)
+    return ledger.is_closed(record) and (not record.is_undecided or can_be_asked is not None)
 
 
 def _is_dropped(ledger: Ledger, record: CallRecord) -> bool:

@@ -12,10 +12,9 @@ from ._problems import Problem
 from ._public import json_response, public_approval
 from ._responses import Listener, Outcome, WholeRun
 from ._service import Service
-from ._stored import checking_the_cursor
+from ._stored import checking_the_cursor, is_undone
 
 _MOST_LOOKED_AT = 1000
-_UNDONE = ("pending", "awaiting_approval")
 
 
 async def listing(service: Service, request: Request) -> Response:
@@ -88,7 +87,7 @@ async def _run_that_asked(service: Service, id: str) -> StoredRun:
 
 
 def _is_unfinished(wait: Wait, verdict: Verdict) -> bool:
-    return _is_as(wait, verdict) and wait.calls[-1].status in _UNDONE
+    return _is_as(wait, verdict) and is_undone(wait)
 
 
 def _is_as(wait: Wait, verdict: Verdict) -> bool:

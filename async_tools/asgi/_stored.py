@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from .._seams import lookups_of
 from .._types.names import is_name
-from .._types.stored import RunSummary, StoredRun
+from .._types.stored import RunSummary, StoredRun, Wait
 from ..journal import PostgresJournal, SQLiteJournal
 from ._problems import Problem
 
@@ -73,6 +73,11 @@ def require_chat_id(name: str) -> str:
     if not is_chat_id(name):
         raise ValueError(f"use 1 to {_MAX_CHAT_ID_LENGTH} printable characters, and no '/'")
     return name
+
+
+def is_undone(wait: Wait) -> bool:
+    """Whether the write that was asked about has yet to be run or refused."""
+    return wait.calls[-1].status in ("pending", "awaiting_approval")
 
 
 def hashed(*names: str) -> str:

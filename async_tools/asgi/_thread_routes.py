@@ -18,7 +18,7 @@ from ._narrator import Narrator, own_id, shown_id
 from ._problems import Problem
 from ._responses import Listener, Outcome, StreamedRun, Work
 from ._service import Service
-from ._stored import hashed
+from ._stored import hashed, is_undone
 
 
 class _Step(NamedTuple):
@@ -102,7 +102,7 @@ async def _is_left_over(
     if asked is None or asked.summary.user != user:
         return False
     wait, summary = asked.waits[id], asked.summary
-    has_outcome = not wait.is_open and wait.calls[-1].status not in ("pending", "awaiting_approval")
+    has_outcome = not (wait.is_open or is_undone(wait))
     is_past = asked is not last or summary.status in ("interrupted", "cancelled", "failed")
     return has_outcome and is_past and front.has_message_after(summary.run_id)
 
